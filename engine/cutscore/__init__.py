@@ -1,0 +1,1 @@
+"""Computerized classification testing."""

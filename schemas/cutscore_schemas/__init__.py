@@ -1,0 +1,1 @@
+"""What crosses a boundary: banks, designs, studies, commands, events and their stored form."""

@@ -1,0 +1,96 @@
+"""A calibrated item bank, held as columns, and its stored form."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from hashlib import sha256
+from typing import Literal, Self
+
+import msgpack
+import numpy as np
+
+from cutscore_schemas.arrays import Floats, Ints
+
+BANK_FORMAT = 1
+
+Model = Literal["logistic", "GRM", "GPCM"]  # logistic covers the 1PL to the 4PL
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Bank:
+    """Items in the order of their file, which is also the order that breaks ties."""
+
+    ids: tuple[str, ...]
+    models: tuple[Model, ...]
+    a: Floats
+    b: Floats  # [item, threshold]; NaN past an item's last threshold
+    c: Floats
+    u: Floats
+    D: float
+    attributes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # "" where blank
+
+    def __post_init__(self) -> None:
+        for column in (self.a, self.b, self.c, self.u):
+            column.flags.writeable = False  # the digest must stay true
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Bank) and self.digest == other.digest
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+    def __repr__(self) -> str:
+        return f"Bank({len(self)} items, D={self.D}, digest={self.digest[:12]})"
+
+    @cached_property
+    def index(self) -> Mapping[str, int]:
+        """Each id's row."""
+        return {item: row for row, item in enumerate(self.ids)}
+
+    @cached_property
+    def top_scores(self) -> Ints:
+        """Each item's highest score."""
+        return np.asarray(np.count_nonzero(~np.isnan(self.b), axis=1), dtype=np.int64)
+
+    @cached_property
+    def stored(self) -> bytes:
+        """The bytes that the store keeps and the digest covers."""
+        thresholds = [row[:top] for row, top in zip(self.b.tolist(), self.top_scores, strict=True)]
+        packed: bytes = msgpack.packb(
+            {
+                "format": BANK_FORMAT,
+                "D": float(self.D),
+                "id": self.ids,
+                "model": self.models,
+                "a": self.a.tolist(),
+                "b": thresholds,
+                "c": self.c.tolist(),
+                "u": self.u.tolist(),
+                "attributes": dict(sorted(self.attributes.items())),
+            }
+        )
+        return packed
+
+    @cached_property
+    def digest(self) -> str:
+        return sha256(self.stored).hexdigest()
+
+    @classmethod
+    def from_stored(cls, stored: bytes) -> Self:
+        columns = msgpack.unpackb(stored, use_list=False)
+        width = max(map(len, columns["b"]))
+        bank = cls(
+            ids=columns["id"],
+            models=columns["model"],
+            a=np.array(columns["a"]),
+            b=np.array([row + (np.nan,) * (width - len(row)) for row in columns["b"]]),
+            c=np.array(columns["c"]),
+            u=np.array(columns["u"]),
+            D=columns["D"],
+            attributes=columns["attributes"],
+        )
+        vars(bank)["stored"] = stored  # its identity is the bytes it came from
+        return bank

@@ -1,0 +1,47 @@
+"""The `[selection]` table: how the next item is chosen."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from cutscore_schemas.validation import Number, Section
+
+HalfWidth = Annotated[Number, Field(ge=0.001, le=10)]
+
+REGIONAL = ("kl", "log-odds", "mutual-information")  # compare θ₁ with θ₂, so they take a δ
+UNAIMED = ("weighted-fisher", "random")  # evaluated at no particular θ
+
+
+class Selection(Section):
+    method: Literal[
+        "fisher",
+        "kl",
+        "log-odds",
+        "mutual-information",
+        "weighted-fisher",
+        "interval-fisher",
+        "random",
+    ] = "fisher"
+    at: Literal["cutscore", "estimate", "midway"] | None = None
+    delta: HalfWidth | None = None
+    weights: Literal["equal", "posterior"] | None = None
+
+    @model_validator(mode="after")
+    def _takes_its_own_keys(self) -> Self:
+        if self.at and self.method in UNAIMED:
+            raise ValueError(f"{self.method} is not evaluated at a point, so it takes no `at`")
+        if self.delta and self.method not in REGIONAL:
+            raise ValueError(f"{self.method} takes no delta; only {', '.join(REGIONAL)} do")
+        if self.weights and self.method != "mutual-information":
+            raise ValueError("only mutual-information takes weights")
+        return self
+
+    def completed(self, at: str, delta: float) -> Self:
+        """With the defaults that follow from the stopping rule filled in."""
+        return self.model_copy(
+            update={
+                "at": None if self.method in UNAIMED else self.at or at,
+                "delta": self.delta or delta if self.method in REGIONAL else None,
+                "weights": self.weights or "equal" if self.method == "mutual-information" else None,
+            }
+        )

@@ -1,0 +1,122 @@
+"""The `[stopping]` table. A rule holds a statistic for each cutscore against two bounds."""
+
+from math import inf, log
+from statistics import NormalDist
+from typing import Annotated, ClassVar, Literal, NamedTuple, Self
+
+from pydantic import Field, model_validator
+
+from cutscore_schemas.selection import HalfWidth
+from cutscore_schemas.validation import Count, Positive, Proportion, Section
+
+MAX_TEST_LENGTH = 2000
+
+Length = Annotated[Count, Field(le=MAX_TEST_LENGTH)]
+
+
+class Bounds(NamedTuple):
+    """Below `lower` fails and above `upper` passes. A forced decision passes from `middle` up."""
+
+    lower: float
+    middle: float
+    upper: float
+
+
+class Rule(Section):
+    statistic: ClassVar[str] = "distance from the cutscore in standard errors"
+    needs_cutscores: ClassVar[bool] = True
+    usual_aim: ClassVar[str] = "estimate"
+    usual_min_items: ClassVar[int] = 1
+
+    method: str
+    min_items: Length | None = None
+    max_items: Length | None = None
+
+    @property
+    def shortest(self) -> int:
+        return self.min_items or min(self.usual_min_items, self.longest)
+
+    @property
+    def longest(self) -> int:
+        return self.max_items or MAX_TEST_LENGTH
+
+    @property
+    def indifference(self) -> float:
+        """The half-width of the region around a cutscore in which either decision will do."""
+        return 0.0
+
+    @property
+    def target_se(self) -> float:
+        """The standard error that ends a test whatever the statistic says."""
+        return 0.0
+
+    def bounds(self, answers: int) -> Bounds:
+        """The bounds in force after so many scored answers."""
+        return Bounds(-inf, 0.0, inf)
+
+    def completed(self, available: int) -> Self:
+        """With the length limits filled in, given how many items there are to give."""
+        rule = self.model_copy(update={"max_items": self.max_items or min(available, self.longest)})
+        return rule.model_copy(update={"min_items": rule.shortest})
+
+
+class LikelihoodRatio(Rule):
+    """Wald's SPRT, and the generalized likelihood ratio, which shares its bounds."""
+
+    statistic = "log likelihood ratio"
+    usual_aim = "cutscore"
+
+    method: Literal["sprt", "glr"]
+    delta: HalfWidth = 0.2
+    alpha: Proportion = 0.05
+    beta: Proportion = 0.05
+
+    @model_validator(mode="after")
+    def _bounds_do_not_cross(self) -> Self:
+        if self.alpha + self.beta >= 1:
+            raise ValueError("alpha + beta must be below 1, or the two bounds cross")
+        return self
+
+    @property
+    def indifference(self) -> float:
+        return self.delta
+
+    def bounds(self, answers: int) -> Bounds:
+        lower = log(self.beta / (1 - self.alpha))  # Thompson, Eq. 11
+        upper = log((1 - self.beta) / self.alpha)  # Thompson, Eq. 12
+        return Bounds(lower, (lower + upper) / 2, upper)
+
+
+class ConfidenceInterval(Rule):
+    # Early intervals are mostly prior, and would pass a lucky guesser at a low cutscore.
+    usual_min_items = 20
+
+    method: Literal["aci"]
+    confidence: Proportion = 0.95
+
+    def bounds(self, answers: int) -> Bounds:
+        z = -NormalDist().inv_cdf((1 - self.confidence) / 2)
+        return Bounds(-z, 0.0, z)
+
+
+class FixedLength(Rule):
+    needs_cutscores = False
+
+    method: Literal["fixed"]
+    max_items: Length
+
+
+class Precision(Rule):
+    needs_cutscores = False
+
+    method: Literal["precision"]
+    se: Positive
+
+    @property
+    def target_se(self) -> float:
+        return self.se
+
+
+Stopping = Annotated[
+    LikelihoodRatio | ConfidenceInterval | FixedLength | Precision, Field(discriminator="method")
+]

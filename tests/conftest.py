@@ -1,0 +1,19 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+# Seeded, and without a deadline because the first example may compile the kernels.
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def external_data():
+    """Outside banks, answers and peer results, which are not ours to ship."""
+    if not os.environ.get("CUTSCORE_EXTERNAL_DATA"):
+        pytest.skip("CUTSCORE_EXTERNAL_DATA is not set")
+    return Path(os.environ["CUTSCORE_EXTERNAL_DATA"])

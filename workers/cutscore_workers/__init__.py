@@ -1,0 +1,1 @@
+"""Everything that touches the world: store, workers, HTTP API and command line."""

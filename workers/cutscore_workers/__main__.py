@@ -1,0 +1,3 @@
+from cutscore_workers.cli import main
+
+main()

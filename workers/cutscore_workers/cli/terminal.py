@@ -1,0 +1,10 @@
+"""Results go to stdout; progress and messages go to stderr."""
+
+import sys
+
+DIFFERENCE_FOUND = 1
+BAD_INPUT = 2
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
