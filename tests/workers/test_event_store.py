@@ -1,0 +1,166 @@
+"""One contract, on fakeredis and on a real server."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from cutscore_schemas.errors import CutscoreError
+from cutscore_schemas.events import Classified, ResponseRecorded, SessionStarted
+from cutscore_schemas.log import encode
+from cutscore_workers.errors import NotFoundError
+from cutscore_workers.store import index, keys
+from cutscore_workers.store.connection import in_memory
+from cutscore_workers.store.events import Append, EventStore
+from cutscore_workers.store.index import Search
+from tests.designs import make_design
+
+DESIGN = make_design()
+PASSED = Classified(time_ms=9, category=1, label="pass", reason="rule", rule="sprt")
+
+
+@pytest.fixture(params=["fakeredis", "server"])
+def store(request):
+    real = request.param == "server"
+    redis = request.getfixturevalue("real_store").redis if real else in_memory()
+    redis.flushall()
+    store = EventStore(redis)
+    store.designs.put(DESIGN)
+    return store
+
+
+def started(session="s", time_ms=1, design=DESIGN, **more):
+    pins = {"design": design.digest, "bank": design.bank.digest, "revision": 1, "seed": 7}
+    return SessionStarted(session=session, time_ms=time_ms, **pins, **more)
+
+
+def answer(score):
+    return ResponseRecorded(time_ms=2, position=1, item="I01", score=score)
+
+
+def appending(before, events, seal=None):
+    earlier, head = encode(before)
+    after = earlier[-1] if earlier else b""
+    return Append([*before, *events][0], after, encode(events, head)[0], events[-1], seal)
+
+
+def contents(redis):
+    return {key: redis.dump(key) for key in redis.keys()}  # noqa: SIM118
+
+
+def test_appended_events_are_read_back_in_order(store):
+    assert store.append([appending([], [started()])]) == [True]
+    assert store.append([appending([started()], [answer(1), PASSED], b"seal")]) == [True]
+    assert store.events("s") == [started(), answer(1), PASSED]
+    assert list(store.read(["s", "absent"])) == [
+        ("s", encode(store.events("s"))[0], b"seal"),
+        ("absent", [], None),
+    ]
+
+
+def test_an_append_sent_twice_is_stored_once(store):
+    first = appending([], [started()])
+    assert store.append([first, first]) == [True, False]
+    assert store.append([first]) == [False]
+    assert store.events("s") == [started()]
+
+
+def test_an_append_to_another_history_of_the_same_length_changes_nothing(store):
+    store.append([appending([], [started(), answer(0)])])
+    before = contents(store.redis)
+    assert store.append([appending([started(), answer(1)], [PASSED], b"seal")]) == [False]
+    assert contents(store.redis) == before
+
+
+def test_a_refused_append_does_not_hold_up_the_rest_of_its_batch(store):
+    stale = appending([started("a")], [answer(1)])
+    assert store.append([stale, appending([], [started("b")])]) == [False, True]
+    assert list(store.sessions()) == ["b"]
+
+
+def test_of_racing_appends_exactly_one_wins(store):
+    store.append([appending([], [started()])])
+    with ThreadPoolExecutor(8) as threads:
+        rivals = [[appending([started()], [answer(score)])] for score in range(8)]
+        won = [appended for (appended,) in threads.map(store.append, rivals)]
+    assert sum(won) == 1
+    assert store.events("s")[1:] == [answer(won.index(True))]
+
+
+def test_appends_survive_the_loss_of_the_script_cache(store):
+    store.append([appending([], [started("a")])])
+    store.redis.script_flush()
+    assert store.append([appending([], [started("b")])]) == [True]
+
+
+def test_a_very_long_log_can_be_appended_at_once(store):
+    store.append([appending([], [started(), *[answer(1)] * 9000])])
+    assert len(store.events("s")) == 9001
+
+
+def test_an_unknown_session_is_not_found(store):
+    with pytest.raises(NotFoundError, match="no session 'x'"):
+        store.events("x")
+
+
+def test_designs_share_a_bank_and_a_new_version_leaves_the_old(store):
+    harder = DESIGN.revised(cutscores=[1.0])
+    for design in (DESIGN, harder, harder):
+        store.designs.publish(design)
+    assert store.designs.resolve("exam") == harder
+    assert store.designs.resolve(DESIGN.digest) == DESIGN
+    assert (store.redis.hlen(keys.DESIGNS), store.redis.hlen(keys.BANKS)) == (2, 1)
+
+
+def test_an_altered_bank_is_refused(store):
+    store.redis.hset(keys.BANKS, DESIGN.bank.digest, DESIGN.bank.stored + b" ")
+    with pytest.raises(CutscoreError, match="does not match its hash"):
+        store.designs.get(DESIGN.digest)
+
+
+@pytest.fixture
+def five_sessions(store, monkeypatch):
+    monkeypatch.setattr(index, "PAGE", 2)
+    other = DESIGN.revised(name="other")
+    store.designs.put(other)
+    store.append(
+        [
+            appending([], [started("e", 10, reference="ann")]),
+            appending([], [started("d", 20, reference="ann"), PASSED]),
+            appending([], [started("c", 30, other)]),
+            appending([], [started("a", 40, reference="bob")]),
+            appending([started("a", 40, reference="bob")], [PASSED], b"seal"),
+            appending([], [started("b", 40, other), PASSED]),
+        ]
+    )
+    return store
+
+
+@pytest.mark.parametrize(
+    ("search", "expected"),
+    [
+        (Search(), "edcab"),
+        (Search(design="other"), "cb"),
+        (Search(design=DESIGN.digest, outcome="pass"), "da"),
+        (Search(status="open"), "ec"),
+        (Search(reference="ann", status="ended"), "d"),
+        (Search(since_ms=20, until_ms=40), "dc"),
+        (Search(outcome="fail"), ""),
+    ],
+)
+def test_sessions_are_found_in_order_of_start(five_sessions, search, expected):
+    assert "".join(five_sessions.sessions(search)) == expected
+    newest = index.find(five_sessions.redis, search, newest_first=True)
+    assert "".join(map(index.session_of, newest)) == expected[::-1]
+
+
+def test_lost_indexes_hide_no_log_and_can_be_rebuilt(five_sessions):
+    store = five_sessions
+    store.redis.delete(*store.redis.keys(keys.INDEX + "*"))
+    assert sorted(store.sessions()) == list("abcde")
+    assert store.reindex() == 5
+    assert "".join(store.sessions(Search(outcome="pass"))) == "dab"
+
+
+def test_deleting_sessions_leaves_only_designs_and_banks(five_sessions):
+    assert five_sessions.delete(["absent", *"abcde"]) == 5
+    assert {key.decode() for key in contents(five_sessions.redis)} == {keys.DESIGNS, keys.BANKS}

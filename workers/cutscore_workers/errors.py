@@ -1,0 +1,11 @@
+"""Refusals that only a running service can give."""
+
+from cutscore_schemas.errors import CutscoreError
+
+
+class NotFoundError(CutscoreError):
+    """No such session, design or study."""
+
+
+class UnavailableError(CutscoreError):
+    """The store or the workers are absent or full. The same request may succeed later."""

@@ -1,0 +1,1 @@
+"""RQ queues, their workers, and the processes that run them."""

@@ -1,0 +1,121 @@
+"""Child processes that are restarted when they die, and never outlive their parent."""
+
+import logging
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from threading import Event, Thread
+from typing import Self
+
+from cutscore_schemas.errors import CutscoreError
+
+SUPERVISED = "CUTSCORE_SUPERVISED"
+STOP_SECONDS = 10
+SETTLED_SECONDS = 20  # a child that lasted this long did start
+MAX_FAILED_STARTS = 5
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Child:
+    """A cutscore command. Secrets go in `environment`, which other users cannot list."""
+
+    arguments: Sequence[str]
+    environment: Mapping[str, str]
+    descriptors: Sequence[int] = ()
+    graceful: bool = True  # whether its work in hand is worth waiting for
+    failed_starts: int = 0
+    started_at: float = field(init=False)
+    process: subprocess.Popen[bytes] = field(init=False)
+
+    def start(self) -> None:
+        inherited = {k: v for k, v in os.environ.items() if not _is_secret(k)}
+        self.started_at = time.monotonic()
+        self.process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "cutscore_workers", *self.arguments],
+            env={"OPENBLAS_NUM_THREADS": "1", **inherited, **self.environment, SUPERVISED: "1"},
+            stdin=subprocess.PIPE,  # see `exit_with_parent`
+            stdout=subprocess.DEVNULL,
+            pass_fds=self.descriptors,
+            process_group=0,  # Ctrl-C goes to the parent, which stops its children in order
+        )
+
+    def stop(self) -> None:
+        if self.graceful:
+            self.process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                self.process.wait(STOP_SECONDS)
+        self.process.kill()
+        self.process.communicate()
+
+
+class Pool:
+    """A context manager. Children are stopped in the order given."""
+
+    def __init__(self, children: Sequence[Child]) -> None:
+        self.children = children
+        self._closing = Event()
+        self._watcher = Thread(target=self._watch, daemon=True)
+
+    def __enter__(self) -> Self:
+        for child in self.children:
+            child.start()
+        self._watcher.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._closing.set()
+        self._watcher.join()
+        for child in self.children:
+            child.stop()
+
+    @property
+    def pids(self) -> list[int]:
+        return [child.process.pid for child in self.children]
+
+    def check(self) -> None:
+        """Raise if a child cannot start, so that nobody waits for it for ever."""
+        for child in self.children:
+            if child.failed_starts >= MAX_FAILED_STARTS:
+                raise CutscoreError(f"`cutscore {child.arguments[0]}` keeps failing; see above")
+
+    def _watch(self) -> None:
+        while not self._closing.wait(0.05):
+            for child in self.children:
+                status = child.process.poll()
+                if status is None or child.failed_starts >= MAX_FAILED_STARTS:
+                    continue
+                failed = status > 0 and time.monotonic() - child.started_at < SETTLED_SECONDS
+                child.failed_starts = child.failed_starts + 1 if failed else 0
+                log.warning("restarting %s, which ended with status %d", child.arguments[0], status)
+                child.process.communicate()
+                child.start()
+
+
+def batch_worker(url: str) -> Child:
+    return Child(["worker"], {"CUTSCORE_REDIS_URL": url}, graceful=False)
+
+
+def batch_pool(url: str, size: int) -> Pool:
+    """`size` workers for studies and audits."""
+    return Pool([batch_worker(url) for _ in range(size)])
+
+
+def exit_with_parent() -> None:
+    """In a pool's child, exit once stdin closes, as it does however the parent dies."""
+
+    def wait() -> None:
+        os.read(sys.stdin.fileno(), 1)
+        os._exit(0)
+
+    if os.environ.pop(SUPERVISED, None):
+        Thread(target=wait, daemon=True).start()
+
+
+def _is_secret(variable: str) -> bool:
+    return variable.startswith(("CUTSCORE_TOKEN", "CUTSCORE_KEY", "CUTSCORE_REDIS"))

@@ -1,0 +1,39 @@
+"""The one place that builds Redis clients.
+
+No client repeats a command by itself: a write whose reply was lost would be stored twice.
+"""
+
+from typing import Any
+
+import redis.asyncio
+from redis import Redis
+
+from cutscore_schemas.errors import CutscoreError
+
+_OPTIONS: dict[str, Any] = {
+    "protocol": 2,
+    "socket_connect_timeout": 2,
+    "socket_timeout": 30,  # longer than any blocking read of ours
+    "max_connections": 1000,
+}
+
+
+def connect(url: str) -> Redis:
+    """A client for a redis://, rediss:// or unix:// URL. It connects when first used."""
+    try:
+        return Redis.from_url(url, **_OPTIONS)
+    except ValueError:  # whose text may quote the password
+        raise CutscoreError(
+            "--redis: expected redis://[[user]:password@]host[:port][/db], rediss://… or unix://…"
+        ) from None
+
+
+def connect_async(url: str) -> redis.asyncio.Redis:
+    return redis.asyncio.Redis.from_url(url, **_OPTIONS)
+
+
+def in_memory() -> Redis:
+    """A stand-in that keeps nothing, for the demo on a machine with no server."""
+    from fakeredis import FakeRedis, FakeServer
+
+    return FakeRedis(server=FakeServer(), protocol=2)

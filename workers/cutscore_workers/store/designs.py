@@ -1,0 +1,66 @@
+"""Designs and banks, each stored once under the hash of its content."""
+
+from functools import lru_cache
+from hashlib import sha256
+from typing import Any
+
+from cutscore_schemas.bank import Bank
+from cutscore_schemas.design import Design
+from cutscore_schemas.errors import CutscoreError
+from cutscore_workers.errors import NotFoundError
+from cutscore_workers.store import keys
+
+CACHED_DESIGNS = 64
+
+
+class DesignStore:
+    def __init__(self, redis: Any) -> None:
+        self._redis = redis
+        self.get = lru_cache(CACHED_DESIGNS)(self._load_design)
+        self._bank = lru_cache(CACHED_DESIGNS)(self._load_bank)
+
+    def put(self, design: Design) -> None:
+        with self._redis.pipeline() as transaction:
+            transaction.hsetnx(keys.BANKS, design.bank.digest, design.bank.stored)
+            transaction.hsetnx(keys.DESIGNS, design.digest, design.stored)
+            transaction.execute()
+
+    def publish(self, design: Design) -> None:
+        """Give this design to new sessions that ask for its name."""
+        self.put(design)
+        self._redis.hset(keys.PUBLISHED, design.name, design.digest)
+
+    def published(self) -> dict[str, str]:
+        """The digest that each name stands for."""
+        names = self._redis.hgetall(keys.PUBLISHED)
+        return {name.decode(): digest.decode() for name, digest in sorted(names.items())}
+
+    def resolve(self, name_or_digest: str) -> Design:
+        """A digest comes first, so that no name can stand in for one."""
+        with self._redis.pipeline(transaction=False) as reads:
+            reads.hexists(keys.DESIGNS, name_or_digest).hget(keys.PUBLISHED, name_or_digest)
+            is_digest, named = reads.execute()
+        if not is_digest and named is None:
+            raise NotFoundError(f"no design is published as {name_or_digest!r}")
+        return self.get(name_or_digest if is_digest else named.decode())
+
+    def stored_design(self, digest: str) -> bytes:
+        return self._read(keys.DESIGNS, "design", digest)
+
+    def stored_bank(self, digest: str) -> bytes:
+        return self._read(keys.BANKS, "bank", digest)
+
+    def _load_design(self, digest: str) -> Design:
+        stored = self.stored_design(digest)
+        return Design.from_stored(stored, self._bank(Design.bank_digest(stored)))
+
+    def _load_bank(self, digest: str) -> Bank:
+        return Bank.from_stored(self.stored_bank(digest))
+
+    def _read(self, key: str, kind: str, digest: str) -> bytes:
+        stored: bytes | None = self._redis.hget(key, digest)
+        if stored is None:
+            raise NotFoundError(f"the store has no {kind} {digest!r:.80}")
+        if sha256(stored).hexdigest() != digest:
+            raise CutscoreError(f"the stored {kind} {digest} does not match its hash")
+        return stored

@@ -1,0 +1,27 @@
+"""Run a local server until the last command that uses it has gone, however that one ended.
+
+Arguments: the file that users hold a shared lock on, the descriptor of the lock that the server
+must hold, and the server's command line.
+"""
+
+import fcntl
+import subprocess
+import sys
+from pathlib import Path
+from threading import Thread
+
+
+def keep(users: Path, server_lock: int, command: list[str]) -> None:
+    server = subprocess.Popen(command, pass_fds=[server_lock])
+    with users.open() as lock:
+
+        def stop_when_unused() -> None:
+            fcntl.flock(lock.fileno(), fcntl.LOCK_EX)
+            server.terminate()
+
+        Thread(target=stop_when_unused, daemon=True).start()
+        server.wait()
+
+
+if __name__ == "__main__":
+    keep(Path(sys.argv[1]), int(sys.argv[2]), sys.argv[3:])

@@ -1,0 +1,22 @@
+"""Every key in the store. The prefix holds the version of this layout."""
+
+from hashlib import sha256
+
+PREFIX = "cutscore:1:"
+
+# The truth.
+LOG = PREFIX + "log:"  # + session id: a list of records
+SEALS = PREFIX + "seals"  # session id -> seal
+DESIGNS = PREFIX + "designs"  # digest -> stored design
+BANKS = PREFIX + "banks"  # digest -> stored bank
+PUBLISHED = PREFIX + "published"  # name -> digest of the design that new sessions get
+
+# Rebuilt from the logs by `EventStore.reindex`.
+INDEX = PREFIX + "index:"  # + facet: "start time:session id", in that order
+ALL_SESSIONS = INDEX + "all"
+LISTINGS = INDEX + "listings"  # session id -> its entry, and the indexes that hold it
+
+
+def index(facet: str, value: str) -> str:
+    """Hashed, so that an examinee's reference is never part of a key."""
+    return f"{INDEX}{facet}:{sha256(value.encode()).hexdigest()[:32]}"
