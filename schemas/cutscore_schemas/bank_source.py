@@ -1,8 +1,10 @@
 """The `[bank]` table of a design: where the items come from."""
 
-from typing import Annotated, Any, Self
+from collections.abc import Mapping
+from os import PathLike, fspath
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from cutscore_schemas.validation import Count, Number, Positive, Section, Seed
 
@@ -24,14 +26,67 @@ class Recipe(Section):
     c: Annotated[Number, Field(ge=0, lt=1)] = 0.25
 
 
+def _as_records(items: Any) -> Any:
+    """A dict of columns or a data frame as a dict for each row. Anything else as it is."""
+    if hasattr(items, "reset_index"):  # pandas, whose index may hold the ids
+        has_ids = items.index.name is not None or items.index.dtype.kind != "i"
+        items = items.reset_index(names=items.index.name or "") if has_ids else items
+    if hasattr(items, "columns"):
+        items = {name: items[name] for name in getattr(items, "column_names", items.columns)}
+    if not isinstance(items, Mapping):
+        return items
+    columns = {str(name): _as_list(name, column) for name, column in items.items()}
+    lengths = {name: len(column) for name, column in columns.items()}
+    if len(set(lengths.values())) > 1:
+        raise ValueError(f"the columns differ in length: {lengths!r:.300}")
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def _as_list(name: object, column: Any) -> list[Any]:
+    for method in ("to_pylist", "to_list", "tolist"):
+        if hasattr(column, method):
+            column = getattr(column, method)()
+            break
+    if not isinstance(column, list | tuple | range):
+        raise ValueError(f"column {name} must hold a value for each item")
+    return list(column)
+
+
+FileName = Annotated[
+    str,
+    Field(pattern=r"^[^\x00]+$"),
+    BeforeValidator(lambda name: fspath(name) if isinstance(name, PathLike) else name),
+]
+Records = Annotated[
+    tuple[dict[str, Any], ...], Field(max_length=MAX_BANK_ITEMS), BeforeValidator(_as_records)
+]
+LayoutName = Annotated[
+    Literal["table", "catr", "mirt", "testdesign", "irtq", "winsteps"],
+    BeforeValidator(lambda name: name.lower() if isinstance(name, str) else name),
+]
+Role = Annotated[str, Field(pattern=r"^(id|model|cats|[abcdu]|(a|ak|b|d|par|tau)\d{1,3})$")]
+
+
 class BankSource(Section):
-    file: str | None = None
-    items: tuple[dict[str, Any], ...] | None = None
+    """Where the items come from, and how to read them."""
+
+    file: FileName | None = Field(None, description="A table of item parameters, or a workbook")
+    items: Records | None = Field(None, description="The items themselves, instead of a file")
     recipe: Recipe | None = None
-    D: Positive | None = None
+    D: Positive | None = Field(None, description="1 for the logistic metric, 1.702 for the normal")
+    attributes: FileName | None = Field(None, description="A second file of columns, matched by id")
+    layout: LayoutName | None = Field(None, description="Whose layout it is, if that is ambiguous")
+    sheet: str | None = Field(None, description="Which sheet of a workbook holds the items")
+    model: Literal["GRM", "GPCM"] | None = Field(
+        None, description="The model of items that have several thresholds and name none"
+    )
+    columns: dict[Role, str] = Field({}, description='The column for id, a, b, …; "" for none')
 
     @model_validator(mode="after")
     def _has_one_origin(self) -> Self:
         if sum(origin is not None for origin in (self.file, self.items, self.recipe)) != 1:
             raise ValueError("give exactly one of file, items and recipe")
+        reading = (self.attributes, self.layout, self.sheet, self.model, self.columns)
+        if self.recipe and any(reading):
+            raise ValueError("a recipe takes no other key than D")
         return self

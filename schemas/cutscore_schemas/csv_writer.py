@@ -1,0 +1,83 @@
+"""Write CSV that a spreadsheet, R and our own readers all read alike.
+
+Missing values are blank, flags are TRUE and FALSE, and numbers keep every digit. Text that a
+spreadsheet would run as a formula is led by an apostrophe, which `unguard` takes off again.
+"""
+
+import csv
+import re
+import shutil
+from codecs import BOM_UTF8
+from collections.abc import Iterable, Mapping, Sequence
+from io import StringIO
+from itertools import chain, islice
+from pathlib import Path
+from tempfile import SpooledTemporaryFile
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Column = Sequence[Any] | NDArray[Any]
+
+BLOCK_ROWS = 20_000
+SPOOL_BYTES = 16 * 2**20
+
+# Apostrophes before a formula are guarded too, so that taking one off is always right.
+_FORMULA = re.compile(r"(?![+-]\d*\.?\d+\Z)'*\s*[=+\-@\t\r]")
+
+
+def write_rows(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Write rows as they come, holding only a block of them at a time."""
+    remaining = iter(rows)
+    blocks = iter(lambda: list(islice(remaining, BLOCK_ROWS)), [])
+    write_blocks(path, header, (list(zip(*block, strict=True)) for block in blocks))
+
+
+def write_columns(path: Path, columns: Mapping[str, Column]) -> None:
+    """Write named lists or arrays of one length."""
+    starts = range(0, max(map(len, columns.values())), BLOCK_ROWS)
+    blocks = ([column[at : at + BLOCK_ROWS] for column in columns.values()] for at in starts)
+    write_blocks(path, list(columns), blocks)
+
+
+def write_blocks(path: Path, header: Sequence[str], blocks: Iterable[Sequence[Column]]) -> None:
+    """Write blocks of columns. If making a block fails, `path` is left as it was."""
+    is_ascii = True
+    with SpooledTemporaryFile(SPOOL_BYTES) as spool:
+        for block in chain([[[name] for name in header]], blocks):
+            text = StringIO()
+            csv.writer(text).writerows(zip(*map(_cells, block), strict=True))
+            encoded = text.getvalue().encode()
+            is_ascii &= encoded.isascii()
+            spool.write(encoded)
+        spool.seek(0)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("wb") as file:
+            # Excel needs the mark to read UTF-8; other programs are happier without it.
+            file.write(b"" if is_ascii else BOM_UTF8)
+            shutil.copyfileobj(spool, file)
+
+
+def unguard(text: str) -> str:
+    """The text as it was before it was written."""
+    return text[1:] if text.startswith("'") and _FORMULA.match(text, 1) else text
+
+
+def _cells(column: Column) -> Sequence[Any]:
+    if not isinstance(column, np.ndarray):
+        return list(map(_cell, column))
+    values: list[Any] = column.tolist()
+    if column.dtype.kind in "iuf" and np.isfinite(column).all():
+        return values
+    return list(map(_cell, values))
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, str):
+        return f"'{value}" if _FORMULA.match(value) else value
+    if isinstance(value, bool | np.bool_):
+        return "TRUE" if value else "FALSE"
+    if value is None or isinstance(value, int | float | np.number):
+        return value if value == value else None  # NaN alone differs from itself
+    return _cell(str(value))
