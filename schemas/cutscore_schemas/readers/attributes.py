@@ -7,7 +7,7 @@ from cutscore_schemas.errors import CutscoreError
 from cutscore_schemas.readers.bank_columns import (
     NAMES,
     assign_roles,
-    has_row_names,
+    is_row_names,
     plain_name,
     role_of,
 )
@@ -20,7 +20,7 @@ Attributes = dict[str, tuple[str, ...]]
 def attributes_of(table: Table, used: Collection[int]) -> Attributes:
     attributes: Attributes = {}
     for at, written in enumerate(table.names):
-        if at in used or (at == 0 and has_row_names(table)):
+        if at in used or (at == 0 and is_row_names(table.names[0])):
             continue
         name, values = written.lower(), table.column(at)
         if not name:

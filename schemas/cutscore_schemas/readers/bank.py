@@ -60,7 +60,7 @@ def _locate(folder: Path | None, key: str, name: str) -> Path:
 
 def _from_table(found: BankTable, source: BankSource) -> Reading:
     table = found.table
-    if not 0 < len(table.rows) <= MAX_BANK_ITEMS:
+    if not (table.names and 0 < len(table.rows) <= MAX_BANK_ITEMS):
         raise CutscoreError(
             f"{table.source}: has {len(table.rows):,} items; a bank has 1 to {MAX_BANK_ITEMS:,}"
         )

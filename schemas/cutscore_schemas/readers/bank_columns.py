@@ -25,7 +25,7 @@ _ROLES = {
 }
 _NUMBERED = re.compile(r"(a|ak|b|d|par|step|threshold|tau)(\d{1,3})")
 _FILLER = {"item", "items", "irt", "par", "param", "parameter", "est", "estimate", "value"}
-_ROW_NAMES = {"", "unnamed0", "1", "x", "rownames"}  # from R, pandas and readr
+_ROW_NAMES = {"", "unnamed: 0", "...1", "x", "rownames", "row.names"}  # from R, pandas and readr
 _UNCERTAINTY = {"se", "s", "sd", "err", "error", "stderr", "ci", "var"}
 
 Roles = dict[str, int]  # each role's column
@@ -73,13 +73,13 @@ def assign_roles(table: Table, chosen: Mapping[str, str]) -> Roles:
                 f"{table.source}: the columns {rival!r} and {table.names[at]!r} could both be "
                 f"{role}; remove one, or choose with columns.{role}"
             )
-    if has_row_names(table) and "id" not in chosen:
+    if is_row_names(table.names[0]) and "id" not in chosen:
         roles.setdefault("id", 0)
     return roles
 
 
-def has_row_names(table: Table) -> bool:
-    return bool(table.names) and plain_name(table.names[0]) in _ROW_NAMES
+def is_row_names(first_name: str) -> bool:
+    return first_name.lower() in _ROW_NAMES
 
 
 def refuse_near_misses(table: Table, roles: Roles, chosen: Mapping[str, str]) -> None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from cutscore_schemas.bank_source import BankSource
 from cutscore_schemas.errors import CutscoreError
 from cutscore_schemas.readers.bank_columns import plain_name, role_of, weigh_header
-from cutscore_schemas.readers.cells import parse_number, refuse
+from cutscore_schemas.readers.cells import parse_number, refuse, some_of
 from cutscore_schemas.readers.sheet import WORKBOOK_SUFFIXES, Line, Sheet, read_head
 from cutscore_schemas.readers.table import Table, find_small_sheet
 
@@ -116,7 +116,7 @@ def _winsteps(sheet: Sheet) -> BankTable:
     unusable = {number for number, cells in sheet.lines() if cells[0].startswith(";")}
     if status := numbers.get("st") or numbers.get("status"):
         unusable = {n for (n, _), st in zip(lines, status, strict=True) if st in WINSTEPS_UNUSABLE}
-    left_out = ", ".join(str(number) for number, _ in lines if number in unusable)
+    left_out = some_of([str(number) for number, _ in lines if number in unusable])
     notes = (f"Left out, having no usable measure: rows {left_out}.",) if left_out else ()
     rows = [row for row in table.rows if row[0] not in unusable]
     return BankTable(Table(table.source, table.names, rows), "winsteps", notes)

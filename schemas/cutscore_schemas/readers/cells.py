@@ -47,6 +47,11 @@ def parse_number(text: str) -> float | None:
     return None
 
 
+def some_of(names: Sequence[str], most: int = 12) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
 def refuse(faults: Sequence[str]) -> None:
     """Raise all of `faults` at once, if there are any."""
     if faults:

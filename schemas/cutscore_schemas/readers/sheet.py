@@ -39,11 +39,12 @@ class Sheet:
         words = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
         return f"text separated by {words[self.separator]}, from row {self.first[0]}"
 
-    def lines(self) -> Iterator[Line]:
-        """The rows that hold anything, from `first` on."""
+    def lines(self, start: int | None = None) -> Iterator[Line]:
+        """The rows that hold anything, from `start` or else from the top of the table."""
+        start = start or self.first[0]
         if self.separator:
-            return _split_file(self.path, self.separator, self.first[0])
-        return (line for line in _filled(enumerate(self.grid, 1)) if line[0] >= self.first[0])
+            return _split_file(self.path, self.separator, start)
+        return _filled(enumerate(self.grid[start - 1 :], start))
 
 
 def find_sheet(path: Path, weigh: Weigh, tab: str | None = None) -> Sheet | None:

@@ -28,7 +28,7 @@ class Table:
         width, rows = len(names), list(islice(lines, MAX_TABLE_ROWS + 1))
         if len(rows) > MAX_TABLE_ROWS:
             raise CutscoreError(f"{source}: more than the limit of {MAX_TABLE_ROWS:,} rows")
-        refuse([too_wide(source, row, width) for row in rows if any(row[1][width:])])
+        refuse([wrong_width(source, row, width) for row in rows if any(row[1][width:])])
         rows = [(number, cells + [""] * (width - len(cells))) for number, cells in rows]
         kept = [at for at in range(width) if names[at] or any(cells[at] for _, cells in rows)]
         rows = [(number, [cells[at] for at in kept]) for number, cells in rows]
@@ -65,11 +65,11 @@ def find_small_sheet(path: Path, weigh: Weigh, tab: str | None = None) -> Sheet 
     return find_sheet(path, weigh, tab)
 
 
-def too_wide(source: str, line: Line, width: int) -> str:
-    return (
-        f"{source}, row {line[0]}: {len(line[1])} cells under {width} column names; "
-        "a cell that holds the separator, as with a decimal comma, needs quotes"
-    )
+def wrong_width(source: str, line: Line, width: int) -> str:
+    number, cells = line
+    hint = "; a cell that holds the separator, as with a decimal comma, needs quotes"
+    fault = f"{source}, row {number}: {len(cells)} cells where the table has {width} columns"
+    return fault + hint if len(cells) > width else fault
 
 
 def _check_width(source: str, width: int) -> None:

@@ -1,0 +1,60 @@
+"""Real answers. Whatever their shape on file, they come out a block of examinees at a time."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from cutscore_schemas.arrays import Indexes, Scores
+
+MISSING = -1
+BLOCK_CELLS = 5_000_000
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Responses(ABC):
+    ids: list[str]
+    bank_size: int
+    notes: tuple[str, ...]  # what was read and how
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def block(self, start: int, stop: int) -> Scores:
+        """Scores by [examinee, bank item], MISSING where there is no answer."""
+        stop = min(stop, len(self))
+        block = np.full((stop - start, self.bank_size), MISSING, dtype=np.int8)
+        self._fill(block, start, stop)
+        return block
+
+    def blocks(self) -> Iterator[tuple[list[str], Scores]]:
+        """Everyone's ids and scores, in blocks of a few megabytes."""
+        size = BLOCK_CELLS // self.bank_size
+        for start in range(0, len(self), size):
+            yield self.ids[start : start + size], self.block(start, start + size)
+
+    @abstractmethod
+    def _fill(self, block: Scores, start: int, stop: int) -> None: ...
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class WideResponses(Responses):
+    items: Indexes  # each column's row in the bank
+    scores: Scores  # [column, examinee]
+
+    def _fill(self, block: Scores, start: int, stop: int) -> None:
+        block.T[self.items] = self.scores[:, start:stop]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LongResponses(Responses):
+    """An entry for each answer, sorted by examinee, so that a sparse file stays small."""
+
+    examinees: Indexes
+    items: Indexes
+    scores: Scores
+
+    def _fill(self, block: Scores, start: int, stop: int) -> None:
+        answers = slice(*self.examinees.searchsorted(np.array([start, stop], dtype=np.int32)))
+        block[self.examinees[answers] - start, self.items[answers]] = self.scores[answers]
