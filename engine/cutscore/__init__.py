@@ -1,1 +1,33 @@
-"""Computerized classification testing."""
+"""Computerized classification testing: choose items, estimate θ, and stop at a decision."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from cutscore.reducer import warm_up as warm_up
+    from cutscore.scoring import score as score
+    from cutscore.session import Session as Session
+    from cutscore_schemas.design import Design as Design
+    from cutscore_schemas.errors import CutscoreError as CutscoreError
+    from cutscore_schemas.readers.design import load_design as load_design
+
+# Imported on first use, so that a program which needs no kernel does not wait for numba.
+_HOMES = {
+    "CutscoreError": "cutscore_schemas.errors",
+    "Design": "cutscore_schemas.design",
+    "Session": "cutscore.session",
+    "load_design": "cutscore_schemas.readers.design",
+    "score": "cutscore.scoring",
+    "warm_up": "cutscore.reducer",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'cutscore' has no attribute {name!r}")
+    return globals().setdefault(name, getattr(import_module(_HOMES[name]), name))
+
+
+def __dir__() -> list[str]:
+    return __all__

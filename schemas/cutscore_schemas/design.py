@@ -46,6 +46,11 @@ class Design(Rules):
     def __hash__(self) -> int:
         return hash(self.digest)
 
+    @property
+    def item_ids(self) -> tuple[str, ...]:
+        """Every item that a session can be given."""
+        return self.bank.ids
+
     def settings(self) -> dict[str, Any]:
         """Everything but the bank, with no default left implicit."""
         return self.model_dump(mode="json", exclude={"bank"}, exclude_none=True)
@@ -94,6 +99,7 @@ class Design(Rules):
         _check_cutscores(self)
         _check_length(self)
         _check_alt(self)
+        _check_log_odds(self)
         return self
 
 
@@ -152,3 +158,12 @@ def _check_alt(design: Design) -> None:
             raise ValueError(
                 f"estimation.method: {method} is defined for 1PL to 3PL items; {item} is not one"
             )
+
+
+def _check_log_odds(design: Design) -> None:
+    bank = design.bank
+    if design.selection.method == "log-odds" and bank.top_scores.max() > 1:
+        raise ValueError(
+            "selection.method: log-odds is defined for right/wrong items; "
+            f"{bank.ids[bank.top_scores.argmax()]} has partial credit, which kl can use"
+        )

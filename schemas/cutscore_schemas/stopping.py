@@ -25,6 +25,7 @@ class Bounds(NamedTuple):
 class Rule(Section):
     statistic: ClassVar[str] = "distance from the cutscore in standard errors"
     needs_cutscores: ClassVar[bool] = True
+    needs_estimate: ClassVar[bool] = True
     usual_aim: ClassVar[str] = "estimate"
     usual_min_items: ClassVar[int] = 1
 
@@ -64,6 +65,7 @@ class LikelihoodRatio(Rule):
     """Wald's SPRT, and the generalized likelihood ratio, which shares its bounds."""
 
     statistic = "log likelihood ratio"
+    needs_estimate = False
     usual_aim = "cutscore"
 
     method: Literal["sprt", "glr"]

@@ -1,0 +1,160 @@
+"""What the kernels read, a `Plan`, and what they write, a `Sitting`."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cutscore_schemas.arrays import Floats, Indexes, Ints, Scores
+from cutscore_schemas.events import Reason
+
+REACH = 3  # interpolation reads this many nodes on each side
+# Integrates one cell from the eight nodes around it, exactly for polynomials of degree 7.
+CELL_RULE = tuple(w / 120960 for w in (-191, 1879, -9531, 68323, 68323, -9531, 1879, -191))
+
+NONE = -1  # no item, category, score or reason
+REASONS: tuple[Reason, ...] = ("rule", "max-items", "pool-exhausted")
+BY_RULE, MAX_ITEMS, POOL_EXHAUSTED = range(len(REASONS))
+AIMS = (None, "cutscore", "estimate", "midway")
+UNAIMED, AT_CUTSCORE, AT_ESTIMATE, MIDWAY = range(len(AIMS))
+FREE, BARRED = range(2)  # an item's status for one examinee
+
+RANKED = np.dtype([("ceiling", np.float64), ("item", np.int32)])
+Ranking = NDArray[np.void]  # of RANKED, in falling order of ceiling
+
+
+class Lattice(NamedTuple):
+    low: float
+    high: float
+    spacing: float
+    density: float  # 1 / spacing
+    first: int  # the node at `low`
+    last: int  # the node at `high`
+
+
+class Tables(NamedTuple):
+    """What an answer adds to each running sum. A table that the design does not need is empty."""
+
+    first_row: Ints  # [item]; its score k is in row first_row + k
+    log_probability: Floats  # [row, node]
+    probability: Floats  # [row, node]
+    information: Floats  # [item, node]
+    warm_j: Floats  # [item, node]
+    log_ratio: Floats  # [row, cutscore]
+    on_target: Floats  # [item]
+
+
+class Estimator(NamedTuple):
+    method: int
+    every_step: bool  # some rule reads the estimate
+    start: float
+    critical_z: float
+    prior_precision: float
+    log_prior: Floats  # [node]
+    prior: Floats  # [node]
+    moments: Floats  # [power, node]: quadrature weight · θ^power
+
+
+class Selector(NamedTuple):
+    method: int
+    aim: int
+    delta: float
+    growth: float  # information grows with θ at no more than this relative rate
+    criterion: Floats  # [item, node]
+    rankings: Ranking  # [list, rank]
+
+
+class Stopper(NamedTuple):
+    method: int
+    min_items: int
+    max_items: int
+    delta: float
+    target_se: float
+    cutscores: Floats
+    bounds: Floats  # [answers] → lower, middle, upper
+
+
+class Plan(NamedTuple):
+    """A design, compiled to numbers."""
+
+    lattice: Lattice
+    tables: Tables
+    estimator: Estimator
+    selector: Selector
+    stopper: Stopper
+
+
+@dataclass(slots=True)
+class Progress:
+    """The scalars of a sitting. The kernels hold them in a numpy record with these fields."""
+
+    nudge: float  # added to what the stopping rule compares; audit uses it to find near-ties
+    stream: np.uint64  # of this examinee's random draws
+    length: int
+    total_score: int
+    on_target_sum: float
+    on_target_variance: float
+    theta: float
+    se: float
+    at_bound: bool
+    lower: float
+    upper: float
+    lowest: int  # the categories that the evidence leaves open
+    highest: int
+    reason: int
+    category: int
+    item: int
+    criterion: float
+    aim: float
+    alt_z: float
+    listed: int  # how much of the shortlist is filled
+
+
+PROGRESS = np.dtype(list(Progress.__annotations__.items()), align=True)
+
+
+class Sitting(NamedTuple):
+    """One examinee's working state. Curves are running sums over the lattice."""
+
+    now: Progress
+    log_likelihood: Floats
+    posterior: Floats  # up to a constant
+    information: Floats
+    warm_j: Floats
+    expected_score: Floats
+    scratch: Floats
+    log_ratio: Floats  # [cutscore]
+    statistics: Floats  # [cutscore]
+    points: Floats  # [point] → place, weight: where posterior mutual information looks
+    status: Scores  # [item]
+    skipped: Indexes  # [list]: every item ranked before this is out of the running
+    shortlist: Indexes
+    shortlist_values: Floats
+
+
+def new_sitting(plan: Plan, shortlist: int = 1) -> Sitting:
+    """Room for one examinee at a time, and for the best `shortlist` candidates of each choice."""
+    nodes, cutscores = len(plan.estimator.log_prior), len(plan.stopper.cutscores)
+    lists, items = plan.selector.rankings.shape
+    return Sitting(
+        now=cast(Progress, np.zeros(1, PROGRESS)[0]),
+        log_likelihood=np.empty(nodes),
+        posterior=np.empty(plan.tables.probability.shape[1]),
+        information=np.empty(plan.tables.information.shape[1]),
+        warm_j=np.empty(plan.tables.warm_j.shape[1]),
+        expected_score=np.empty(nodes if len(plan.tables.on_target) else 0),
+        scratch=np.empty(nodes),
+        log_ratio=np.empty(plan.tables.log_ratio.shape[1]),
+        statistics=np.empty(cutscores),
+        points=np.empty((2 * cutscores if plan.selector.aim == AT_CUTSCORE else 2, 2)),
+        status=np.empty(items, np.int8),
+        skipped=np.empty(lists, np.int32),
+        shortlist=np.empty(shortlist, np.int32),
+        shortlist_values=np.empty(shortlist),
+    )
+
+
+def progress_of(sitting: Sitting) -> Progress:
+    """A copy for Python to read."""
+    return Progress(*cast(np.void, sitting.now).item())

@@ -1,0 +1,152 @@
+"""Estimators. Each returns θ and its standard error."""
+
+from math import exp, inf, sqrt
+
+import numpy as np
+
+from cutscore.jit import kernel, switch
+from cutscore.kernels import curves
+from cutscore.kernels.data import CELL_RULE, REACH, Plan, Sitting
+from cutscore.kernels.vectors import clip, dot_row
+from cutscore_schemas.arrays import Floats
+
+LEAST_INFORMATION = 1e-12  # keeps a standard error finite
+GOLDEN_SECTION = 0.618
+NARROWEST_SECTION = 0.001
+
+
+@kernel
+def maximum_likelihood(plan: Plan, sitting: Sitting) -> tuple[float, float]:
+    """The maximum of ℓ, with SE = 1/√I."""
+    return _mode(plan, sitting, sitting.log_likelihood, 0.0)
+
+
+@kernel
+def maximum_a_posteriori(plan: Plan, sitting: Sitting) -> tuple[float, float]:
+    """The maximum of ℓ + log prior, with SE = 1/√(I + 1/σ²)."""
+    log_posterior(plan, sitting, sitting.scratch)
+    return _mode(plan, sitting, sitting.scratch, plan.estimator.prior_precision)
+
+
+@kernel
+def expected_a_posteriori(plan: Plan, sitting: Sitting) -> tuple[float, float]:
+    """The posterior's mean and standard deviation over the range."""
+    per_mass, moments = 1 / posterior_mass(plan, sitting), plan.estimator.moments
+    mean = dot_row(sitting.posterior, moments, 1) * per_mass
+    return mean, sqrt(dot_row(sitting.posterior, moments, 2) * per_mass - mean * mean)
+
+
+@kernel
+def weighted_likelihood(plan: Plan, sitting: Sitting) -> tuple[float, float]:
+    """Warm (1989): the root of ℓ′ + J/(2I), found as the maximum of ℓ + ∫ J/(2I)."""
+    curve, scale = sitting.scratch, plan.lattice.spacing / 2
+    for j in range(len(curve)):
+        curve[j] = scale * sitting.warm_j[j] / (sitting.information[j] + 1e-300)
+    for j in range(len(curve) - len(CELL_RULE) + 1):  # in place, so each cell lands REACH early
+        curve[j] = curves.cell_integral(curve[j:])
+    integral = 0.0
+    for j in range(len(curve) - REACH - 1, REACH - 1, -1):
+        curve[j] = sitting.log_likelihood[j] - integral
+        integral += curve[j - REACH - 1]
+    return _mode(plan, sitting, curve, 0.0)
+
+
+@kernel
+def golden_section(plan: Plan, sitting: Sitting) -> tuple[float, float]:
+    """Xiao (1999): narrow the range until its midpoint passes the score test, z = ℓ′/√I."""
+    lattice = plan.lattice
+    low, high = lattice.low, lattice.high
+    while True:
+        theta = (low + high) / 2
+        x = curves.place_of(lattice, theta)
+        information = _information_at(sitting, x)
+        if high - low < NARROWEST_SECTION:
+            sitting.now.at_bound = low == lattice.low or high == lattice.high
+            break
+        node = int(x + 0.5)
+        slope = curves.derivative(curves.polynomial_around(sitting.log_likelihood, node))
+        z = curves.evaluate(slope, x - node) * lattice.density / sqrt(information)
+        if abs(z) <= plan.estimator.critical_z:
+            break
+        kept = GOLDEN_SECTION * (high - low)
+        low, high = (high - kept, high) if z > 0 else (low, low + kept)
+    return theta, 1 / sqrt(information)
+
+
+_estimator, ESTIMATORS = switch(
+    {
+        "ml": maximum_likelihood,
+        "ml-alt": maximum_likelihood,
+        "map": maximum_a_posteriori,
+        "map-alt": maximum_a_posteriori,
+        "eap": expected_a_posteriori,
+        "wle": weighted_likelihood,
+        "gss": golden_section,
+    }
+)
+
+
+@kernel
+def estimate(plan: Plan, sitting: Sitting) -> None:
+    now, lattice = sitting.now, plan.lattice
+    now.at_bound = False
+    theta, now.se = _estimator(plan.estimator.method, plan, sitting)
+    now.at_bound |= min(theta - lattice.low, lattice.high - theta) < 1e-6
+    # Rounded, so that a θ which is exactly on a cutscore is so on every machine.
+    now.theta = clip(np.rint(theta * 1e6) / 1e6 + 0.0, lattice.low, lattice.high)
+
+
+@kernel
+def alternative_aim(plan: Plan, sitting: Sitting) -> float:
+    """Weissman, Eq. 7 to 12: where to aim if the score so far says that the items are off target.
+
+    Totals stand in for his proportions, which divide everything by n.
+    """
+    now, lattice, curve = sitting.now, plan.lattice, sitting.expected_score
+    sd = sqrt(now.on_target_variance)
+    z = (now.total_score - now.on_target_sum) / sd
+    if abs(z) <= plan.estimator.critical_z + 1e-9:
+        return now.theta
+    now.alt_z = z
+    target = now.on_target_sum + np.sign(z) * plan.estimator.critical_z * sd
+    low, high = lattice.first, lattice.last
+    while high - low > 1:
+        middle = (low + high) >> 1
+        low, high = (middle, high) if curve[middle] < target else (low, middle)
+    c = curves.polynomial_around(curve, low)
+    t = curves.falls_to((-c[0], -c[1], -c[2], -c[3], -c[4], -c[5], -c[6]), -target)
+    return clip(curves.theta_at(lattice, low + t), lattice.low, lattice.high)
+
+
+@kernel
+def log_posterior(plan: Plan, sitting: Sitting, out: Floats) -> None:
+    for j in range(len(out)):
+        out[j] = sitting.log_likelihood[j] + plan.estimator.log_prior[j]
+
+
+@kernel
+def posterior_mass(plan: Plan, sitting: Sitting) -> float:
+    """The integral of the running product, which is rebuilt from ℓ before it can underflow.
+
+    No factor exceeds 1, so a node that has underflowed stays negligible until then.
+    """
+    posterior = sitting.posterior
+    if dot_row(posterior, plan.estimator.moments, 0) < 1e-200:
+        log_posterior(plan, sitting, posterior)
+        top = -inf
+        for j in range(plan.lattice.first, plan.lattice.last + 1):
+            top = max(top, posterior[j])
+        for j in range(len(posterior)):
+            posterior[j] = exp(posterior[j] - top)
+    return dot_row(posterior, plan.estimator.moments, 0)
+
+
+@kernel
+def _mode(plan: Plan, sitting: Sitting, curve: Floats, precision: float) -> tuple[float, float]:
+    x, _ = curves.summit(curve, float(plan.lattice.first), float(plan.lattice.last))
+    return curves.theta_at(plan.lattice, x), 1 / sqrt(_information_at(sitting, x) + precision)
+
+
+@kernel
+def _information_at(sitting: Sitting, x: float) -> float:
+    return max(curves.read(sitting.information, curves.stencil_at(x)), LEAST_INFORMATION)

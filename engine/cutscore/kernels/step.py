@@ -1,0 +1,73 @@
+"""One examinee's progress: `begin`, then `step` and `record` in turn until there is no item."""
+
+from math import inf, nan, sqrt
+
+from cutscore.jit import kernel
+from cutscore.kernels.data import BARRED, FREE, NONE, POOL_EXHAUSTED, Plan, Sitting
+from cutscore.kernels.draws import stream_of
+from cutscore.kernels.estimation import estimate
+from cutscore.kernels.selection import select
+from cutscore.kernels.stopping import force_decision, stop_if_due, weigh_evidence
+from cutscore.kernels.vectors import add_row, fill, multiply_by_row
+
+
+@kernel
+def begin(plan: Plan, sitting: Sitting, seed: int, examinee: int) -> None:
+    now = sitting.now
+    now.stream = stream_of(seed, examinee)
+    now.length = now.total_score = 0
+    now.on_target_sum = now.on_target_variance = 0.0
+    now.theta, now.at_bound = plan.estimator.start, False
+    now.se = 1 / sqrt(plan.estimator.prior_precision)
+    now.lower, now.upper = -inf, inf
+    now.lowest, now.highest = 0, len(plan.stopper.cutscores)
+    now.reason = now.category = NONE
+    for sums in (
+        sitting.log_likelihood,
+        sitting.information,
+        sitting.warm_j,
+        sitting.expected_score,
+        sitting.log_ratio,
+    ):
+        fill(sums, 0.0)
+    for j in range(len(sitting.posterior)):
+        sitting.posterior[j] = plan.estimator.prior[j]
+    fill(sitting.statistics, nan)
+    fill(sitting.status, FREE)
+    fill(sitting.skipped, 0)
+
+
+@kernel
+def record(plan: Plan, sitting: Sitting, item: int, score: int) -> None:
+    """Fold one answer into the running sums. It costs the same at any length."""
+    now, tables = sitting.now, plan.tables
+    now.length += 1
+    sitting.status[item] = BARRED
+    row = tables.first_row[item] + score
+    add_row(sitting.log_likelihood, tables.log_probability, row)
+    add_row(sitting.information, tables.information, item)
+    add_row(sitting.warm_j, tables.warm_j, item)
+    add_row(sitting.log_ratio, tables.log_ratio, row)
+    multiply_by_row(sitting.posterior, tables.probability, row)
+    if len(tables.on_target):
+        p = tables.on_target[item]
+        now.total_score += score
+        now.on_target_sum += p
+        now.on_target_variance += p * (1 - p)
+        add_row(sitting.expected_score, tables.probability, tables.first_row[item] + 1)
+
+
+@kernel
+def step(plan: Plan, sitting: Sitting, estimating: bool) -> None:
+    """Decide what follows the answers so far: the next item, or a reason and a category."""
+    now = sitting.now
+    now.item = NONE
+    if now.length:
+        if estimating:
+            estimate(plan, sitting)
+        weigh_evidence(plan, sitting)
+        stop_if_due(plan, sitting)
+    if now.reason == NONE:
+        select(plan, sitting)
+        if now.item == NONE:
+            force_decision(plan, sitting, POOL_EXHAUSTED)

@@ -1,0 +1,63 @@
+"""The evenly spaced θ values at which items are tabulated, and how many of them it takes."""
+
+from functools import lru_cache
+from math import ceil, sqrt
+
+import numpy as np
+
+from cutscore import models
+from cutscore.kernels.data import CELL_RULE, REACH, Lattice
+from cutscore_schemas.arrays import Floats
+from cutscore_schemas.bank import Bank
+from cutscore_schemas.errors import CutscoreError
+from cutscore_schemas.estimation import Prior
+
+MAX_TABLE_ENTRIES = 2**27  # 1 GiB
+
+WIDEST_SPACING = 0.1
+LOGITS_PER_CELL = 0.2  # of the steepest item; estimates are then good to about 1e-6
+
+steepness = lru_cache(maxsize=16)(models.steepness)
+
+
+def spacing_for_curves(bank: Bank) -> float:
+    """Fine enough to interpolate any of the bank's curves."""
+    return min(WIDEST_SPACING, LOGITS_PER_CELL / steepness(bank))
+
+
+@lru_cache(maxsize=256)
+def spacing_for_posterior(bank: Bank, ends: tuple[float, float], prior: Prior, items: int) -> float:
+    """Fine enough to integrate the sharpest posterior that so many items can give."""
+    thetas = np.linspace(*ends, 33)
+    information = np.sort(models.information(bank, thetas), axis=0)[-items:].sum(axis=0)
+    narrowest_sd = 1 / sqrt(information.max() + prior.sd**-2)
+    # A perfect or zero score piles the posterior against an end, the more so the steeper it climbs.
+    gradient, first = models.curves(bank, ends).gradient, models.first_rows(bank)
+    outward = np.array([-gradient[first[:-1], 0], gradient[first[1:] - 1, 1]])
+    climb = np.sort(outward)[:, -items:].sum(axis=1)
+    climb -= np.abs(np.subtract(ends, prior.mean)) / prior.sd**2
+    return min(narrowest_sd / 2, 0.7 / max(float(climb.max()), 1))
+
+
+def cover(bank: Bank, low: float, high: float, spacing: float, margin: int = REACH) -> Lattice:
+    """A lattice with nodes on both ends, and `margin` more beyond each."""
+    cells = 16 * ceil(round((high - low) / spacing / 16, 9))  # so that similar designs share tables
+    if cells * models.first_rows(bank)[-1] > MAX_TABLE_ENTRIES:
+        raise CutscoreError(
+            f"bank: {len(bank):,} items, the steepest with a slope of {steepness(bank):.3g}, "
+            f"need more than 1 GiB for one table over θ in [{low:g}, {high:g}]; "
+            "remove the steepest items or narrow the range"
+        )
+    return Lattice(low, high, (high - low) / cells, cells / (high - low), margin, margin + cells)
+
+
+def nodes(lattice: Lattice, beyond: int = 0) -> Floats:
+    """θ at each node, and at `beyond` more on each side."""
+    count = lattice.last + lattice.first + 1
+    return lattice.low + lattice.spacing * (np.arange(-beyond, count + beyond) - lattice.first)
+
+
+def quadrature(lattice: Lattice) -> Floats:
+    """Weights that integrate a curve over exactly the range, in units of the spacing."""
+    weights = np.convolve(np.ones(lattice.last - lattice.first), CELL_RULE)
+    return np.pad(weights, lattice.first - REACH)

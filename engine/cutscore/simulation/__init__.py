@@ -1,0 +1,1 @@
+"""Simulation of examinees, and the statistics of a study."""

@@ -1,0 +1,14 @@
+"""Print the benchmarks as one Markdown table: `python -m tests.benchmarks [AREA…]`."""
+
+import sys
+from importlib import import_module
+
+AREAS = [
+    "peers",
+]
+
+print("| Area | Case | Measured | Against | Peak MiB |\n|---|---|--:|---|--:|")
+for area in sys.argv[1:] or AREAS:
+    for row in import_module(f"tests.benchmarks.{area}").run():
+        peak = f"{row.peak_mib:.0f}" if row.peak_mib else ""
+        print(f"| {area} | {row.case} | {row.measured} | {row.against} | {peak} |", flush=True)
