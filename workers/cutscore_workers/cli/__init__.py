@@ -5,11 +5,12 @@ import sys
 import typer
 
 from cutscore_schemas.errors import CutscoreError
-from cutscore_workers.cli import worker
+from cutscore_workers.cli import audit, worker
 from cutscore_workers.cli.terminal import BAD_INPUT, say
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(worker.worker)
+app.command()(audit.audit)
 
 
 @app.callback()

@@ -1,0 +1,1 @@
+"""Check, explain and rescore recorded sessions."""

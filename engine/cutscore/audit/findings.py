@@ -1,0 +1,65 @@
+"""What an audit finds, for one session and for many."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import NamedTuple
+
+
+class Verdict(StrEnum):
+    VERIFIED = "verified"
+    CONSISTENT = "consistent, signer not checked"
+    OPEN = "still open"
+    ALTERED = "altered"
+    MISSING = "missing"
+    DIFFERENT = "decided differently"
+    OTHER_REVISION = "made by another algorithm revision"
+
+    @property
+    def is_sound(self) -> bool:
+        return self in (Verdict.VERIFIED, Verdict.CONSISTENT, Verdict.OPEN)
+
+
+class Finding(NamedTuple):
+    session: str | None  # None for a fault of an export as a whole
+    verdict: Verdict
+    detail: str = ""
+    answers: int = 0
+    near_ties: int = 0
+    signer: str | None = None  # the id of the key that sealed the log
+
+
+@dataclass
+class Tally:
+    """Counts only, so that memory does not grow with the number of sessions."""
+
+    verdicts: Counter[Verdict] = field(default_factory=Counter)
+    unchecked_signers: set[str] = field(default_factory=set)
+    answers: int = 0
+    near_ties: int = 0
+    is_sound: bool = True
+
+    @property
+    def sessions(self) -> int:
+        return self.verdicts.total()
+
+    def add(self, finding: Finding) -> None:
+        self.is_sound &= finding.verdict.is_sound
+        self.answers += finding.answers
+        self.near_ties += finding.near_ties
+        if finding.session is not None:
+            self.verdicts[finding.verdict] += 1
+        if finding.signer and finding.verdict is Verdict.CONSISTENT:
+            self.unchecked_signers.add(finding.signer)
+
+    def __str__(self) -> str:
+        lines = [f"Checked {counted(self.sessions, 'session')}, {counted(self.answers, 'answer')}."]
+        lines += (f"{self.verdicts[v]:>9,} {v}" for v in Verdict if self.verdicts[v])
+        if self.near_ties:
+            lines.append(f"Accepted {counted(self.near_ties, 'near-tie')}.")
+        lines += (f"Sealed by key {key}." for key in sorted(self.unchecked_signers)[:20])
+        return "\n".join(lines)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

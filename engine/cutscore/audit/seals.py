@@ -1,0 +1,48 @@
+"""Sign the end of a log. A hash chain alone does not reveal a rewritten or shortened one."""
+
+from typing import NamedTuple
+
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+
+from cutscore_schemas.errors import CutscoreError
+from cutscore_schemas.log import Head
+from cutscore_schemas.receipt import key_id, pack_seal, unpack_seal
+
+
+class Signer:
+    """Holds a private key. Ed25519 draws nothing at random, so signing is pure."""
+
+    def __init__(self, key: Ed25519PrivateKey) -> None:
+        self.sign = key.sign
+        self.public_key = key.public_key().public_bytes_raw()
+        self.id = key_id(self.public_key)
+
+    def seal(self, session: str, head: Head) -> bytes:
+        return pack_seal(*head, self.public_key, self.sign(_statement(session, head)))
+
+
+class Sealed(NamedTuple):
+    head: Head
+    public_key: bytes
+
+
+def open_seal(session: str, seal: bytes) -> Sealed:
+    """What a seal says, and who signed it. Whether to trust that key is the caller's question."""
+    length, digest, public_key, signature = unpack_seal(seal)
+    head = Head(length, digest)
+    if not is_signed(public_key, signature, _statement(session, head)):
+        raise CutscoreError("has a signature that does not match")
+    return Sealed(head, public_key)
+
+
+def is_signed(public_key: bytes, signature: bytes, statement: bytes) -> bool:
+    try:
+        Ed25519PublicKey.from_public_bytes(public_key).verify(signature, statement)
+    except (InvalidSignature, ValueError):
+        return False
+    return True
+
+
+def _statement(session: str, head: Head) -> bytes:
+    return f"cutscore seal 1\n{head.length}\n{head.digest.hex()}\n{session}".encode()

@@ -1,0 +1,58 @@
+"""Recorded sessions for the tests of audit, and ways to forge them."""
+
+from random import Random
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from cutscore.audit.logs import Trust
+from cutscore.audit.seals import Signer
+from cutscore.reducer import INITIAL, decide, replay
+from cutscore_schemas.commands import RecordResponse, StartSession
+from cutscore_schemas.log import decode, encode
+from cutscore_workers.store.events import Append
+
+SIGNER = Signer(Ed25519PrivateKey.from_private_bytes(bytes(32)))
+FORGER = Signer(Ed25519PrivateKey.from_private_bytes(bytes([1]) * 32))
+TRUST = Trust(frozenset([SIGNER.public_key]))
+NOON_MS = 1_780_315_200_000
+
+
+def sit(design, seed=0, *, right=0.6, answers=None, session=None, **start):
+    """The events of someone who is right so often, up to the end or to so many answers."""
+    session, random = session or f"s{seed}", Random(seed)
+    command = StartSession(session=session, seed=seed, time_ms=NOON_MS + seed, **start)
+    events = decide(design, INITIAL, command)
+    state = replay(events)
+    while state.item and len(state.scores) != answers:
+        top = design.bank.top_scores[design.bank.index[state.item]]
+        command = RecordResponse(
+            position=state.position,
+            item=state.item,
+            score=sum(random.random() < right for _ in range(top)),
+            time_ms=command.time_ms + random.randrange(20_000, 90_000),
+        )
+        events += (new := decide(design, state, command))
+        state = replay(new, state)
+    return events
+
+
+def log_of(events, signer=SIGNER):
+    """Chained afresh, and sealed if the session has ended."""
+    records, head = encode(events)
+    session, has_ended = events[0].session, hasattr(events[-1], "reason")
+    return session, records, signer.seal(session, head) if signer and has_ended else None
+
+
+def changed(events, index, **fields):
+    events = list(events)
+    events[index] = events[index].model_copy(update=fields)
+    return events
+
+
+def keep(store, design, logs):
+    store.designs.publish(design)
+    appends = []
+    for _, records, seal in logs:
+        events = list(decode(records))
+        appends.append(Append(events[0], b"", records, events[-1], seal))
+    assert all(store.append(appends))

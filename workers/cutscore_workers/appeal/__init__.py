@@ -1,0 +1,1 @@
+"""Signing keys, exports, and the audit, archiving and erasure of a store."""
