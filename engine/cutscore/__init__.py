@@ -7,17 +7,25 @@ if TYPE_CHECKING:
     from cutscore.reducer import warm_up as warm_up
     from cutscore.scoring import score as score
     from cutscore.session import Session as Session
+    from cutscore.studies.simulation import examinee_log as examinee_log
+    from cutscore.studies.simulation import examinee_results as examinee_results
+    from cutscore.studies.simulation import simulate as simulate
     from cutscore_schemas.design import Design as Design
     from cutscore_schemas.errors import CutscoreError as CutscoreError
     from cutscore_schemas.readers.design import load_design as load_design
+    from cutscore_schemas.readers.study import load_study as load_study
 
 # Imported on first use, so that a program which needs no kernel does not wait for numba.
 _HOMES = {
     "CutscoreError": "cutscore_schemas.errors",
     "Design": "cutscore_schemas.design",
     "Session": "cutscore.session",
+    "examinee_log": "cutscore.studies.simulation",
+    "examinee_results": "cutscore.studies.simulation",
     "load_design": "cutscore_schemas.readers.design",
+    "load_study": "cutscore_schemas.readers.study",
     "score": "cutscore.scoring",
+    "simulate": "cutscore.studies.simulation",
     "warm_up": "cutscore.reducer",
 }
 __all__ = list(_HOMES)

@@ -16,7 +16,7 @@ BATCH = "cutscore-batch"  # shards of studies and of audits
 
 JOBS: dict[str, tuple[str, ...]] = {
     LIVE: (),
-    BATCH: (),
+    BATCH: ("cutscore_workers.studies.job.shard_job",),
 }
 
 

@@ -1,0 +1,1 @@
+"""Simulation studies: a grid of designs, run in shards and summarised."""

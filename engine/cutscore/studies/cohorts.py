@@ -1,0 +1,77 @@
+"""Put a run of a study's examinees through one cell, a cohort at a time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from hashlib import sha256
+
+import numpy as np
+
+from cutscore.scoring import score_patterns
+from cutscore.simulation.sittings import BLOCK, Sittings, simulate_sittings, standard_normal
+from cutscore.studies.strata import strata_of
+from cutscore_schemas.arrays import Floats, Ints
+from cutscore_schemas.design import Design
+from cutscore_schemas.study import Study
+
+MOST_BLOCKS = 8  # in a cohort: enough to dwarf the cost of a call, few enough to stay in cache
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """For real answers, the truth is the estimate and the decision from the full test."""
+
+    first: int
+    true_theta: Floats
+    true_category: Ints
+    stratum: Ints
+    sittings: Sittings
+
+
+def cohorts(study: Study, design: Design, first: int, n: int) -> Iterator[Cohort]:
+    """Paths are kept for the study's first block, and throughout if efficiency is measured."""
+    end = first + n
+    needs_paths = "efficiency" in study.measures
+    while first < end:
+        keep_paths = needs_paths or first == 0
+        size = min(BLOCK if keep_paths else MOST_BLOCKS * BLOCK, end - first)
+        yield _sit(study, design, first, size, keep_paths)
+        first += size
+
+
+def true_thetas(study: Study, first: int, n: int) -> Floats:
+    """Of simulated examinees. Given values alternate, so that every block has the same mix."""
+    examinees = study.examinees
+    if examinees.thetas is not None:
+        return examinees.thetas[np.arange(first, first + n) % len(examinees.thetas)]
+    return examinees.mean + examinees.sd * standard_normal(study.seed, first, n)
+
+
+def retest(study: Study, design: Design, cohort: Cohort) -> Sittings:
+    """The same people sit again, with fresh luck."""
+    seed = int.from_bytes(sha256(b"retest %d" % study.seed).digest()[:7])
+    return simulate_sittings(design, seed, cohort.first, cohort.true_theta)
+
+
+def _sit(study: Study, design: Design, first: int, n: int, keep_paths: bool) -> Cohort:
+    examinees = study.examinees
+    if examinees.answers is None:
+        answers, thetas = None, true_thetas(study, first, n)
+        categories = np.zeros(n, np.int64)
+        for cutscore in design.cutscores:
+            categories += thetas >= cutscore
+    else:
+        answers = examinees.answers[first : first + n]
+        full_test = score_patterns(design, answers)
+        thetas, categories = full_test.theta, full_test.category.clip(0).astype(np.int64)
+    stratum = strata_of(examinees).of(thetas)
+    sittings = simulate_sittings(
+        design,
+        study.seed,
+        first,
+        thetas,
+        strata=stratum,
+        keep_paths=keep_paths,
+        answers=answers,
+        impute=examinees.impute,
+    )
+    return Cohort(first, thetas, categories, stratum, sittings)

@@ -1,0 +1,52 @@
+"""The settings that tell a study's cells apart."""
+
+from typing import Any
+
+from cutscore_schemas.study import Study
+
+
+def factors(study: Study) -> dict[str, list[Any]]:
+    """Each cell's value for each dotted key that varies; None where a cell has no such key.
+
+    Defaults count too: `selection.at` follows the stopping rule, and must not differ unseen.
+    """
+    unnamed = (key for cell in study.cells for key in cell.settings)
+    varying = {}
+    for key in dict.fromkeys([*study.keys, *unnamed]):
+        values = [_plain(cell.settings.get(key)) for cell in study.cells]
+        distinct = set(values) if key in study.keys else set(values) - {None}
+        if len(distinct) > 1:
+            varying[key] = values
+    return varying
+
+
+def descriptions(study: Study, without: str = "") -> list[str]:
+    """A few words for each cell, from the keys that the grid sets: "sprt, delta 0.2"."""
+    named = {k: values for k, values in factors(study).items() if k in study.keys and k != without}
+    telling = {key: values for key, values in named.items() if not _follows_method(key, named)}
+    return [
+        ", ".join(_words(k, values[n]) for k, values in telling.items() if values[n] is not None)
+        for n in range(len(study.cells))
+    ]
+
+
+def cell_labels(study: Study) -> list[str]:
+    return [f"{n}: {words}" if words else str(n) for n, words in enumerate(descriptions(study), 1)]
+
+
+def _follows_method(key: str, varying: dict[str, list[Any]]) -> bool:
+    """Whether it says nothing once its section's method is known."""
+    method = key.partition(".")[0] + ".method"
+    if key == method or method not in varying:
+        return False
+    return len(set(zip(varying[method], varying[key], strict=True))) == len(set(varying[method]))
+
+
+def _words(key: str, value: Any) -> str:
+    return str(value) if key.endswith(".method") else f"{key.partition('.')[2] or key} {value}"
+
+
+def _plain(value: Any) -> Any:
+    if not isinstance(value, list | tuple):
+        return value
+    return _plain(value[0]) if len(value) == 1 else " ".join(map(str, value))

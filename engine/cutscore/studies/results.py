@@ -1,0 +1,155 @@
+"""A study's results, as tables."""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cutscore.studies.factors import factors
+from cutscore.studies.moments import Z_95, variances
+from cutscore.studies.statistics import measures
+from cutscore.studies.strata import strata_of
+from cutscore.studies.table import Row, Table
+from cutscore.studies.tally import Tally, paired_sample
+from cutscore_schemas.arrays import Floats, Ints
+from cutscore_schemas.study import Study
+
+MOST_CELLS_FOR_ALL_PAIRS = 20
+
+
+class _Kept(NamedTuple):
+    """What is kept of a cell's tally, which is much larger."""
+
+    measures: dict[str, NDArray[Any]]
+    theta_sums: Floats
+    exposure: Ints
+    categories: Ints
+    paired: dict[str, NDArray[Any]]
+
+
+class Results:
+    """In `study`, a matched cell has the value that the search settled on."""
+
+    def __init__(self, study: Study, tallies: Iterable[Tally]) -> None:
+        self.study = study
+        self.strata = strata_of(study.examinees)
+        self._cells = [
+            _Kept(
+                measures(tally, self.strata),
+                tally.sums[:, 0],
+                tally.exposure.sum(axis=0),
+                tally.categories.sum(axis=0),
+                {"atl": tally.paired_lengths, "pcc": tally.paired_correct},
+            )
+            for tally in tallies
+        ]
+
+    def __repr__(self) -> str:
+        return f"Results of {self.study!r}: .summary, .conditional, .exposure, .differences, …"
+
+    def _repr_html_(self) -> str:
+        return self.summary._repr_html_()
+
+    @cached_property
+    def summary(self) -> Table:
+        """A row for each cell."""
+        overall = self._measures[:: len(self.strata) + 1]
+        return Table(self._described(np.arange(len(self._cells))) | overall.columns)
+
+    @cached_property
+    def conditional(self) -> Table:
+        """A row for each cell and each fixed θ, or band of θ, that has examinees."""
+        cell, stratum = np.divmod(np.arange(len(self._measures)), len(self.strata) + 1)
+        kept = (stratum > 0) & (self._measures["n"] > 0)
+        cell, stratum, rows = cell[kept], stratum[kept] - 1, self._measures[kept]
+        low, high = self.strata.low[stratum], self.strata.high[stratum]
+        mean = np.array([cell.theta_sums for cell in self._cells])[cell, stratum] / rows["n"]
+        bands = {"theta": mean, "theta_low": low, "theta_high": high}
+        where = {"theta": low} if self.strata.are_fixed else bands
+        return Table(self._described(cell) | where | rows.columns)
+
+    @cached_property
+    def exposure(self) -> Table:
+        """A row for each cell and item: the share of examinees who were given it."""
+        counts = [kept.exposure for kept in self._cells]
+        rate = np.concatenate(counts) / self.study.examinees.n
+        return Table(
+            {
+                "cell": np.repeat(np.arange(1, len(counts) + 1), list(map(len, counts))),
+                "item": np.concatenate(
+                    [np.array(cell.design.item_ids, object) for cell in self.study.cells]
+                ),
+                "rate": rate,
+                "rate_se": np.sqrt(rate * (1 - rate) / self.study.examinees.n),
+            }
+        )
+
+    @cached_property
+    def categories(self) -> Table:
+        """A row for each cell, true category and assigned category."""
+        return Table.from_rows(("cell", "true", "assigned", "n", "share"), self._category_rows())
+
+    @cached_property
+    def differences(self) -> Table:
+        """Every pair of cells, or in a large grid each against the first; and matched pairs."""
+        cells = range(1, len(self._cells) + 1)
+        is_small = len(cells) <= MOST_CELLS_FOR_ALL_PAIRS
+        pairs = combinations(cells, 2) if is_small else ((1, cell) for cell in cells[1:])
+        matched = ((match.to, match.cell) for match in self.study.matches)
+        return Table.from_rows(
+            ("cell", "versus", "atl", "atl_se", "pcc", "pcc_se"),
+            (self.compare(b, a).values() for a, b in dict.fromkeys([*pairs, *matched])),
+        )
+
+    @cached_property
+    def matches(self) -> list[Row]:
+        """For each match: the value found, the differences there, and whether the PCCs agree."""
+        found = []
+        for match in self.study.matches:
+            row = self.compare(match.cell, match.to)
+            value = self.study.cells[match.cell - 1].settings[match.vary]
+            is_met = abs(row["pcc"]) <= Z_95 * row["pcc_se"]
+            found.append(row | {"vary": match.vary, "value": value, "met": is_met})
+        return found
+
+    def compare(self, cell: int, versus: int) -> Row:
+        """ATL and PCC of `cell` minus those of `versus`, with errors that use the pairing."""
+        row: Row = {"cell": cell, "versus": versus}
+        mine, theirs = (self._cells[self.study.index(number)] for number in (cell, versus))
+        for name in mine.paired:
+            gaps = mine.paired[name].astype(float) - theirs.paired[name]
+            sums = (np.bincount(self._paired_strata, weights) for weights in (gaps, gaps**2, None))
+            se = np.sqrt(variances(*sums, within=True)[0] / self.study.examinees.n)
+            row[name] = float(mine.measures[name][0] - theirs.measures[name][0])
+            row[f"{name}_se"] = np.nan if np.isnan(row[name]) else float(se)
+        return row
+
+    @cached_property
+    def _measures(self) -> Table:
+        return Table.stacked([cell.measures for cell in self._cells])
+
+    @cached_property
+    def _factors(self) -> dict[str, NDArray[Any]]:
+        return {key: np.array(values, object) for key, values in factors(self.study).items()}
+
+    @cached_property
+    def _paired_strata(self) -> Ints:
+        examinees, sample = self.study.examinees, paired_sample(self.study.examinees)
+        if examinees.thetas is None or not self.strata.are_fixed:
+            return np.zeros(len(sample), np.int64)
+        cycle = self.strata.of(examinees.thetas)
+        return np.asarray(cycle[np.array(sample) % len(cycle)])
+
+    def _described(self, cells: Ints) -> dict[str, NDArray[Any]]:
+        return {"cell": cells + 1} | {key: values[cells] for key, values in self._factors.items()}
+
+    def _category_rows(self) -> Iterator[tuple[Any, ...]]:
+        for number, (cell, kept) in enumerate(zip(self.study.cells, self._cells, strict=True), 1):
+            labels = cell.design.labels
+            for true, counts in zip(labels, kept.categories.tolist(), strict=False):
+                for assigned, n in zip([*labels, None], counts, strict=True):
+                    if n or assigned:
+                        yield number, true, assigned, n, n / self.study.examinees.n

@@ -1,0 +1,38 @@
+"""A runner gets a study's shards run, somewhere. The one here uses this process's threads."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+
+from cutscore.studies.shards import plan_shards, run_shard
+from cutscore.studies.tally import Tally
+from cutscore_schemas.study import Study
+
+Runner = Callable[[Study], Iterator[list[Tally]]]  # yields each shard's result, in the plan's order
+
+
+@dataclass(frozen=True)
+class InProcess:
+    """The kernels release the GIL, so threads use every core and share one copy of the tables."""
+
+    threads: int | None = None
+
+    def __call__(self, study: Study) -> Iterator[list[Tally]]:
+        threads = self.threads or usable_cores()
+        pool = ThreadPoolExecutor(threads)
+        running: deque[Future[list[Tally]]] = deque()
+        try:
+            for shard in plan_shards(study):
+                running.append(pool.submit(run_shard, study, shard))
+                if len(running) > 3 * threads:  # bounds the results that wait in memory
+                    yield running.popleft().result()
+            while running:
+                yield running.popleft().result()
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

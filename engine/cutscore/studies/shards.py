@@ -1,0 +1,71 @@
+"""Cut a study into shards, run one, and merge what they return.
+
+The cut depends on the study alone and tallies are merged in its order, so results are the same to
+the last bit wherever and whenever the shards run.
+"""
+
+from collections.abc import Iterable, Iterator
+from functools import reduce
+from itertools import chain, groupby
+from operator import add
+from typing import NamedTuple
+
+from cutscore.simulation.sittings import BLOCK
+from cutscore.studies.cohorts import cohorts
+from cutscore.studies.tally import Tally, tally
+from cutscore_schemas.study import Study
+
+# Work is counted in items, as if every test ran to its greatest length.
+CELL_WORK = 20_000  # what setting up and summarising a cell costs
+LEAST_WORK, MOST_WORK = 10**6, 2 * 10**7  # in a shard: worth queueing, and cheap to lose
+USUAL_SHARDS, MOST_SHARDS = 128, 10_000
+
+
+class Part(NamedTuple):
+    """A run of examinees in one cell."""
+
+    cell: int  # index into the study's cells
+    first: int
+    n: int
+
+
+class Shard(NamedTuple):
+    parts: tuple[Part, ...]
+    work: int
+
+
+def plan_shards(study: Study) -> list[Shard]:
+    """Large cells are split, and small ones share a shard."""
+    n = study.examinees.n
+    lengths = [cell.design.stopping.longest for cell in study.cells]
+    total = n * sum(lengths)
+    size = max(min(max(total // USUAL_SHARDS, LEAST_WORK), MOST_WORK), total // MOST_SHARDS)
+    shards, parts, work = [], [], 0
+    for cell, length in enumerate(lengths):
+        step = BLOCK * -(-size // (BLOCK * length))
+        for first in range(0, n, step):
+            parts.append(Part(cell, first, min(step, n - first)))
+            work += CELL_WORK + parts[-1].n * length
+            if work >= size:
+                shards.append(Shard(tuple(parts), work))
+                parts, work = [], 0
+    return [*shards, Shard(tuple(parts), work)] if parts else shards
+
+
+def run_shard(study: Study, shard: Shard) -> list[Tally]:
+    """A tally for each part. Running it again gives the same, so a shard may run twice."""
+    return [_run_part(study, part) for part in shard.parts]
+
+
+def cell_tallies(study: Study, results: Iterable[list[Tally]]) -> Iterator[Tally]:
+    """Each cell's whole tally, from the shards' results in the order of their plan."""
+    parts = chain.from_iterable(shard.parts for shard in plan_shards(study))
+    pairs = zip(parts, chain.from_iterable(results), strict=True)
+    for _, of_one_cell in groupby(pairs, key=lambda pair: pair[0].cell):
+        yield reduce(add, (tally for _, tally in of_one_cell))
+
+
+def _run_part(study: Study, part: Part) -> Tally:
+    design = study.cells[part.cell].design
+    sat = cohorts(study, design, part.first, part.n)
+    return reduce(add, (tally(study, design, cohort) for cohort in sat))

@@ -1,0 +1,62 @@
+"""Run a study, and look again at its examinees one by one."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from cutscore.simulation.sittings import REASONS, simulate_log
+from cutscore.studies.cohorts import cohorts, true_thetas
+from cutscore.studies.results import Results
+from cutscore.studies.runners import InProcess, Runner
+from cutscore.studies.search import evaluate, matched
+from cutscore.studies.table import Table
+from cutscore_schemas.errors import CutscoreError
+from cutscore_schemas.events import Event
+from cutscore_schemas.study import Study
+
+
+def simulate(study: Study, runner: Runner | None = None) -> Results:
+    """Simulate every cell, on all the cores of this machine unless another runner is given."""
+    runner = runner or InProcess()
+    return evaluate(matched(study, runner), runner)
+
+
+def examinee_tables(study: Study, cell: int) -> Iterator[Table]:
+    """A row for each examinee of a cell, in pieces. They are simulated again, not kept."""
+    design, ids = study.cells[study.index(cell)].design, study.examinees.ids
+    labels, reasons = np.array([*design.labels, None], object), np.array(REASONS, object)
+    for cohort in cohorts(study, design, 0, study.examinees.n):
+        sittings = cohort.sittings
+        first, end = cohort.first, cohort.first + len(sittings.length)
+        yield Table(
+            {
+                "cell": np.full(end - first, cell),
+                "examinee": np.array(ids[first:end], object) if ids else np.arange(first, end),
+                "true_theta": cohort.true_theta,
+                "true_label": labels[cohort.true_category],
+                "theta": sittings.theta,
+                "se": sittings.se,
+                "length": sittings.length,
+                "label": labels[sittings.category],
+                "reason": reasons[sittings.reason],
+            }
+        )
+
+
+def examinee_results(study: Study, cell: int = 1) -> Table:
+    """Each examinee's result. After matching, pass `results.study`."""
+    return Table.stacked([table.columns for table in examinee_tables(study, cell)])
+
+
+def examinee_log(study: Study, examinee: int, cell: int = 1) -> list[Event]:
+    """The events that a simulated examinee's live session would have recorded."""
+    check_examinee(study, examinee)
+    theta = float(true_thetas(study, examinee, 1)[0])
+    return simulate_log(study.cells[study.index(cell)].design, study.seed, examinee, theta)
+
+
+def check_examinee(study: Study, examinee: int) -> None:
+    if study.examinees.answers is not None:
+        raise CutscoreError("only simulated examinees have logs, and these are real answers")
+    if not 0 <= examinee < study.examinees.n:
+        raise CutscoreError(f"no examinee {examinee}; they run from 0 to {study.examinees.n - 1}")

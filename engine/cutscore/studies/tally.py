@@ -1,0 +1,98 @@
+"""What a run of sittings comes to: counts and sums by stratum, which merge by adding.
+
+A tally's size does not grow with the number of examinees.
+"""
+
+from dataclasses import dataclass
+from itertools import count
+from math import gcd, prod
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cutscore.simulation.sittings import REASONS
+from cutscore.studies.cohorts import Cohort, retest
+from cutscore.studies.efficiency import efficiency
+from cutscore.studies.overlap import overlap_variance
+from cutscore.studies.strata import strata_of
+from cutscore_schemas.arrays import Flags, Floats, Ints
+from cutscore_schemas.design import Design
+from cutscore_schemas.study import Examinees, Study
+
+EFFICIENCY_STEPS = 1000
+MOST_PAIRED = 20_000
+
+
+@dataclass(frozen=True)
+class Tally:
+    lengths: Ints  # [stratum, items given]
+    categories: Ints  # [stratum, true, assigned]; the last column is for no category
+    reasons: Ints  # [stratum, reason]
+    exposure: Ints  # [stratum, item]
+    sums: Floats  # [stratum, (θ, error, error², error⁴, SE, SE²)]
+    overlap_variance: Floats  # [overall and each stratum]; zero except from the first cohort
+    efficiency: Ints  # [stratum, thousandths]; no columns unless asked for
+    consistent: Ints  # [stratum, whether a second sitting agreed]; likewise
+    # One value for each examinee of `paired_sample`, for the errors of differences between cells.
+    paired_lengths: NDArray[np.int16]
+    paired_correct: Flags
+
+    def __add__(self, later: Self) -> Self:
+        return type(self)(
+            **{
+                name: np.append(mine, theirs) if name.startswith("paired") else mine + theirs
+                for (name, mine), theirs in zip(
+                    vars(self).items(), vars(later).values(), strict=True
+                )
+            }
+        )
+
+
+def paired_sample(examinees: Examinees) -> range:
+    """Everyone, or in a large study evenly spaced examinees that take in every fixed θ."""
+    cycle = 1 if examinees.thetas is None else len(examinees.thetas)
+    stride = next(s for s in count(-(-examinees.n // MOST_PAIRED)) if gcd(s, cycle) == 1)
+    return range(0, examinees.n, stride)
+
+
+def tally(study: Study, design: Design, cohort: Cohort) -> Tally:
+    sittings, stratum, strata = cohort.sittings, cohort.stratum, strata_of(study.examinees)
+
+    def counted(values: NDArray[Any], *shape: int) -> Ints:
+        size = prod(shape)
+        counts = np.bincount(stratum * size + values, minlength=len(strata) * size)
+        return counts.reshape(len(strata), *shape)
+
+    levels = len(design.cutscores) + 1
+    assigned = np.where(sittings.category < 0, levels, sittings.category)
+    error = sittings.theta - cohort.true_theta
+    squared = error * error
+    terms = cohort.true_theta, error, squared, squared * squared, sittings.se, sittings.se**2
+    exposure = np.zeros((len(strata), len(design.item_ids)), np.int64)
+    exposure[: len(sittings.exposure)] = sittings.exposure  # the top strata may be empty
+    efficiencies = consistent = np.zeros((len(strata), 0), np.int64)
+    if "efficiency" in study.measures:
+        shares = efficiency(design.bank, cohort.true_theta, sittings.items)
+        steps = np.rint(shares * EFFICIENCY_STEPS).astype(np.int64)
+        efficiencies = counted(steps, EFFICIENCY_STEPS + 1)
+    if "consistency" in study.measures:
+        consistent = counted(retest(study, design, cohort).category == sittings.category, 2)
+    stride = paired_sample(study.examinees).step
+    paired = slice(-cohort.first % stride, None, stride)
+    return Tally(
+        lengths=counted(sittings.length, design.stopping.longest + 1),
+        categories=counted(cohort.true_category * (levels + 1) + assigned, levels, levels + 1),
+        reasons=counted(sittings.reason, len(REASONS)),
+        exposure=exposure,
+        sums=np.column_stack([np.bincount(stratum, term, len(strata)) for term in terms]),
+        overlap_variance=(
+            np.zeros(len(strata) + 1)
+            if cohort.first
+            else overlap_variance(cohort, exposure, strata)
+        ),
+        efficiency=efficiencies,
+        consistent=consistent,
+        paired_lengths=sittings.length[paired].astype(np.int16),
+        paired_correct=assigned[paired] == cohort.true_category[paired],
+    )

@@ -1,0 +1,102 @@
+"""A study with its files read and its grid laid out in cells, and its stored form."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+from cutscore_schemas.arrays import Floats, Scores
+from cutscore_schemas.bank import Bank
+from cutscore_schemas.design import Design
+from cutscore_schemas.errors import CutscoreError
+from cutscore_schemas.packing import pack_arrays, unpack_arrays
+from cutscore_schemas.study_file import Match, Measure, dotted, with_setting
+from cutscore_schemas.validation import validate
+
+STUDY_FORMAT = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Examinees:
+    """Drawn from a normal distribution, unless `thetas` or `answers` are given."""
+
+    n: int  # in all
+    mean: float = 0.0
+    sd: float = 1.0
+    thetas: Floats | None = None  # taken in turn, over and over
+    answers: Scores | None = None  # [examinee, bank item]; -1 where missing
+    ids: tuple[str, ...] = ()  # of the people who gave the answers
+    impute: bool = False  # simulate the missing answers, rather than avoid those items
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    design: Design
+    written: Mapping[str, Any]  # its settings with their defaults still open
+
+    def varied(self, key: str, value: Any) -> Self:
+        """With one dotted key changed, and with it the defaults that follow from it."""
+        written = with_setting(self.written, key, value)
+        design = validate(Design, {**written, "bank": self.design.bank}, f"{key} = {value}")
+        return replace(self, design=design, written=written)
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        """The settings in force, by dotted key."""
+        return dotted({"bank": self.written["bank"], **self.design.settings()})
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Study:
+    """Every cell meets the same examinees. People count cells from 1."""
+
+    name: str
+    seed: int
+    examinees: Examinees
+    cells: tuple[Cell, ...]
+    keys: tuple[str, ...] = ()  # the dotted keys that the grid sets
+    measures: tuple[Measure, ...] = ()
+    matches: tuple[Match, ...] = ()
+
+    def __repr__(self) -> str:
+        return f"Study({self.name!r}, {len(self.cells)} cells, {self.examinees.n} examinees)"
+
+    def index(self, cell: int) -> int:
+        """Where in `cells` the cell with this number is."""
+        if not 1 <= cell <= len(self.cells):
+            raise CutscoreError(f"there is no cell {cell}; the study has {len(self.cells)}")
+        return cell - 1
+
+    @cached_property
+    def stored(self) -> bytes:
+        """All that a worker needs, so that it reads no file."""
+        banks = {cell.design.bank for cell in self.cells}
+        return pack_arrays(
+            {
+                "format": STUDY_FORMAT,
+                "name": self.name,
+                "seed": self.seed,
+                "examinees": vars(self.examinees),
+                "banks": sorted(bank.stored for bank in banks),
+                "cells": [(cell.design.stored, cell.written) for cell in self.cells],
+                "keys": self.keys,
+                "measures": self.measures,
+                "matches": [match.model_dump() for match in self.matches],
+            }
+        )
+
+    @classmethod
+    def from_stored(cls, stored: bytes) -> Self:
+        parts = unpack_arrays(stored)
+        if (version := parts.pop("format")) != STUDY_FORMAT:
+            raise CutscoreError(f"a stored study has format {version}; upgrade cutscore")
+        banks = {bank.digest: bank for bank in map(Bank.from_stored, parts.pop("banks"))}
+        parts["cells"] = tuple(
+            Cell(Design.from_stored(design, banks[Design.bank_digest(design)]), written)
+            for design, written in parts["cells"]
+        )
+        parts["examinees"] = Examinees(**parts["examinees"])
+        parts["matches"] = tuple(Match(**match) for match in parts["matches"])
+        study = cls(**parts)
+        vars(study)["stored"] = stored
+        return study

@@ -1,0 +1,40 @@
+"""`cutscore paper` and `cutscore examples`."""
+
+import shutil
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cutscore_schemas.errors import CutscoreError
+from cutscore_workers.cli.simulate import Out
+from cutscore_workers.cli.terminal import say
+from cutscore_workers.examples import EXAMPLES
+
+
+class Author(StrEnum):
+    thompson = "thompson"
+    weissman = "weissman"
+
+
+def paper(author: Author, out: Out = Path("results")) -> None:
+    """Repeat Thompson's or Weissman's study, and print its tables."""
+    from cutscore_workers.studies import papers
+
+    {Author.thompson: papers.thompson, Author.weissman: papers.weissman}[author](out)
+    say(f"The tables and reports are in {out}")
+
+
+def examples(folder: Annotated[Path, typer.Argument()] = Path("examples")) -> None:
+    """Copy the example designs and studies to a new folder, to start from."""
+    if folder.exists() and any(folder.iterdir()):
+        raise CutscoreError(f"{folder}: is not empty; name a new folder")
+    shutil.copytree(
+        EXAMPLES,
+        folder,
+        ignore=shutil.ignore_patterns("__*"),
+        copy_function=shutil.copyfile,
+        dirs_exist_ok=True,
+    )
+    say(f"The examples are in {folder}")

@@ -1,0 +1,51 @@
+"""`cutscore simulate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cutscore_workers.cli.options import Data, RedisUrl
+from cutscore_workers.cli.terminal import DIFFERENCE_FOUND, say
+
+MAX_WORKERS = 256
+
+Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder for the results.")]
+Workers = Annotated[
+    int | None,
+    typer.Option(min=1, max=MAX_WORKERS, metavar="N", help="Start this many RQ workers here."),
+]
+
+
+def simulate(
+    study: Annotated[Path, typer.Argument(help="A study file, TOML or JSON.")],
+    out: Out = Path("results"),
+    workers: Workers = None,
+    data: Data = None,
+    redis: RedisUrl = None,
+    examinees: Annotated[
+        bool, typer.Option("--examinees", help="Also write each examinee's result.")
+    ] = False,
+    log: Annotated[
+        list[int] | None,
+        typer.Option(metavar="EXAMINEE", help="Also write this examinee's event logs; repeatable."),
+    ] = None,
+) -> None:
+    """Compare test designs by simulation, and write tables and a report."""
+    from cutscore.studies.simulation import check_examinee
+    from cutscore_schemas.readers.study import load_study
+    from cutscore_workers.studies import files, printing
+    from cutscore_workers.studies.running import run_study
+
+    loaded = load_study(study)
+    for examinee in log or ():
+        check_examinee(loaded, examinee)
+    results = run_study(loaded, out, workers, data, redis)
+    if examinees:
+        files.write_examinees(results.study, out / "examinees.csv")
+    if log:
+        files.write_logs(results.study, log, out)
+    printing.print_summary(results)
+    say(f"The tables and report.html are in {out}")
+    if not all(match["met"] for match in results.matches):
+        raise typer.Exit(DIFFERENCE_FOUND)

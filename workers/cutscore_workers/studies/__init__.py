@@ -1,0 +1,1 @@
+"""Studies on a pool of RQ workers, and their files."""

@@ -1,0 +1,49 @@
+"""Write a study's results to a folder."""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain, product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cutscore.studies.report import report
+from cutscore.studies.results import Results
+from cutscore.studies.simulation import examinee_log, examinee_tables
+from cutscore.studies.table import Table
+from cutscore_schemas.csv_writer import write_blocks, write_columns
+from cutscore_schemas.study import Study
+
+TABLES = ("summary", "conditional", "exposure", "categories", "differences")
+DECIMALS = 9  # past any Monte Carlo error, and shorter to write than every digit
+
+
+def write_results(results: Results, folder: Path) -> None:
+    for name in TABLES:
+        write_columns(folder / f"{name}.csv", _rounded(getattr(results, name)))
+    (folder / "report.html").write_text(report(results), encoding="utf-8")
+
+
+def write_examinees(study: Study, path: Path) -> None:
+    cells = range(1, len(study.cells) + 1)
+    blocks: Iterator[dict[str, NDArray[Any]]] = (
+        _rounded(table) for cell in cells for table in examinee_tables(study, cell)
+    )
+    first = next(blocks)
+    write_blocks(path, list(first), (list(block.values()) for block in chain([first], blocks)))
+
+
+def write_logs(study: Study, examinees: Sequence[int], folder: Path) -> None:
+    for cell, examinee in product(range(1, len(study.cells) + 1), examinees):
+        lines = (event.model_dump_json() + "\n" for event in examinee_log(study, examinee, cell))
+        (folder / f"log-{cell}-{examinee}.jsonl").write_text("".join(lines), encoding="utf-8")
+
+
+def _rounded(table: Table) -> dict[str, NDArray[Any]]:
+    return {
+        name: np.where(np.isinf(column), np.nan, column.round(DECIMALS))
+        if column.dtype.kind == "f"
+        else column
+        for name, column in table.columns.items()
+    }
