@@ -1,12 +1,19 @@
 """Fixtures that run a real server and real workers."""
 
+import os
+import socket
+import subprocess
+import sys
 import time
+from contextlib import suppress
+from urllib.request import urlopen
 
 import psutil
 import pytest
 
-from cutscore_workers.jobs.pool import batch_pool
-from cutscore_workers.jobs.queues import listening, open_queue
+from cutscore_workers.jobs.pool import Pool, batch_pool, live_worker
+from cutscore_workers.jobs.queues import LIVE, listening, open_queue
+from cutscore_workers.live.caller import through_workers
 from cutscore_workers.store.opening import open_store
 
 
@@ -39,3 +46,71 @@ def batch_workers(real_store):
     with batch_pool(real_store.url, 2) as pool:
         wait_until(lambda: len(listening(open_queue(real_store.redis))) == 2)
         yield pool
+
+
+@pytest.fixture(scope="module")
+def live_caller(real_store):
+    """A blocking caller, served by two live workers."""
+    with (
+        Pool([live_worker(real_store.url) for _ in range(2)]),
+        through_workers(real_store.url) as caller,
+    ):
+        wait_until(lambda: len(listening(open_queue(real_store.redis, LIVE))) == 2)
+        yield caller
+
+
+class Served:
+    """`cutscore serve` on a free port, with its data, log and standard output in `folder`."""
+
+    TOKEN = "the-first-token-of-a-test"
+
+    def __init__(self, folder, *arguments, token=TOKEN):
+        self.data, self.log, self.output = folder / "data", folder / "log", folder / "output"
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self.port = probe.getsockname()[1]
+        self.url = f"http://127.0.0.1:{self.port}"
+        words = ["serve", "--data", self.data, "--port", self.port, *arguments]
+        self._command = [sys.executable, "-m", "cutscore_workers", *map(str, words)]
+        self._environment = os.environ | {"CUTSCORE_TOKEN": token}
+
+    def start(self):
+        with self.log.open("a") as log, self.output.open("w") as output:
+            self.process = subprocess.Popen(
+                self._command, env=self._environment, stdout=output, stderr=log
+            )
+
+    def is_ready(self):
+        assert self.process.poll() is None, self.log.read_text()
+        try:
+            with urlopen(f"{self.url}/healthz", timeout=5):
+                return True
+        except OSError:
+            return False
+
+    def processes(self, word=""):
+        """Those under `serve` whose command line has `word` in it."""
+        found = []
+        for process in psutil.Process(self.process.pid).children(recursive=True):
+            with suppress(psutil.Error):
+                if word in " ".join(process.cmdline()):
+                    found.append(process)
+        return found
+
+    def __enter__(self):
+        self.start()
+        try:
+            wait_until(self.is_ready)
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.process.terminate()
+        self.process.wait(60)
+
+
+@pytest.fixture(scope="module")
+def served(tmp_path_factory):
+    with Served(tmp_path_factory.mktemp("served")) as service:
+        yield service

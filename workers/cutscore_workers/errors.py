@@ -9,3 +9,11 @@ class NotFoundError(CutscoreError):
 
 class UnavailableError(CutscoreError):
     """The store or the workers are absent or full. The same request may succeed later."""
+
+
+class StoreFaultError(CutscoreError):
+    """A session cannot be served, through no fault of the request. The worker's log says why."""
+
+
+class BusyError(UnavailableError):
+    """More is waiting than the stated backlog allows."""

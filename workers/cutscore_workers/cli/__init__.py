@@ -5,15 +5,20 @@ import sys
 import typer
 
 from cutscore_schemas.errors import CutscoreError
-from cutscore_workers.cli import audit, papers, simulate, worker
+from cutscore_workers.cli import audit, papers, serve, simulate, token, worker
 from cutscore_workers.cli.terminal import BAD_INPUT, say
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(simulate.simulate)
 app.command()(papers.paper)
 app.command()(papers.examples)
-app.command()(worker.worker)
 app.command()(audit.audit)
+app.command()(serve.serve)
+app.command()(serve.api)
+app.command()(worker.worker)
+app.command()(serve.publish)
+app.command()(serve.reindex)
+app.add_typer(token.app, name="token")
 
 
 @app.callback()

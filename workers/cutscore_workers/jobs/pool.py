@@ -16,7 +16,7 @@ from cutscore_schemas.errors import CutscoreError
 SUPERVISED = "CUTSCORE_SUPERVISED"
 STOP_SECONDS = 10
 SETTLED_SECONDS = 20  # a child that lasted this long did start
-MAX_FAILED_STARTS = 5
+MAX_FAILED_STARTS = 3
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +44,18 @@ class Child:
             pass_fds=self.descriptors,
             process_group=0,  # Ctrl-C goes to the parent, which stops its children in order
         )
+
+    def revive(self) -> None:
+        """Start it again if it has died: at once, unless it keeps failing as it starts."""
+        status, lasted = self.process.poll(), time.monotonic() - self.started_at
+        if status is None or (status > 0 and lasted < min(self.failed_starts, MAX_FAILED_STARTS)):
+            return
+        self.failed_starts = (
+            self.failed_starts + 1 if status > 0 and lasted < SETTLED_SECONDS else 0
+        )
+        log.warning("restarting %s, which ended with status %d", self.arguments[0], status)
+        self.process.communicate()
+        self.start()
 
     def stop(self) -> None:
         if self.graceful:
@@ -87,18 +99,15 @@ class Pool:
     def _watch(self) -> None:
         while not self._closing.wait(0.05):
             for child in self.children:
-                status = child.process.poll()
-                if status is None or child.failed_starts >= MAX_FAILED_STARTS:
-                    continue
-                failed = status > 0 and time.monotonic() - child.started_at < SETTLED_SECONDS
-                child.failed_starts = child.failed_starts + 1 if failed else 0
-                log.warning("restarting %s, which ended with status %d", child.arguments[0], status)
-                child.process.communicate()
-                child.start()
+                child.revive()
 
 
-def batch_worker(url: str) -> Child:
-    return Child(["worker"], {"CUTSCORE_REDIS_URL": url}, graceful=False)
+def live_worker(url: str) -> Child:
+    return Child(["worker", "--live"], {"CUTSCORE_REDIS_URL": url})
+
+
+def batch_worker(url: str, nice: bool = False) -> Child:
+    return Child(["worker", *["--nice"] * nice], {"CUTSCORE_REDIS_URL": url}, graceful=False)
 
 
 def batch_pool(url: str, size: int) -> Pool:

@@ -15,8 +15,8 @@ LIVE = "cutscore-live"
 BATCH = "cutscore-batch"  # shards of studies and of audits
 
 JOBS: dict[str, tuple[str, ...]] = {
-    LIVE: (),
     BATCH: ("cutscore_workers.studies.job.shard_job",),
+    LIVE: ("cutscore_workers.live.drain.drain",),
 }
 
 

@@ -10,18 +10,13 @@ from redis import Redis
 
 from cutscore_schemas.errors import CutscoreError
 
-_OPTIONS: dict[str, Any] = {
-    "protocol": 2,
-    "socket_connect_timeout": 2,
-    "socket_timeout": 30,  # longer than any blocking read of ours
-    "max_connections": 1000,
-}
+_OPTIONS: dict[str, Any] = {"protocol": 2, "socket_connect_timeout": 2, "max_connections": 1000}
 
 
-def connect(url: str) -> Redis:
+def connect(url: str, timeout_seconds: float = 30) -> Redis:
     """A client for a redis://, rediss:// or unix:// URL. It connects when first used."""
     try:
-        return Redis.from_url(url, **_OPTIONS)
+        return Redis.from_url(url, socket_timeout=timeout_seconds, **_OPTIONS)
     except ValueError:  # whose text may quote the password
         raise CutscoreError(
             "--redis: expected redis://[[user]:password@]host[:port][/db], rediss://… or unix://…"
@@ -29,7 +24,8 @@ def connect(url: str) -> Redis:
 
 
 def connect_async(url: str) -> redis.asyncio.Redis:
-    return redis.asyncio.Redis.from_url(url, **_OPTIONS)
+    """Its health checks find out when a subscription, which only reads, has lost its server."""
+    return redis.asyncio.Redis.from_url(url, socket_timeout=3, health_check_interval=5, **_OPTIONS)
 
 
 def in_memory() -> Redis:

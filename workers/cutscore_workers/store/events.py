@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
 from cutscore_schemas.events import Classified, Event, SessionEnded, SessionStarted
-from cutscore_schemas.log import decode
+from cutscore_schemas.log import Head, decode, head_after
 from cutscore_workers.errors import NotFoundError
 from cutscore_workers.store import index, keys
 from cutscore_workers.store.designs import DesignStore
@@ -56,6 +56,18 @@ class EventStore:
         if records := self.redis.lrange(keys.LOG + session, 0, -1):
             return list(decode(records))
         raise NotFoundError(f"no session {session!r:.80}")
+
+    def ends(self, sessions: Iterable[str]) -> Iterator[tuple[SessionStarted, Event]]:
+        """The first and last event of each session that has a log."""
+        with self.redis.pipeline() as transaction:
+            for log in (keys.LOG + session for session in sessions):
+                transaction.lrange(log, 0, 0).lrange(log, -2, -1).llen(log)
+            found = transaction.execute()
+        for first, tail, length in batched(found, 3):
+            for started in decode(first):
+                if isinstance(started, SessionStarted):
+                    head = head_after(tail[:-1], Head(max(length - 2, 0)))
+                    yield started, next(decode(tail[-1:], head))
 
     def read(self, sessions: Iterable[str]) -> Iterator[StoredLog]:
         """Raw records, unchecked, fetched in batches. A log and its seal are read at one time."""

@@ -10,6 +10,14 @@ SEALS = PREFIX + "seals"  # session id -> seal
 DESIGNS = PREFIX + "designs"  # digest -> stored design
 BANKS = PREFIX + "banks"  # digest -> stored bank
 PUBLISHED = PREFIX + "published"  # name -> digest of the design that new sessions get
+TOKENS = PREFIX + "tokens"  # hash of a token -> its name and scopes
+ID_SECRET = PREFIX + "id-secret"  # makes session ids from idempotency keys
+SECTIONS = PREFIX + "sections"  # the 1EdTech sections that take new sessions
+
+# In passing.
+INBOX = PREFIX + "inbox"  # parcels of orders: [reply channel, tickets, orders]
+REPLIES = PREFIX + "replies:"  # + caller: a channel of [tickets, replies]
+LEASE = PREFIX + "lease:"  # + hash of an OAuth2 access token
 
 # Rebuilt from the logs by `EventStore.reindex`.
 INDEX = PREFIX + "index:"  # + facet: "start time:session id", in that order

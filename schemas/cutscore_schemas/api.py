@@ -1,0 +1,82 @@
+"""What the HTTP API takes and gives. Replies may gain fields, so readers ignore unknown ones."""
+
+from datetime import datetime
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from cutscore_schemas.events import Event, Reason
+from cutscore_schemas.validation import Count, Name
+
+MAX_WHOLE_NUMBER = 1_000_000  # far above any position or score
+
+
+class NewSession(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    design: Name = Field(description="A published name, or a design's hash.")
+    reference: Name | None = Field(None, description="An opaque reference for the examinee.")
+
+
+class Answer(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    position: Annotated[Count, Field(le=MAX_WHOLE_NUMBER)]
+    item: Name
+    score: Annotated[int, Field(strict=True, ge=0, le=MAX_WHOLE_NUMBER)]
+
+
+class Outcome(BaseModel):
+    category: int | None = Field(description="0 is the lowest; null if none was earned.")
+    label: str | None
+    reason: Reason
+    theta: float | None
+    se: float | None
+
+
+class Progress(BaseModel):
+    """The item to show next or, at the end, the outcome and its signed receipt."""
+
+    session: str
+    position: int | None
+    item: str | None
+    outcome: Outcome | None
+    receipt: dict[str, Any] | None = None
+
+
+class SessionEvents(BaseModel):
+    events: list[Event]
+
+
+class SessionSummary(BaseModel):
+    session: str
+    design: str
+    reference: str | None
+    started: datetime
+    ended: datetime | None = None
+    category: int | None = None
+    label: str | None = None
+    reason: Reason | None = None
+
+
+class SessionPage(BaseModel):
+    sessions: list[SessionSummary]
+    next: str | None = Field(description="The `after` of the next page; null on the last.")
+
+
+class PublishedDesign(BaseModel):
+    name: str
+    design: str = Field(description="The hash of the design and its bank.")
+
+
+class PublishedDesigns(BaseModel):
+    designs: list[PublishedDesign]
+
+
+class Problem(BaseModel):
+    """An RFC 9457 problem document."""
+
+    type: str = "about:blank"
+    title: str
+    status: int
+    detail: str

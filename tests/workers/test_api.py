@@ -1,0 +1,320 @@
+"""The HTTP API, through `cutscore serve`."""
+
+import base64
+import json
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+
+from cutscore_schemas.ims import IMS_ROOT, SCOPE_ROOT
+from cutscore_workers.client import ApiError, Client
+from cutscore_workers.store.opening import open_store
+from cutscore_workers.store.tokens import SCOPES, TokenStore
+from tests.designs import SPRT
+from tests.servers import wait_until
+
+EXAM = {"name": "exam", "cutscores": [0.5], "bank": {"recipe": {}, "D": 1.702}, "stopping": SPRT}
+SECTIONS = f"{IMS_ROOT}/sections"
+NEEDED = {
+    "POST /v1/sessions": "deliver",
+    "GET /v1/sessions/{session}": "deliver",
+    "POST /v1/sessions/{session}/responses": "deliver",
+    "POST /v1/sessions/{session}/close": "deliver",
+    "GET /v1/sessions": "audit",
+    "GET /v1/sessions/{session}/events": "audit",
+    "POST /v1/designs": "configure",
+    "GET /v1/designs": "configure",
+    "GET /metrics": "any",
+    "GET /healthz": "none",
+    "GET /readyz": "none",
+    "GET /livez": "none",
+    f"POST {IMS_ROOT}/token": "client credentials",
+    f"POST {SECTIONS}": "configure",
+    f"GET {SECTIONS}/{{section}}": "configure",
+    f"DELETE {SECTIONS}/{{section}}": "configure",
+    f"POST {SECTIONS}/{{section}}/sessions": "deliver",
+    f"POST {SECTIONS}/{{section}}/sessions/{{session}}/results": "deliver",
+    f"DELETE {SECTIONS}/{{section}}/sessions/{{session}}": "deliver",
+}
+
+
+def bearer(token):
+    return {"Authorization": f"Bearer {token}"}
+
+
+@pytest.fixture(scope="module")
+def redis(served):
+    with open_store(served.data, None) as store:
+        yield store.redis
+
+
+@pytest.fixture(scope="module")
+def tokens(redis):
+    return {scope: TokenStore(redis).create(scope, [scope]) for scope in SCOPES}
+
+
+@pytest.fixture(scope="module")
+def client(served):
+    with Client(served.url, served.TOKEN) as client:
+        client.publish(EXAM)
+        yield client
+
+
+@pytest.fixture(scope="module")
+def http(served, client):
+    with httpx.Client(base_url=served.url, headers=bearer(served.TOKEN), timeout=30) as http:
+        yield http
+
+
+def finish(client, at, score=1):
+    while at.item:
+        at = client.answer(at, score)
+    return at
+
+
+def test_every_route_has_a_known_scope(http):
+    paths = http.get("/openapi.json").json()["paths"]
+    assert {f"{method.upper()} {path}" for path in paths for method in paths[path]} == set(NEEDED)
+
+
+@pytest.mark.parametrize(("route", "needed"), NEEDED.items())
+def test_each_route_admits_only_its_scope(http, tokens, route, needed):
+    method, path = re.sub(r"{\w+}", "x", route).split()
+    for scope, token in [*tokens.items(), (None, "wrong"), (None, None)]:
+        request = http.build_request(method, path, headers=bearer(token))
+        if token is None:
+            del request.headers["Authorization"]
+        status = http.send(request).status_code
+        if needed == "none":
+            assert status == 200
+        elif scope is None or needed == "client credentials":
+            assert status == 401
+        elif needed in (scope, "any"):
+            assert status in (200, 400, 404, 422)
+        else:
+            assert status == 403
+
+
+def test_the_deliver_scope_sees_only_item_ids_until_the_end(http):
+    reply = http.post("/v1/sessions", json={"design": "exam"})
+    assert reply.status_code == 201
+    while (at := reply.json())["item"]:
+        assert at.keys() == {"session", "position", "item", "outcome"}
+        assert at["outcome"] is None
+        assert http.get(f"/v1/sessions/{at['session']}").json() == at
+        answer = {"position": at["position"], "item": at["item"], "score": 1}
+        reply = http.post(f"/v1/sessions/{at['session']}/responses", json=answer)
+    assert at["position"] is None
+    assert at["outcome"].keys() == {"category", "label", "reason", "theta", "se"}
+    assert (at["outcome"]["label"], at["outcome"]["reason"]) == ("pass", "rule")
+
+
+def test_each_session_has_its_own_seed(client):
+    assert len({client.events(client.start("exam").session)[0].seed for _ in range(3)}) == 3
+
+
+def test_an_idempotency_key_starts_one_session_for_each_token(served, client, tokens):
+    first = client.start("exam", "ann", key="k1")
+    client.answer(first, 1)
+    assert client.start("exam", "ann", key="k1") == first
+    with pytest.raises(ApiError, match="another design or reference"):
+        client.start("exam", "bob", key="k1")
+    with Client(served.url, tokens["deliver"]) as other:
+        assert other.start("exam", "ann", key="k1").session != first.session
+
+
+def test_of_two_different_answers_racing_exactly_one_wins(client, http):
+    with ThreadPoolExecutor(2) as threads:
+        for _ in range(20):
+            at = client.start("exam")
+            url = f"/v1/sessions/{at.session}/responses"
+            bodies = [{"position": 1, "item": at.item, "score": score} for score in (0, 1)]
+            replies = [threads.submit(http.post, url, json=body) for body in bodies]
+            statuses = [reply.result().status_code for reply in replies]
+            assert sorted(statuses) == [200, 409]
+            scores = [e.score for e in client.events(at.session) if e.type == "ResponseRecorded"]
+            assert scores == [statuses.index(200)]
+
+
+def test_publishing_again_affects_new_sessions_only(client):
+    old = client.publish(EXAM | {"name": "changing"})
+    before = client.start("changing", key="before")
+    new = client.publish(EXAM | {"name": "changing", "labels": ["no", "yes"]})
+    assert new in client.designs()
+    assert client.start("changing", key="before") == before
+    assert finish(client, before).outcome.label == "pass"
+    assert finish(client, client.start("changing")).outcome.label == "yes"
+    assert finish(client, client.start(old.design)).outcome.label == "pass"
+
+
+def test_sessions_are_filtered_and_paged(client):
+    client.publish(EXAM | {"name": "listed"})
+    passed = finish(client, client.start("listed", "cy")).session
+    failed = finish(client, client.start("listed", "di"), score=0).session
+    closed = client.close_session(client.start("listed", "cy").session).session
+    waiting = client.start("listed").session
+
+    def found(**filters):
+        return {row.session for row in client.sessions(design="listed", limit=1, **filters)}
+
+    assert found() == {passed, failed, closed, waiting}
+    assert found(reference="cy") == {passed, closed}
+    assert found(outcome="fail") == {failed}
+    assert found(status="open") == {waiting}
+    (row,) = client.sessions(reference="di")
+    assert (row.label, row.reason) == ("fail", "rule")
+    assert found(until=row.started.isoformat()) == {passed}
+    assert found(since=row.started.isoformat()) == {failed, closed, waiting}
+
+
+@pytest.mark.parametrize(
+    ("route", "sent", "status", "cause"),
+    [
+        ("POST /v1/sessions", {"json": {"design": "absent"}}, 404, "no design"),
+        ("POST /v1/sessions", {"json": {"design": "exam", "seed": 1}}, 422, "seed"),
+        ("POST /v1/sessions", {"data": {"design": "exam"}}, 415, "Content-Type"),
+        ("POST /v1/sessions", {"json": {"design": "x" * 20_000}}, 413, "limit"),
+        ("POST /v1/sessions", {"content": [b" " * 10_000] * 2}, 413, "limit"),
+        ("GET /v1/sessions?refrence=x", {}, 422, "refrence"),
+        ("GET /v1/sessions/absent", {}, 404, "no session"),
+        ("GET /absent", {}, 404, "Not Found"),
+        ("POST /v1/designs", {"json": EXAM | {"bank": {"file": "b.csv", "D": 1}}}, 422, "file"),
+        ("POST /v1/designs", {"json": EXAM | {"cutscores": [9]}}, 422, "outside the θ range"),
+        ("POST /v1/designs", {"content": b"[" * 10_000}, 422, "not JSON"),
+    ],
+)
+def test_a_bad_request_gets_a_problem_that_names_the_cause(http, route, sent, status, cause):
+    reply = http.request(*route.split(), **sent)
+    assert reply.headers["Content-Type"] == "application/problem+json"
+    assert reply.status_code == reply.json()["status"] == status
+    assert cause in reply.json()["detail"]
+
+
+def test_the_client_repeats_a_request_whose_reply_was_lost(served, client):
+    class LosesEveryOtherReply(httpx.HTTPTransport):
+        sent = 0
+
+        def handle_request(self, request):
+            reply = super().handle_request(request)
+            self.sent += 1
+            if self.sent % 2:
+                reply.close()
+                raise httpx.ReadError("lost")
+            return reply
+
+    with Client(served.url, served.TOKEN, transport=LosesEveryOtherReply()) as unlucky:
+        at = unlucky.answer(unlucky.start("exam", "unlucky"), 1)
+    assert [row.session for row in client.sessions(reference="unlucky")] == [at.session]
+    assert client.resume(at.session).position == 2
+
+
+def test_a_filling_store_refuses_new_sessions_before_answers(served, redis, client, http):
+    at = client.start("exam")
+    limit = redis.config_get("maxmemory")["maxmemory"]
+    redis.set("ballast", bytes(20 * 2**20))
+    redis.config_set("maxmemory", int(redis.info("memory")["used_memory"] / 0.92))
+    try:
+        wait_until(lambda: http.post("/v1/sessions", json={"design": "exam"}).status_code == 503)
+        assert client.answer(at, 1).position == 2
+        redis.config_set("maxmemory", 1)
+        refused = http.post(f"/v1/sessions/{at.session}/close")
+        assert (refused.status_code, refused.headers["Retry-After"]) == (503, "1")
+        assert "full" in refused.json()["detail"]
+    finally:
+        redis.config_set("maxmemory", limit)
+        redis.delete("ballast")
+    assert client.resume(at.session).position == 2
+    client.start("exam")
+
+
+def test_metrics_count_requests_and_sessions(client, http):
+    client.start("exam")
+    text = http.get("/metrics").text
+    assert 'cutscore_request_seconds_count{route="start_session",status="201"}' in text
+    assert re.search(r"^cutscore_open_sessions [1-9]", text, re.MULTILINE)
+
+
+def test_no_token_reaches_the_log_or_the_disk_and_no_reference_the_log(served, http, tokens):
+    http.get("/v1/sessions", params={"reference": "private-reference"})
+    http.get("/v1/designs", headers=bearer(tokens["deliver"]))
+    log = served.log.read_text()
+    last = json.loads(log.splitlines()[-1])
+    assert (last["route"], last["status"], last["token_name"]) == ("list_designs", 403, "deliver")
+    stored = b"".join(path.read_bytes() for path in served.data.rglob("*") if path.is_file())
+    assert "private-reference" not in log
+    for token in (served.TOKEN, *tokens.values()):
+        assert token not in log
+        assert token.encode() not in stored
+
+
+def test_the_manual_needs_no_other_host(http):
+    assets = re.findall(r'(?:src|href)="([^"]+)"', http.get("/docs").text)
+    assert assets
+    assert all(asset.startswith("/") and http.get(asset).is_success for asset in assets)
+
+
+def grant(http, name, secret, scope="api"):
+    form = {"grant_type": "client_credentials", "scope": SCOPE_ROOT + scope}
+    return http.post(f"{IMS_ROOT}/token", data=form, auth=(name, secret))
+
+
+def test_an_access_token_has_no_more_scope_or_life_than_its_client(served, redis, http):
+    secret = TokenStore(redis).create("platform", ["deliver", "audit"])
+    assert grant(http, "other", secret).status_code == 401
+    assert grant(http, "platform", secret, "configure").json() == {"error": "invalid_scope"}
+    access = grant(http, "platform", secret).json()["access_token"]
+    assert grant(http, "platform", access).status_code == 401
+    assert http.get("/v1/sessions", headers=bearer(access)).status_code == 403
+    for token in (secret, access):
+        assert http.get("/v1/sessions/x", headers=bearer(token)).status_code == 404
+    TokenStore(redis).revoke("platform")
+    for token in (secret, access):
+        assert http.get("/v1/sessions/x", headers=bearer(token)).status_code == 401
+
+
+def new_section(http, configuration):
+    body = {"sectionConfiguration": base64.b64encode(json.dumps(configuration).encode()).decode()}
+    return f"{SECTIONS}/{http.post(SECTIONS, json=body).json()['sectionIdentifier']}"
+
+
+def submit(http, section, stage, score):
+    variables = [] if score is None else [{"identifier": "SCORE", "value": [{"value": score}]}]
+    result = {"identifier": stage["nextItems"]["itemIdentifiers"][0], "outcomeVariables": variables}
+    body = {"assessmentResult": {"itemResult": [result]}, "sessionState": stage["sessionState"]}
+    return http.post(f"{section}/sessions/{stage['sessionIdentifier']}/results", json=body)
+
+
+def test_a_1edtech_session_shows_no_ability_until_it_ends(http):
+    section = new_section(http, EXAM)
+    assert len(http.get(section).json()["items"]["itemIdentifiers"]) == 400
+    stage = http.post(f"{section}/sessions", json={"priorData": []}).json()
+    while stage["nextItems"]["stageLength"]:
+        assert stage["assessmentResult"] == {}
+        reply = submit(http, section, stage, "1.0")
+        assert reply.status_code == 201
+        assert submit(http, section, stage, 1).json() == reply.json()
+        stage = reply.json()
+    variables = stage["assessmentResult"]["testResult"]["outcomeVariables"]
+    assert {v["identifier"]: v["value"][0]["value"] for v in variables}["CUTSCORE_LABEL"] == "pass"
+
+
+def test_a_skipped_1edtech_item_scores_0_and_half_a_mark_is_refused(http, client):
+    section = new_section(http, {"design": "exam"})
+    stage = http.post(f"{section}/sessions").json()
+    refused = submit(http, section, stage, 0.5)
+    assert (refused.status_code, refused.json()["imsx_codeMajor"]) == (400, "failure")
+    other = new_section(http, EXAM | {"cutscores": [0]})
+    assert submit(http, other, stage, 1).status_code == 404
+    submit(http, section, stage, None)
+    assert client.events(stage["sessionIdentifier"])[2].score == 0
+
+
+def test_deleting_a_1edtech_section_or_session_ends_it_and_keeps_the_log(http, client):
+    section = new_section(http, {"design": "exam"})
+    session = http.post(f"{section}/sessions").json()["sessionIdentifier"]
+    assert http.delete(section).status_code == 204
+    assert http.post(f"{section}/sessions").status_code == 404
+    assert http.delete(f"{section}/sessions/{session}").status_code == 204
+    assert client.events(session)[-1].reason == "closed"

@@ -1,0 +1,167 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import cutscore
+from cutscore.reducer import replay
+from cutscore.simulation.sittings import simulate_sittings
+from cutscore_schemas.errors import ConflictError, CutscoreError
+from cutscore_workers.errors import NotFoundError, StoreFaultError
+from cutscore_workers.live import orders, sessions
+from cutscore_workers.live.caller import in_process
+from cutscore_workers.live.desk import Desk
+from cutscore_workers.live.orders import Order
+from cutscore_workers.store import keys
+from cutscore_workers.store.connection import in_memory
+from cutscore_workers.store.events import EventStore
+from tests.designs import ACI, SPRT, make_design
+
+DESIGN = make_design()
+
+
+@pytest.fixture
+def store():
+    store = EventStore(in_memory())
+    store.designs.publish(DESIGN)
+    return store
+
+
+@pytest.fixture
+def new_desk(store):
+    return lambda: Desk(store)
+
+
+@pytest.fixture
+def caller(new_desk):
+    return in_process(new_desk())
+
+
+def answering(at, score):
+    return orders.answer(at.session, at.position, at.item, score)
+
+
+def finish(caller, at):
+    while at.item:
+        (at,) = caller.answer([(at, 1)])
+    return at
+
+
+def facts(events):
+    return [event.model_dump(exclude={"time_ms", "session"}) for event in events]
+
+
+@settings(max_examples=15)
+@given(
+    stopping=st.sampled_from([SPRT, ACI, {"method": "fixed", "max_items": 8}]),
+    selection=st.sampled_from([{"at": "cutscore"}, {"at": "estimate"}, {"method": "random"}]),
+    estimation=st.sampled_from(["ml", "map", "eap"]),
+    seed=st.integers(0, 2**63 - 1),
+    theta=st.floats(-3, 3),
+)
+def test_what_is_simulated_is_what_workers_deliver(
+    real_store, live_caller, stopping, selection, estimation, seed, theta
+):
+    design = make_design(stopping=stopping, selection=selection, estimation={"method": estimation})
+    store = EventStore(real_store.redis)
+    store.designs.put(design)
+    path = simulate_sittings(design, seed, 0, np.array([theta]), keep_paths=True)
+
+    session = cutscore.Session(design, seed=seed)
+    (at,) = live_caller.start(design.digest, [seed])
+    for item, score in zip(path.items[0, : path.length[0]], path.scores[0].tolist(), strict=False):
+        assert at.item == session.item == design.item_ids[item]
+        session.respond(score)
+        (at,) = live_caller.answer([(at, score)])
+
+    assert at.outcome.category == session.outcome.category == path.category[0]
+    assert facts(store.events(at.session)) == facts(session.events)
+
+
+def test_any_worker_can_take_any_answer(store, new_desk):
+    callers = [in_process(new_desk()) for _ in range(3)]
+    session = cutscore.Session(DESIGN, seed=1)
+    (at,) = callers[0].start("exam", [1])
+    while at.item:
+        session.respond(at.position % 2)
+        (at,) = callers[at.position * 2 // 3 % 3].answer([(at, at.position % 2)])
+    assert facts(store.events(at.session)) == facts(session.events)
+
+
+def test_a_repeat_gets_the_first_reply_however_late_and_records_nothing(store, caller):
+    asked = [orders.start("exam")]
+    replies = caller.ask(asked)
+    while replies[-1].item:
+        asked.append(answering(replies[-1], 1))
+        replies += caller.ask(asked[-1:])
+    events = store.events(replies[0].session)
+    assert caller.ask(asked) == replies
+    assert store.events(replies[0].session) == events
+
+
+def test_of_two_answers_in_one_batch_the_first_wins(store, caller, new_desk):
+    (at,) = caller.start("exam", [1])
+    right, wrong, again = new_desk().handle([answering(at, score) for score in (1, 0, 1)])
+    assert right == again
+    with pytest.raises(ConflictError):
+        wrong.result()
+    assert replay(store.events(at.session)).scores == (1,)
+
+
+def test_an_answer_overtaken_between_read_and_commit_loses(store, caller, new_desk, monkeypatch):
+    (at,) = caller.start("exam", [1])
+
+    def overtaken(appends):
+        monkeypatch.undo()
+        in_process(new_desk()).answer([(at, 0)])
+        return store.append(appends)
+
+    monkeypatch.setattr(store, "append", overtaken)
+    with pytest.raises(ConflictError):
+        caller.answer([(at, 1)])
+    assert replay(store.events(at.session)).scores == (0,)
+
+
+def test_a_bad_score_and_an_answer_after_the_end_change_nothing(store, caller):
+    (at,) = caller.start("exam", [1])
+    with pytest.raises(CutscoreError, match="out of range"):
+        caller.answer([(at, 2)])
+    (closed,) = caller.ask([Order("close", at.session)])
+    with pytest.raises(ConflictError, match="has ended"):
+        caller.answer([(at, 1)])
+    assert (closed.outcome.category, closed.outcome.reason) == (None, "closed")
+    assert len(store.events(at.session)) == 3
+
+
+def test_closing_an_ended_session_keeps_its_outcome(caller):
+    ended = finish(caller, *caller.start("exam", [1]))
+    assert ended.outcome.label == "pass"
+    assert caller.ask([Order("close", ended.session)]) == [ended]
+
+
+def test_a_remembered_session_follows_its_log_back_in_time_and_out_of_the_store(store, caller):
+    (first,) = caller.start("exam", [1])
+    caller.answer([(first, 1)])
+    store.redis.ltrim(keys.LOG + first.session, 0, 1)  # as a restored backup would
+    assert caller.ask([Order("look", first.session)]) == [first]
+    store.delete([first.session])
+    with pytest.raises(NotFoundError):
+        caller.answer([(first, 1)])
+    assert store.count() == 0
+
+
+def test_a_broken_log_does_not_hold_up_its_batch(store, caller, new_desk):
+    broken, sound = caller.start("exam", [1, 2])
+    store.redis.lset(keys.LOG + broken.session, 1, b"?")
+    refused, served = new_desk().handle([answering(broken, 1), answering(sound, 1)])
+    assert served.result()["position"] == 2
+    with pytest.raises(StoreFaultError):
+        refused.result()
+
+
+def test_a_worker_forgets_the_least_recent_session_when_its_cache_is_full(store, caller):
+    ids = [at.session for at in caller.start("exam", [1, 2, 3])]
+    cache = sessions.SessionCache(store, int(2.5 * sessions.SESSION_BYTES))
+    for fetched in cache.fetch(ids).values():
+        cache.catch_up(*fetched)
+    assert [len(log.records) for _, log in cache.fetch(ids).values()] == [2, 0, 0]

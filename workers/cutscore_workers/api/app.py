@@ -1,0 +1,75 @@
+"""Put the routes together, and run them."""
+
+import gc
+import socket
+from importlib.metadata import version
+from typing import Any
+
+import uvicorn
+from fastapi import FastAPI
+from fastapi_offline import FastAPIOffline
+from starlette.exceptions import HTTPException
+
+from cutscore_schemas.api import Problem
+from cutscore_schemas.ims import IMS_ROOT, Failure
+from cutscore_workers.api import delivery, designs, health, ims, oauth, records
+from cutscore_workers.api.problems import PROBLEM_JSON, reply_to
+from cutscore_workers.api.service import Service
+
+KEEP_ALIVE_SECONDS = 75  # longer than a load balancer's, which then closes first
+DRAIN_SECONDS = 5
+
+
+def create_app(url: str) -> FastAPI:
+    service = Service(url)
+    app = FastAPIOffline(
+        title="cutscore",
+        version=version("cutscore"),
+        description="Each operation's `x-scope` is the scope that its token needs.",
+        redoc_url=None,
+        redirect_slashes=False,
+        swagger_ui_parameters={"validatorUrl": None, "showExtensions": True},
+        generate_unique_id_function=lambda route: route.name,
+        exception_handlers={HTTPException: reply_to},
+        lifespan=lambda _: service.line.opened(),
+        # Not include_router, which costs each request a second round of matching.
+        routes=[
+            route
+            for module in (delivery, records, designs, health, ims, oauth)
+            for route in module.router.routes
+        ],
+    )
+    app.state.service = service
+    _document_errors(app.openapi())
+    return app
+
+
+def run(app: FastAPI, listener: socket.socket) -> None:
+    """Serve until SIGTERM or SIGINT, then finish the requests in hand."""
+    config = uvicorn.Config(
+        app,
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        ws="none",
+        timeout_keep_alive=KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=DRAIN_SECONDS,
+    )
+    gc.freeze()  # or each full collection would stop every request to walk the imports
+    uvicorn.Server(config).run([listener])
+
+
+def _document_errors(openapi: dict[str, Any]) -> None:
+    """Describe our errors in place of FastAPI's, which are never sent."""
+    components = openapi["components"]
+    components["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+    del components["schemas"]["HTTPValidationError"], components["schemas"]["ValidationError"]
+    for path, operations in openapi["paths"].items():
+        is_ims = path.startswith(IMS_ROOT)
+        model, media_type = (Failure, "application/json") if is_ims else (Problem, PROBLEM_JSON)
+        components["schemas"][model.__name__] = model.model_json_schema()
+        content = {media_type: {"schema": {"$ref": f"#/components/schemas/{model.__name__}"}}}
+        for operation in operations.values():
+            operation["responses"].pop("422", None)
+            operation["responses"]["default"] = {"description": "A refusal", "content": content}

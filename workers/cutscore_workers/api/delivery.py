@@ -1,0 +1,49 @@
+"""The routes that a delivery platform calls. Each is safe to repeat."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Header, Request, Response
+from pydantic_core import to_json
+
+from cutscore_schemas.api import Answer, NewSession, Progress
+from cutscore_workers.api.guard import GuardedRoute, needs
+from cutscore_workers.api.service import service
+from cutscore_workers.live import orders
+from cutscore_workers.live.orders import Order, Shown
+
+router = APIRouter(prefix="/v1/sessions", tags=["Deliver"], route_class=GuardedRoute)
+DELIVER = needs("deliver")
+
+
+@router.post("/{session}/responses", response_model=Progress, openapi_extra=DELIVER)
+async def answer(request: Request, session: str, given: Answer) -> Response:
+    """Score the pending item. The same answer again gets the same reply; another gets 409."""
+    order = orders.answer(session, given.position, given.item, given.score)
+    return _reply(await service(request).ask(order))
+
+
+@router.post("", status_code=201, response_model=Progress, openapi_extra=DELIVER)
+async def start_session(
+    request: Request,
+    new: NewSession,
+    idempotency_key: Annotated[str | None, Header(min_length=1, max_length=255)] = None,
+) -> Response:
+    """Start a session. Requests from one token with one `Idempotency-Key` start only one."""
+    shown = await service(request).start(new.design, new.reference, request.auth, idempotency_key)
+    return _reply(shown, 201)
+
+
+@router.get("/{session}", response_model=Progress, openapi_extra=DELIVER)
+async def resume_session(request: Request, session: str) -> Response:
+    """Where the session stands now."""
+    return _reply(await service(request).ask(Order("look", session)))
+
+
+@router.post("/{session}/close", response_model=Progress, openapi_extra=DELIVER)
+async def close_session(request: Request, session: str) -> Response:
+    """End the session early, with no category. One that has ended keeps its outcome."""
+    return _reply(await service(request).ask(Order("close", session)))
+
+
+def _reply(shown: Shown, status: int = 200) -> Response:
+    return Response(to_json(shown, inf_nan_mode="null"), status, media_type="application/json")

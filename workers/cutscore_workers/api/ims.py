@@ -1,0 +1,144 @@
+"""1EdTech CAT 1.0, as an adapter over the same orders.
+
+A section's id is its design's hash and a random part. `sessionState` is the position and id of
+the pending item, which is all that an answer needs.
+"""
+
+import json
+import tomllib
+from base64 import b64encode
+from contextlib import suppress
+from secrets import token_hex
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Header, Request
+from fastapi.concurrency import run_in_threadpool
+
+from cutscore_schemas import ims
+from cutscore_schemas.api import MAX_WHOLE_NUMBER
+from cutscore_schemas.errors import CutscoreError
+from cutscore_schemas.readers.design import parse_design
+from cutscore_workers.api.designs import read_json
+from cutscore_workers.api.guard import LARGE_BODY_BYTES, GuardedRoute, needs
+from cutscore_workers.api.service import service
+from cutscore_workers.errors import NotFoundError
+from cutscore_workers.live import orders
+from cutscore_workers.live.orders import Order, Shown
+from cutscore_workers.store import keys, room
+
+router = APIRouter(prefix=f"{ims.IMS_ROOT}/sections", tags=["1EdTech"], route_class=GuardedRoute)
+DELIVER = needs("deliver", 2**20)  # some platforms send every result so far
+ENDED = "ended"
+
+
+@router.post("", status_code=201, openapi_extra=needs("configure", LARGE_BODY_BYTES))
+def create_section(request: Request, section: ims.Section) -> ims.SectionCreated:
+    """The configuration is a design in JSON or TOML, or `{"design": name or hash}`."""
+    store = service(request).store
+    room.require_room(room.fullness(store.redis), room.NEW_SESSIONS, "new sections")
+    settings = _settings(section.sectionConfiguration)
+    if list(settings) == ["design"]:
+        design = store.designs.resolve(str(settings["design"]))
+    else:
+        design = parse_design(settings, "sectionConfiguration", folder=None)
+        store.designs.put(design)
+    identifier = f"{design.digest}-{token_hex(8)}"
+    store.redis.sadd(keys.SECTIONS, identifier)
+    return ims.SectionCreated(sectionIdentifier=identifier)
+
+
+@router.get("/{section}", openapi_extra=needs("configure"))
+def get_section(request: Request, section: str) -> ims.SectionContents:
+    design = service(request).store.designs.get(_open_design(request, section))
+    configuration = b64encode(json.dumps({"design": design.digest}).encode())
+    return ims.SectionContents(
+        section=ims.Section(sectionConfiguration=configuration),
+        items=ims.Items(itemIdentifiers=list(design.bank.ids)),
+    )
+
+
+@router.delete("/{section}", status_code=204, openapi_extra=needs("configure"))
+def end_section(request: Request, section: str) -> None:
+    """The section takes no new session. Those that are open can finish."""
+    _open_design(request, section)
+    service(request).redis.srem(keys.SECTIONS, section)
+
+
+@router.post("/{section}/sessions", status_code=201, openapi_extra=DELIVER)
+async def create_session(
+    request: Request,
+    section: str,
+    idempotency_key: Annotated[str | None, Header(min_length=1, max_length=255)] = None,
+) -> ims.Stage:
+    """Prior data, demographics and preferences are neither read nor kept."""
+    design = await run_in_threadpool(_open_design, request, section)
+    return _stage(await service(request).start(design, None, request.auth, idempotency_key))
+
+
+@router.post("/{section}/sessions/{session}/results", status_code=201, openapi_extra=DELIVER)
+async def submit_results(
+    request: Request, section: str, session: str, results: ims.Results
+) -> ims.Stage:
+    """The pending item's `SCORE` is its score. Without one it was skipped, and scores 0."""
+    order = Order("look", session, design=_design(section))
+    if results.sessionState != ENDED:
+        position, _, item = results.sessionState.partition(":")
+        order = orders.answer(session, int(position), item, _score(results, item), order.design)
+    return _stage(await service(request).ask(order))
+
+
+@router.delete("/{section}/sessions/{session}", status_code=204, openapi_extra=DELIVER)
+async def end_session(request: Request, section: str, session: str) -> None:
+    await service(request).ask(Order("close", session, design=_design(section)))
+
+
+def _design(section: str) -> str:
+    return section.partition("-")[0]
+
+
+def _open_design(request: Request, section: str) -> str:
+    if not service(request).redis.sismember(keys.SECTIONS, section):
+        raise NotFoundError(f"no section {section!r:.100}")
+    return _design(section)
+
+
+def _settings(configuration: bytes) -> dict[str, Any]:
+    if configuration.lstrip().startswith(b"{"):
+        return read_json(configuration, "sectionConfiguration")
+    try:
+        return tomllib.loads(configuration.decode("utf-8-sig"))
+    except (ValueError, RecursionError) as error:
+        raise CutscoreError(f"sectionConfiguration: neither JSON nor TOML: {error}") from None
+
+
+def _score(results: ims.Results, item: str) -> int:
+    attempts = [r for r in results.assessmentResult.itemResult if r.identifier == item]
+    if not attempts:
+        raise CutscoreError(f"itemResult has no entry for the pending item, {item!r:.80}")
+    scores = [v for v in attempts[-1].outcomeVariables if v.identifier.upper() == "SCORE"]
+    values = [entry.value for variable in scores for entry in variable.value] or [0]
+    with suppress(TypeError, ValueError, OverflowError):
+        (score,) = map(float, values)
+        if score.is_integer() and 0 <= score <= MAX_WHOLE_NUMBER:
+            return int(score)
+    raise CutscoreError(f"the SCORE of {item!r:.80} must be one whole number, not {values!r:.60}")
+
+
+def _stage(shown: Shown) -> ims.Stage:
+    items = [] if shown["outcome"] else [shown["item"]]
+    return ims.Stage(
+        sessionIdentifier=shown["session"],
+        nextItems=ims.NextItems(itemIdentifiers=items, stageLength=len(items)),
+        sessionState=f"{shown['position']}:{shown['item']}" if items else ENDED,
+        assessmentResult={} if items else {"testResult": {"outcomeVariables": _outcomes(shown)}},
+    )
+
+
+def _outcomes(shown: Shown) -> list[ims.Variable]:
+    variables = []
+    for name, value in shown["outcome"].items():
+        if kind := {int: "integer", float: "float", str: "string"}.get(type(value)):
+            values = [ims.Value(value=str(value), baseType=kind)]
+            identifier = f"CUTSCORE_{name.upper()}"
+            variables.append(ims.Variable(identifier=identifier, baseType=kind, value=values))
+    return variables

@@ -1,0 +1,62 @@
+"""Turn any error into a reply: RFC 9457, or 1EdTech's own form on its routes."""
+
+import logging
+from http import HTTPStatus
+
+from fastapi import Request, Response
+from fastapi.exceptions import RequestValidationError
+from redis import RedisError
+from starlette.exceptions import HTTPException
+from starlette.responses import JSONResponse
+
+from cutscore_schemas.api import Problem
+from cutscore_schemas.errors import ConflictError, CutscoreError
+from cutscore_schemas.ims import IMS_ROOT, failure
+from cutscore_schemas.log import BrokenLogError
+from cutscore_workers.errors import BusyError, NotFoundError, StoreFaultError, UnavailableError
+
+PROBLEM_JSON = "application/problem+json"
+MAX_DETAIL_CHARACTERS = 4000
+
+_STATUSES = {  # narrowest first
+    NotFoundError: 404,
+    ConflictError: 409,
+    BusyError: 429,
+    UnavailableError: 503,
+    StoreFaultError: 500,
+    BrokenLogError: 500,
+    CutscoreError: 422,
+}
+
+log = logging.getLogger(__name__)
+
+
+def reply_to(request: Request, error: Exception) -> Response:
+    status, detail = _describe(error)
+    detail = detail[:MAX_DETAIL_CHARACTERS].encode(errors="replace").decode()
+    headers = dict(getattr(error, "headers", None) or {})
+    if status in (429, 503):
+        headers["Retry-After"] = "1"
+    if request.scope["path"].startswith(IMS_ROOT):
+        status = 400 if status == 422 else status
+        return JSONResponse(failure(status, detail).model_dump(), status, headers)
+    problem = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail)
+    return JSONResponse(problem.model_dump(), status, headers, PROBLEM_JSON)
+
+
+def _describe(error: Exception) -> tuple[int, str]:
+    match error:
+        case HTTPException():
+            return error.status_code, error.detail
+        case RequestValidationError(body=bytes()):
+            return 415, "send JSON, with the header Content-Type: application/json"
+        case RequestValidationError():
+            faults = error.errors()[:20]
+            return 422, "\n".join(f"{'.'.join(map(str, f['loc']))}: {f['msg']}" for f in faults)
+        case CutscoreError():
+            return next(s for kind, s in _STATUSES.items() if isinstance(error, kind)), str(error)
+        case RedisError():
+            log.warning("the store refused: %s", type(error).__name__)
+            return 503, "the store is not available"
+    log.error("a request failed", exc_info=error)
+    return 500, "the request failed; the server's log says why"

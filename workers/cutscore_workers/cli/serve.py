@@ -1,0 +1,116 @@
+"""`cutscore serve`, and its parts for those who run them apart."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cutscore_workers.cli.options import Data, RedisUrl
+from cutscore_workers.cli.terminal import say
+
+Designs = Annotated[list[Path] | None, typer.Argument(help="Design files to publish.")]
+Host = Annotated[str, typer.Option(help="Beyond loopback, put a TLS proxy in front.")]
+Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")]
+Vouch = Annotated[
+    bool,
+    typer.Option(
+        "--vouch-for-redis",
+        envvar="CUTSCORE_VOUCH_FOR_REDIS",
+        help="This server hides its settings, but syncs each write to disk and never evicts.",
+    ),
+]
+
+
+def serve(
+    designs: Designs = None,
+    data: Data = None,
+    redis: RedisUrl = None,
+    host: Host = "127.0.0.1",
+    port: Port = 8000,
+    live_workers: Annotated[int, typer.Option(min=1, help="Two cover for each other.")] = 2,
+    study_workers: Annotated[int, typer.Option(min=0, help="They run at low priority.")] = 1,
+    vouch: Vouch = False,
+) -> None:
+    """Run the store, the workers and the HTTP API, and publish the designs."""
+    from cutscore_workers import serving
+    from cutscore_workers.jobs.pool import batch_worker, live_worker
+    from cutscore_workers.logs import log_as_json
+    from cutscore_workers.store.designs import DesignStore
+    from cutscore_workers.store.durability import require_durable
+    from cutscore_workers.store.opening import open_store
+
+    loaded = serving.load_designs(designs or [])
+    with serving.listen(host, port) as listener, open_store(data, redis, create=True) as store:
+        require_durable(store.redis, vouch)
+        log_as_json()
+        _show(serving.first_token(store.redis))
+        for design in loaded:
+            DesignStore(store.redis).publish(design)
+        children = [
+            serving.api_process(store.url, listener),
+            *(live_worker(store.url) for _ in range(live_workers)),
+            *(batch_worker(store.url, nice=True) for _ in range(study_workers)),
+        ]
+        say(f"Starting on {serving.address(listener)}, with the API's own manual at /docs")
+        serving.supervise(store, children)
+
+
+def api(
+    data: Data = None,
+    redis: RedisUrl = None,
+    host: Host = "127.0.0.1",
+    port: Port = 8000,
+    vouch: Vouch = False,
+    fd: Annotated[int | None, typer.Option(hidden=True)] = None,
+) -> None:
+    """Run the HTTP API alone. Any number can share a store."""
+    from socket import socket
+
+    from cutscore_workers import serving
+    from cutscore_workers.jobs.pool import exit_with_parent
+    from cutscore_workers.logs import log_as_json
+    from cutscore_workers.store.durability import require_durable
+    from cutscore_workers.store.opening import open_store
+
+    exit_with_parent()
+    log_as_json()
+    listener = serving.listen(host, port) if fd is None else socket(fileno=fd)
+    with listener, open_store(data, redis) as store:
+        from cutscore_workers.api.app import create_app, run
+
+        if fd is None:  # otherwise `serve` has done this
+            require_durable(store.redis, vouch)
+            _show(serving.first_token(store.redis))
+        run(create_app(store.url), listener)
+
+
+def publish(
+    designs: Annotated[list[Path], typer.Argument(help="Design files.")],
+    data: Data = None,
+    redis: RedisUrl = None,
+) -> None:
+    """Publish designs. Open sessions keep the version that they started on."""
+    from cutscore_workers.serving import load_designs
+    from cutscore_workers.store.designs import DesignStore
+    from cutscore_workers.store.opening import open_store
+
+    loaded = load_designs(designs)
+    with open_store(data, redis) as store:
+        for design in loaded:
+            DesignStore(store.redis).publish(design)
+            print(design.digest, design.name)
+
+
+def reindex(data: Data = None, redis: RedisUrl = None) -> None:
+    """Rebuild the indexes of sessions from their logs."""
+    from cutscore_workers.store.events import EventStore
+    from cutscore_workers.store.opening import open_store
+
+    with open_store(data, redis) as store:
+        say(f"Indexed {EventStore(store.redis).reindex():,} sessions")
+
+
+def _show(token: str | None) -> None:
+    if token:
+        say("Made the first token, which has every scope. Keep it: it is not shown again.")
+        print(token, flush=True)  # not to stderr, which is the log

@@ -1,0 +1,52 @@
+"""`cutscore token`."""
+
+from datetime import UTC, datetime
+from typing import Annotated
+
+import typer
+
+from cutscore_workers.cli.options import Data, RedisUrl
+from cutscore_workers.cli.terminal import say
+
+app = typer.Typer(no_args_is_help=True, help="Create, list and revoke the API's tokens.")
+
+
+@app.command()
+def create(
+    name: Annotated[str, typer.Argument(help="Shown in logs; also the OAuth2 client id.")],
+    scope: Annotated[
+        list[str], typer.Option(help="configure, deliver, audit or monitor. Repeat for several.")
+    ],
+    data: Data = None,
+    redis: RedisUrl = None,
+) -> None:
+    """Print a new token. Only its hash is kept."""
+    from cutscore_workers.store.opening import open_store
+    from cutscore_workers.store.tokens import TokenStore
+
+    scopes = [word.strip() for given in scope for word in given.split(",")]
+    with open_store(data, redis) as store:
+        print(TokenStore(store.redis).create(name, scopes))
+
+
+@app.command("list")
+def list_tokens(data: Data = None, redis: RedisUrl = None) -> None:
+    """Print each token's name, scopes and date."""
+    from cutscore_workers.store.opening import open_store
+    from cutscore_workers.store.tokens import TokenStore
+
+    with open_store(data, redis) as store:
+        for name, scopes, created_ms in TokenStore(store.redis).holders():
+            created = datetime.fromtimestamp(created_ms / 1000, UTC).date()
+            print(name, ",".join(sorted(scopes)), created, sep="\t")
+
+
+@app.command()
+def revoke(name: str, data: Data = None, redis: RedisUrl = None) -> None:
+    """End a token, and the OAuth2 access tokens made from it."""
+    from cutscore_workers.store.opening import open_store
+    from cutscore_workers.store.tokens import TokenStore
+
+    with open_store(data, redis) as store:
+        TokenStore(store.redis).revoke(name)
+    say(f"Revoked {name}")

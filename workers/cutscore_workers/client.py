@@ -1,0 +1,121 @@
+"""A client of the HTTP API that repeats a request until it knows what became of it."""
+
+import random
+import time
+from collections.abc import Iterator, Mapping
+from secrets import token_hex
+from typing import Any, Self
+from urllib.parse import quote
+
+import httpx
+
+from cutscore_schemas.api import (
+    Progress,
+    PublishedDesign,
+    PublishedDesigns,
+    SessionEvents,
+    SessionPage,
+    SessionSummary,
+)
+from cutscore_schemas.errors import CutscoreError
+from cutscore_schemas.events import Event
+
+TRY_AGAIN = (429, 502, 503, 504)
+
+
+class ApiError(CutscoreError):
+    """A refusal. With `status` None, patience ran out and the request may have been carried out."""
+
+    def __init__(self, status: int | None, detail: str) -> None:
+        super().__init__(detail)
+        self.status = status
+
+
+class Client:
+    def __init__(
+        self,
+        url: str,
+        token: str,
+        patience_seconds: float = 60,
+        transport: httpx.BaseTransport | None = None,
+    ) -> None:
+        headers = {"Authorization": f"Bearer {token}"}
+        self._http = httpx.Client(base_url=url, headers=headers, timeout=30, transport=transport)
+        self._patience_seconds = patience_seconds
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._http.close()
+
+    def start(self, design: str, reference: str | None = None, key: str | None = None) -> Progress:
+        """Give your own idempotency `key` to get the same session after a crash of your own."""
+        body = {"design": design, "reference": reference}
+        headers = {"Idempotency-Key": key or token_hex(16)}
+        return self._progress("POST", "/v1/sessions", json=body, headers=headers)
+
+    def answer(self, at: Progress, score: int) -> Progress:
+        """Score the item that `at` asked for."""
+        body = {"position": at.position, "item": at.item, "score": score}
+        return self._progress("POST", f"{_path(at.session)}/responses", json=body)
+
+    def resume(self, session: str) -> Progress:
+        return self._progress("GET", _path(session))
+
+    def close_session(self, session: str) -> Progress:
+        return self._progress("POST", f"{_path(session)}/close")
+
+    def events(self, session: str) -> list[Event]:
+        return SessionEvents.model_validate_json(
+            self._send("GET", f"{_path(session)}/events")
+        ).events
+
+    def sessions(self, **filters: str | int) -> Iterator[SessionSummary]:
+        """Every page of the sessions that meet the filters of `GET /v1/sessions`."""
+        while True:
+            page = SessionPage.model_validate_json(
+                self._send("GET", "/v1/sessions", params=filters)
+            )
+            yield from page.sessions
+            if page.next is None:
+                return
+            filters["after"] = page.next
+
+    def publish(self, design: Mapping[str, Any]) -> PublishedDesign:
+        return PublishedDesign.model_validate_json(self._send("POST", "/v1/designs", json=design))
+
+    def designs(self) -> list[PublishedDesign]:
+        return PublishedDesigns.model_validate_json(self._send("GET", "/v1/designs")).designs
+
+    def _progress(self, method: str, path: str, **options: Any) -> Progress:
+        return Progress.model_validate_json(self._send(method, path, **options))
+
+    def _send(self, method: str, path: str, **options: Any) -> bytes:
+        deadline, pause = time.monotonic() + self._patience_seconds, 0.05
+        while True:
+            try:
+                reply = self._http.request(method, path, **options)
+            except (httpx.TimeoutException, httpx.NetworkError, httpx.RemoteProtocolError) as error:
+                cause, asked = str(error), ""
+            else:
+                if reply.is_success:
+                    return reply.content
+                cause, asked = _detail(reply), reply.headers.get("Retry-After", "")
+                if reply.status_code not in TRY_AGAIN:
+                    raise ApiError(reply.status_code, cause)
+            # At random, so that clients refused together do not come back together.
+            wait = (int(asked) if asked.isdecimal() else 0) + random.uniform(0, pause)
+            if time.monotonic() + wait > deadline:
+                raise ApiError(None, f"gave up on {method} {path}: {cause}")
+            time.sleep(wait)
+            pause = min(2 * pause, 2)
+
+
+def _path(session: str) -> str:
+    return f"/v1/sessions/{quote(session, safe='')}"
+
+
+def _detail(reply: httpx.Response) -> str:
+    is_problem = reply.headers.get("Content-Type") == "application/problem+json"
+    return str(reply.json()["detail"]) if is_problem else reply.reason_phrase

@@ -1,0 +1,124 @@
+"""Carry out a batch of orders: read the logs, decide, and commit with one call to the store."""
+
+import logging
+import time
+from collections.abc import Callable, Sequence
+from functools import cache
+
+from redis import RedisError
+
+from cutscore.reducer import decide, replay
+from cutscore_schemas.commands import CloseSession, Command, RecordResponse, StartSession
+from cutscore_schemas.design import Design
+from cutscore_schemas.errors import ConflictError, CutscoreError
+from cutscore_schemas.events import SessionStarted
+from cutscore_schemas.log import BrokenLogError, encode
+from cutscore_schemas.validation import validate
+from cutscore_workers.errors import NotFoundError, StoreFaultError
+from cutscore_workers.live.orders import Order, Reply, Shown, refusal
+from cutscore_workers.live.sessions import Known, SessionCache
+from cutscore_workers.store.events import Append, EventStore
+
+log = logging.getLogger(__name__)
+
+
+class Desk:
+    def __init__(self, store: EventStore) -> None:
+        self.store = store
+        self._sessions = SessionCache(store)
+
+    def handle(self, orders: Sequence[Order]) -> list[Reply]:
+        """A reply to each order, given only once what it reports is in the store."""
+        replies = {n: Reply({}) for n, order in enumerate(orders) if order.kind == "ping"}
+        while waiting := {n: order for n, order in enumerate(orders) if n not in replies}:
+            replies |= self._attempt(waiting)
+        return [replies[n] for n in range(len(orders))]
+
+    def _attempt(self, orders: dict[int, Order]) -> dict[int, Reply]:
+        """Leaves out an order if another, here or in another worker, changed its session first."""
+        fetched = self._sessions.fetch({order.session for order in orders.values()})
+        resolve = cache(self.store.designs.resolve)
+        replies: dict[int, Reply] = {}
+        changes: dict[str, tuple[int, Known, Append]] = {}
+        for n, order in orders.items():
+            if order.session in changes:
+                continue
+            try:
+                known = self._sessions.catch_up(*fetched[order.session])
+                known, append = self._decide(order, known, resolve)
+                replies[n] = Reply(_show(order, known))
+                if append:
+                    changes[order.session] = n, known, append
+            except RedisError:
+                raise
+            except Exception as error:  # one bad session must not hold up the others
+                replies[n] = _refuse(order, error)
+        appended = self.store.append([append for _, _, append in changes.values()])
+        for (session, (n, known, _)), won in zip(changes.items(), appended, strict=True):
+            if won:
+                self._sessions.remember(session, known)
+            else:
+                del replies[n]
+        return replies
+
+    def _decide(
+        self, order: Order, known: Known, resolve: Callable[[str], Design]
+    ) -> tuple[Known, Append | None]:
+        started = known.state.started
+        if order.kind == "start":
+            if started:
+                self._require_same_start(order, started)
+                return known, None
+            design = resolve(order.design or "")
+        elif started and order.design in (None, started.design):
+            design = self.store.designs.get(started.design)
+        else:
+            raise NotFoundError(f"no session {order.session!r:.80}")
+        if order.kind == "look" or not (events := decide(design, known.state, _command(order))):
+            return known, None
+        state = replay(events, known.state)
+        assert state.started
+        records, head = encode(events, known.head)
+        append = Append(state.started, known.last_record, records, events[-1])
+        return Known(state, head, records[-1]), append
+
+    def _require_same_start(self, order: Order, started: SessionStarted) -> None:
+        """A repeat brings a new seed, and its name may stand for a newer design by now."""
+        names = (started.design, self.store.designs.get(started.design).name)
+        if order.design not in names or (order.fields or {}).get("reference") != started.reference:
+            raise ConflictError("this key has started a session with another design or reference")
+
+
+def _command(order: Order) -> Command:
+    """The caller's fields, with whatever the pure engine may not look up for itself."""
+    fields = {**(order.fields or {}), "time_ms": time.time_ns() // 1_000_000}
+    match order.kind:
+        case "start":
+            return validate(StartSession, {**fields, "session": order.session}, "start")
+        case "answer":
+            return validate(RecordResponse, fields, "answer")
+        case "close":
+            return validate(CloseSession, fields, "close")
+    raise StoreFaultError(f"this worker knows no order {order.kind!r}; upgrade it")
+
+
+def _show(order: Order, known: Known) -> Shown:
+    """What the order led to, so that a repeat gets the same reply however late it comes."""
+    state = known.state
+    position = state.position
+    if order.kind == "start":
+        position = 1
+    elif order.kind == "answer" and order.fields:
+        position = order.fields["position"] + 1
+    shown: Shown = {"session": order.session, "position": None, "item": None, "outcome": None}
+    if position and position <= len(state.items):
+        return shown | {"position": position, "item": state.items[position - 1]}
+    assert state.outcome
+    return shown | {"outcome": state.outcome._asdict()}
+
+
+def _refuse(order: Order, error: Exception) -> Reply:
+    if isinstance(error, CutscoreError) and not isinstance(error, BrokenLogError):
+        return refusal(error)
+    log.error("session %s cannot be served", order.session, exc_info=error)
+    return refusal(StoreFaultError("this session cannot be served; the worker's log says why"))

@@ -1,0 +1,78 @@
+"""The live RQ job, and the worker that keeps running it.
+
+One job for each answer would cost some 75 Redis commands. This job serves the inbox for a while,
+at about three commands an answer, and then makes way for the next.
+"""
+
+import gc
+import time
+from contextvars import ContextVar
+from itertools import islice
+from typing import Any
+
+import msgpack
+from rq import Queue
+from rq.job import Job
+
+from cutscore.reducer import warm_up
+from cutscore_workers.jobs.queues import LIVE
+from cutscore_workers.jobs.worker import QueueWorker, work
+from cutscore_workers.live.desk import Desk
+from cutscore_workers.live.orders import Order
+from cutscore_workers.store import keys
+from cutscore_workers.store.events import EventStore
+from cutscore_workers.store.opening import OpenStore
+
+JOB_SECONDS = 30
+JOB_TIMEOUT_SECONDS = 300
+IDLE_SECONDS = 0.25  # how long an idle job takes to notice that it should stop
+PARCELS_PER_BATCH = 8
+
+_worker: ContextVar["LiveWorker"] = ContextVar("worker")
+
+
+class LiveWorker(QueueWorker):
+    def __init__(self, url: str, desk: Desk) -> None:
+        super().__init__(url, LIVE)
+        self.desk = desk
+        _worker.set(self)
+
+    def dequeue_job_and_maintain_ttl(
+        self, timeout: int | None, max_idle_time: int | None = None
+    ) -> tuple[Job, Queue] | None:
+        """Each worker adds a job before it takes one, so none waits for RQ to notice a death."""
+        self.queues[0].enqueue(drain, job_timeout=JOB_TIMEOUT_SECONDS, result_ttl=0, failure_ttl=60)
+        return super().dequeue_job_and_maintain_ttl(timeout, max_idle_time)
+
+
+def work_live(store: OpenStore) -> None:
+    """Join only once ready, so that no examinee waits for a compilation."""
+    desk = Desk(EventStore(store.redis))
+    warm_up()
+    gc.freeze()  # or each full collection would stop the inbox to walk the imports
+    work(lambda: LiveWorker(store.url, desk))
+
+
+def drain() -> None:
+    worker = _worker.get()
+    until = time.monotonic() + JOB_SECONDS
+    while time.monotonic() < until and not worker.told_to_stop:
+        if parcels := _take(worker.desk.store.redis):
+            _serve(worker.desk, parcels)
+
+
+def _take(redis: Any) -> list[bytes]:
+    with redis.pipeline(transaction=False) as reads:
+        reads.blpop(keys.INBOX, IDLE_SECONDS).lpop(keys.INBOX, PARCELS_PER_BATCH - 1)
+        first, rest = reads.execute()
+    return [*(first or ())[1:], *(rest or ())]
+
+
+def _serve(desk: Desk, packed: list[bytes]) -> None:
+    """Replies are published, not stored: they cost no write to disk and leave nothing behind."""
+    parcels = [msgpack.unpackb(parcel) for parcel in packed]
+    replies = iter(desk.handle([Order(*order) for *_, orders in parcels for order in orders]))
+    with desk.store.redis.pipeline(transaction=False) as sends:
+        for channel, tickets, _ in parcels:
+            sends.publish(channel, msgpack.packb((tickets, list(islice(replies, len(tickets))))))
+        sends.execute()

@@ -1,0 +1,51 @@
+"""What travels between callers and live workers."""
+
+from secrets import randbits, token_hex
+from typing import Any, Literal, NamedTuple
+
+from cutscore_schemas.errors import ConflictError, CutscoreError
+from cutscore_workers.errors import NotFoundError, StoreFaultError
+
+Kind = Literal["start", "answer", "close", "look", "ping"]
+Shown = dict[str, Any]  # the fields of `cutscore_schemas.api.Progress`
+
+REFUSALS = (NotFoundError, ConflictError, StoreFaultError, CutscoreError)  # narrowest first
+
+
+class Order(NamedTuple):
+    kind: Kind
+    session: str = ""
+    fields: dict[str, Any] | None = None  # those of the command that the caller supplies
+    design: str | None = None  # to start with; in other orders, the digest the session must have
+
+
+class Reply(NamedTuple):
+    shown: Shown | None
+    refusal: str = ""  # the name of one of REFUSALS
+    message: str = ""
+
+    def result(self) -> Shown:
+        if self.shown is None:
+            kinds = {kind.__name__: kind for kind in REFUSALS}
+            raise kinds.get(self.refusal, StoreFaultError)(self.message)
+        return self.shown
+
+
+def refusal(error: CutscoreError) -> Reply:
+    return Reply(None, next(k.__name__ for k in REFUSALS if isinstance(error, k)), str(error))
+
+
+def start(
+    design: str,
+    *,
+    session: str | None = None,
+    seed: int | None = None,
+    reference: str | None = None,
+) -> Order:
+    """Unless they are given, the id and the seed come from the operating system."""
+    fields = {"seed": randbits(63) if seed is None else seed, "reference": reference}
+    return Order("start", session or token_hex(16), fields, design)
+
+
+def answer(session: str, position: int, item: str, score: int, design: str | None = None) -> Order:
+    return Order("answer", session, {"position": position, "item": item, "score": score}, design)

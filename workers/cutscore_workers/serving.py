@@ -1,0 +1,86 @@
+"""What `cutscore serve` and `cutscore api` do before, and while, they serve."""
+
+import logging
+import os
+import signal
+import socket
+import time
+from pathlib import Path
+from typing import Any, NoReturn
+
+from cutscore_schemas.design import Design
+from cutscore_schemas.errors import CutscoreError
+from cutscore_schemas.readers.design import load_design
+from cutscore_workers.jobs.pool import Child, Pool
+from cutscore_workers.jobs.queues import LIVE, listening, open_queue
+from cutscore_workers.store.opening import OpenStore
+from cutscore_workers.store.tokens import SCOPES, TokenStore
+
+FIRST_TOKEN = "first"
+PENDING_CONNECTIONS = 2048
+WATCH_SECONDS = 0.1
+
+log = logging.getLogger(__name__)
+
+
+def load_designs(paths: list[Path]) -> list[Design]:
+    files: dict[str, Path] = {}
+    designs = [load_design(path) for path in paths]
+    for path, design in zip(paths, designs, strict=True):
+        if files.setdefault(design.name, path) != path:
+            raise CutscoreError(f"{files[design.name]} and {path} are both named {design.name!r}")
+    return designs
+
+
+def listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=PENDING_CONNECTIONS)
+    except OSError as error:
+        raise CutscoreError(f"cannot listen on {host}, port {port}: {error.strerror}") from None
+
+
+def address(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def first_token(redis: Any) -> str | None:
+    """See that the store has a token. Returns it if it was made just now, to be shown once."""
+    tokens = TokenStore(redis)
+    if given := os.environ.get("CUTSCORE_TOKEN", "").strip():
+        if not (given.isascii() and given.isprintable()):
+            raise CutscoreError("CUTSCORE_TOKEN must be printable ASCII, to fit in a header")
+        tokens.replace(FIRST_TOKEN, given)
+    elif not tokens.holders():
+        return tokens.create(FIRST_TOKEN, SCOPES)
+    return None
+
+
+def api_process(url: str, listener: socket.socket) -> Child:
+    """The parent keeps the socket, so connections wait for a restart instead of being refused."""
+    descriptor = listener.fileno()
+    return Child(["api", "--fd", str(descriptor)], {"CUTSCORE_REDIS_URL": url}, [descriptor])
+
+
+def supervise(store: OpenStore, children: list[Child]) -> NoReturn:
+    """Keep the children and a local store running, until SIGTERM or SIGINT."""
+    for stop in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(stop, _stop)
+    with Pool(children) as pool:
+        is_ready = False
+        while True:
+            time.sleep(WATCH_SECONDS)
+            if store.server:
+                store.server.ensure_running()
+            if not is_ready:
+                pool.check()
+                if is_ready := bool(listening(open_queue(store.redis, LIVE))):
+                    log.info("ready")
+
+
+def _stop(*_: object) -> NoReturn:
+    for stop in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(stop, lambda *_: None)  # a second one must not cut the stop short
+    log.info("stopping")
+    raise SystemExit(0)

@@ -1,0 +1,101 @@
+"""Bearer tokens. Only their hashes are stored."""
+
+import time
+from collections.abc import Iterable
+from hashlib import sha256
+from secrets import token_urlsafe
+from typing import Any, NamedTuple
+
+import msgpack
+
+from cutscore_schemas.errors import CutscoreError
+from cutscore_schemas.validation import suggest
+from cutscore_workers.errors import NotFoundError
+from cutscore_workers.store import keys
+
+SCOPES = ("configure", "deliver", "audit", "monitor")
+TRUSTED_SECONDS = 0.5  # how long an API process may go on what it last read of a token
+LEASE_SECONDS = 3600
+LEASE_PREFIX = "cs-lease_"
+
+
+class Holder(NamedTuple):
+    name: str
+    scopes: frozenset[str]
+    created_ms: int
+
+
+class TokenStore:
+    def __init__(self, redis: Any) -> None:
+        self._redis = redis
+
+    def create(self, name: str, scopes: Iterable[str]) -> str:
+        token = "cs_" + token_urlsafe(32)
+        self._put(name, token, scopes, replace=False)
+        return token
+
+    def replace(self, name: str, token: str) -> None:
+        """Give `token` every scope, in place of any earlier token of this name."""
+        self._put(name, token, SCOPES, replace=True)
+
+    def revoke(self, name: str) -> None:
+        """When this returns, no API process accepts the token or any lease on it."""
+        if not (digests := self._named(name)):
+            raise NotFoundError(f"no token is named {name!r}")
+        self._redis.hdel(keys.TOKENS, *digests)
+        time.sleep(TRUSTED_SECONDS)
+
+    def holders(self) -> list[Holder]:
+        return sorted(map(_holder, self._redis.hvals(keys.TOKENS)))
+
+    def holder(self, token: str) -> Holder | None:
+        """Who holds this token or lease, if it is valid."""
+        if stored := self._redis.hget(keys.TOKENS, _digest(token)):
+            return _holder(stored)
+        if lease := self._redis.get(keys.LEASE + _digest(token)):
+            parent, scopes = msgpack.unpackb(lease)
+            if stored := self._redis.hget(keys.TOKENS, parent):
+                return _holder(stored)._replace(scopes=frozenset(scopes))
+        return None
+
+    def scopes(self, token: str) -> frozenset[str]:
+        return holder.scopes if (holder := self.holder(token)) else frozenset()
+
+    def lease(self, token: str, scopes: Iterable[str]) -> str:
+        """An OAuth2 access token, which ends in an hour or when `token` is revoked."""
+        lease = LEASE_PREFIX + token_urlsafe(32)
+        stored = msgpack.packb((_digest(token), sorted(scopes)))
+        self._redis.set(keys.LEASE + _digest(lease), stored, ex=LEASE_SECONDS)
+        return lease
+
+    def _put(self, name: str, token: str, scopes: Iterable[str], replace: bool) -> None:
+        granted = sorted(set(scopes))
+        for scope in set(granted).difference(SCOPES):
+            raise CutscoreError(f"unknown scope {scope!r}; {suggest(scope, SCOPES)}")
+        if not (0 < len(name) <= 200 and name.isprintable()):
+            raise CutscoreError("a token's name must be 1 to 200 printable characters")
+
+        def put(transaction: Any) -> None:
+            earlier = self._named(name)
+            if earlier and not replace:
+                raise CutscoreError(f"a token is already named {name!r}")
+            transaction.multi()
+            for digest in earlier:
+                transaction.hdel(keys.TOKENS, digest)
+            stored = msgpack.packb((name, granted, time.time_ns() // 1_000_000))
+            transaction.hset(keys.TOKENS, _digest(token), stored)
+
+        self._redis.transaction(put, keys.TOKENS)
+
+    def _named(self, name: str) -> list[bytes]:
+        tokens = self._redis.hgetall(keys.TOKENS)
+        return [digest for digest, stored in tokens.items() if _holder(stored).name == name]
+
+
+def _digest(token: str) -> str:
+    return sha256(token.encode()).hexdigest()
+
+
+def _holder(stored: bytes) -> Holder:
+    name, scopes, created_ms = msgpack.unpackb(stored)
+    return Holder(name, frozenset(scopes), created_ms)
