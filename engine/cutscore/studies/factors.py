@@ -1,10 +1,12 @@
 """The settings that tell a study's cells apart."""
 
+from functools import lru_cache
 from typing import Any
 
 from cutscore_schemas.study import Study
 
 
+@lru_cache(maxsize=1)
 def factors(study: Study) -> dict[str, list[Any]]:
     """Each cell's value for each dotted key that varies; None where a cell has no such key.
 

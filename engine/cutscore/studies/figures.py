@@ -61,6 +61,9 @@ class Figures:
             outcome = "passing" if most == 1 else f"reaching cutscore {k + 1}"
             share = Axis("Share of examinees", 0, 1, percent=True)
             yield self._conditional(f"Probability of {outcome}", pass_rate_name(k), share)
+        if self.classifies:
+            right = Axis(self.accuracy, high=1, percent=True)
+            yield self._conditional(f"{self.accuracy} by ability", "pcc", right)
         yield self._conditional("Test length", "atl", Axis("Average test length (items)", low=0))
         yield self._conditional("Bias of the final estimate", "bias", Axis("Bias")).horizontal(0)
         yield self._conditional("Error of the final estimate", "rmse", Axis("RMSE", low=0))

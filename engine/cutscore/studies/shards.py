@@ -13,11 +13,13 @@ from typing import NamedTuple
 from cutscore.simulation.sittings import BLOCK
 from cutscore.studies.cohorts import cohorts
 from cutscore.studies.tally import Tally, tally
+from cutscore_schemas.design import Design
 from cutscore_schemas.study import Study
 
-# Work is counted in items, as if every test ran to its greatest length.
-CELL_WORK = 20_000  # what setting up and summarising a cell costs
-LEAST_WORK, MOST_WORK = 10**6, 2 * 10**7  # in a shard: worth queueing, and cheap to lose
+# The unit of work is an item under the cheapest rules, as if every test ran to its greatest length.
+ESTIMATE_WORK = 10  # an item after which θ is estimated
+CELL_WORK = 200_000  # setting up and summarising a cell
+LEAST_WORK, MOST_WORK = 4 * 10**6, 2 * 10**8  # in a shard: worth queueing, and cheap to lose
 USUAL_SHARDS, MOST_SHARDS = 128, 10_000
 
 
@@ -37,15 +39,15 @@ class Shard(NamedTuple):
 def plan_shards(study: Study) -> list[Shard]:
     """Large cells are split, and small ones share a shard."""
     n = study.examinees.n
-    lengths = [cell.design.stopping.longest for cell in study.cells]
-    total = n * sum(lengths)
+    costs = [_sitting_work(cell.design) for cell in study.cells]
+    total = n * sum(costs)
     size = max(min(max(total // USUAL_SHARDS, LEAST_WORK), MOST_WORK), total // MOST_SHARDS)
     shards, parts, work = [], [], 0
-    for cell, length in enumerate(lengths):
-        step = BLOCK * -(-size // (BLOCK * length))
+    for cell, cost in enumerate(costs):
+        step = BLOCK * -(-size // (BLOCK * cost))
         for first in range(0, n, step):
             parts.append(Part(cell, first, min(step, n - first)))
-            work += CELL_WORK + parts[-1].n * length
+            work += CELL_WORK + parts[-1].n * cost
             if work >= size:
                 shards.append(Shard(tuple(parts), work))
                 parts, work = [], 0
@@ -63,6 +65,11 @@ def cell_tallies(study: Study, results: Iterable[list[Tally]]) -> Iterator[Tally
     pairs = zip(parts, chain.from_iterable(results), strict=True)
     for _, of_one_cell in groupby(pairs, key=lambda pair: pair[0].cell):
         yield reduce(add, (tally for _, tally in of_one_cell))
+
+
+def _sitting_work(design: Design) -> int:
+    estimates = design.stopping.needs_estimate or design.selection.at != "cutscore"
+    return design.stopping.longest * (ESTIMATE_WORK if estimates else 1)
 
 
 def _run_part(study: Study, part: Part) -> Tally:

@@ -26,12 +26,11 @@ def thompson(out: Path) -> None:
     for name, study in studies.items():
         results = run_study(study, out / name)
         print_summary(results)
-        sprt, aci = results.compare(2, 1), results.compare(4, 3)
-        print(
-            "Aiming at the estimate instead of the cutscore changes the ATL by "
-            f"{sprt['atl']:+.2f} ± {sprt['atl_se']:.2f} under the SPRT, and by "
-            f"{aci['atl']:+.2f} ± {aci['atl_se']:.2f} under the interval rule.\n"
-        )
+        print("Aiming at the estimate instead of the cutscore changes the ATL by")
+        for rule, cell in (("SPRT", 2), ("interval rule", 4), ("matched SPRT", 6)):
+            change = results.compare(cell, cell - 1)
+            print(f"  {change['atl']:+6.2f} ± {change['atl_se']:.2f} under the {rule}")
+        print()
 
 
 def weissman(out: Path) -> None:
