@@ -11,6 +11,7 @@ from urllib.request import urlopen
 import psutil
 import pytest
 
+from cutscore_workers.appeal.keyring import ensure_signer, key_path
 from cutscore_workers.jobs.pool import Pool, batch_pool, live_worker
 from cutscore_workers.jobs.queues import LIVE, listening, open_queue
 from cutscore_workers.live.caller import through_workers
@@ -49,12 +50,17 @@ def batch_workers(real_store):
 
 
 @pytest.fixture(scope="module")
-def live_caller(real_store):
+def live_key(real_store):
+    """The path of the key that `live_caller`'s workers seal with."""
+    ensure_signer(path := key_path(real_store.server.folder, None))
+    return path
+
+
+@pytest.fixture(scope="module")
+def live_caller(real_store, live_key):
     """A blocking caller, served by two live workers."""
-    with (
-        Pool([live_worker(real_store.url) for _ in range(2)]),
-        through_workers(real_store.url) as caller,
-    ):
+    workers = [live_worker(real_store.url, live_key) for _ in range(2)]
+    with Pool(workers), through_workers(real_store.url) as caller:
         wait_until(lambda: len(listening(open_queue(real_store.redis, LIVE))) == 2)
         yield caller
 

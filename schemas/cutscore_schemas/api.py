@@ -1,11 +1,12 @@
 """What the HTTP API takes and gives. Replies may gain fields, so readers ignore unknown ones."""
 
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from cutscore_schemas.events import Event, Reason
+from cutscore_schemas.receipt import Receipt
 from cutscore_schemas.validation import Count, Name
 
 MAX_WHOLE_NUMBER = 1_000_000  # far above any position or score
@@ -41,7 +42,7 @@ class Progress(BaseModel):
     position: int | None
     item: str | None
     outcome: Outcome | None
-    receipt: dict[str, Any] | None = None
+    receipt: Receipt | None = None
 
 
 class SessionEvents(BaseModel):

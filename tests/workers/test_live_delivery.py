@@ -4,9 +4,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cutscore
+from cutscore.audit.findings import Verdict
+from cutscore.audit.logs import Trust, audit_log
 from cutscore.reducer import replay
 from cutscore.simulation.sittings import simulate_sittings
 from cutscore_schemas.errors import ConflictError, CutscoreError
+from cutscore_workers.appeal.keyring import own_public_keys
 from cutscore_workers.errors import NotFoundError, StoreFaultError
 from cutscore_workers.live import orders, sessions
 from cutscore_workers.live.caller import in_process
@@ -16,6 +19,7 @@ from cutscore_workers.store import keys
 from cutscore_workers.store.connection import in_memory
 from cutscore_workers.store.events import EventStore
 from tests.designs import ACI, SPRT, make_design
+from tests.logs import SIGNER
 
 DESIGN = make_design()
 
@@ -29,7 +33,7 @@ def store():
 
 @pytest.fixture
 def new_desk(store):
-    return lambda: Desk(store)
+    return lambda: Desk(store, SIGNER)
 
 
 @pytest.fixture
@@ -60,7 +64,7 @@ def facts(events):
     theta=st.floats(-3, 3),
 )
 def test_what_is_simulated_is_what_workers_deliver(
-    real_store, live_caller, stopping, selection, estimation, seed, theta
+    real_store, live_caller, live_key, stopping, selection, estimation, seed, theta
 ):
     design = make_design(stopping=stopping, selection=selection, estimation={"method": estimation})
     store = EventStore(real_store.redis)
@@ -76,6 +80,10 @@ def test_what_is_simulated_is_what_workers_deliver(
 
     assert at.outcome.category == session.outcome.category == path.category[0]
     assert facts(store.events(at.session)) == facts(session.events)
+    (log,) = store.read([at.session])
+    trust = Trust(frozenset(own_public_keys(live_key)))
+    assert audit_log(log, {design.digest: design}, trust).verdict is Verdict.VERIFIED
+    assert at.receipt.seal == log.seal
 
 
 def test_any_worker_can_take_any_answer(store, new_desk):

@@ -136,7 +136,7 @@ def _stage(shown: Shown) -> ims.Stage:
 
 def _outcomes(shown: Shown) -> list[ims.Variable]:
     variables = []
-    for name, value in shown["outcome"].items():
+    for name, value in (shown["outcome"] | {"receipt": json.dumps(shown["receipt"])}).items():
         if kind := {int: "integer", float: "float", str: "string"}.get(type(value)):
             values = [ims.Value(value=str(value), baseType=kind)]
             identifier = f"CUTSCORE_{name.upper()}"

@@ -15,3 +15,12 @@ RedisUrl = Annotated[
         "--redis", metavar="URL", envvar="CUTSCORE_REDIS_URL", help="A Redis or Valkey server."
     ),
 ]
+Key = Annotated[
+    Path | None,
+    typer.Option(
+        "--key",
+        metavar="FILE",
+        envvar="CUTSCORE_KEY_FILE",
+        help="The signing key, if it is not the one in the data directory.",
+    ),
+]

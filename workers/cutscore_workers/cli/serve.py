@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from cutscore_workers.cli.options import Data, RedisUrl
+from cutscore_workers.cli.options import Data, Key, RedisUrl
 from cutscore_workers.cli.terminal import say
 
 Designs = Annotated[list[Path] | None, typer.Argument(help="Design files to publish.")]
@@ -27,12 +27,16 @@ def serve(
     redis: RedisUrl = None,
     host: Host = "127.0.0.1",
     port: Port = 8000,
+    key: Key = None,
     live_workers: Annotated[int, typer.Option(min=1, help="Two cover for each other.")] = 2,
     study_workers: Annotated[int, typer.Option(min=0, help="They run at low priority.")] = 1,
     vouch: Vouch = False,
 ) -> None:
     """Run the store, the workers and the HTTP API, and publish the designs."""
+    from platformdirs import user_data_path
+
     from cutscore_workers import serving
+    from cutscore_workers.appeal.keyring import ensure_signer, key_path
     from cutscore_workers.jobs.pool import batch_worker, live_worker
     from cutscore_workers.logs import log_as_json
     from cutscore_workers.store.designs import DesignStore
@@ -42,13 +46,15 @@ def serve(
     loaded = serving.load_designs(designs or [])
     with serving.listen(host, port) as listener, open_store(data, redis, create=True) as store:
         require_durable(store.redis, vouch)
+        key = key_path(data, key) or user_data_path("cutscore") / "signing.key"
+        say(f"Sealing sessions with key {ensure_signer(key).id}. Back up {key}")
         log_as_json()
         _show(serving.first_token(store.redis))
         for design in loaded:
             DesignStore(store.redis).publish(design)
         children = [
             serving.api_process(store.url, listener),
-            *(live_worker(store.url) for _ in range(live_workers)),
+            *(live_worker(store.url, key) for _ in range(live_workers)),
             *(batch_worker(store.url, nice=True) for _ in range(study_workers)),
         ]
         say(f"Starting on {serving.address(listener)}, with the API's own manual at /docs")

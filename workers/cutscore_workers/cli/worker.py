@@ -5,13 +5,15 @@ from typing import Annotated
 
 import typer
 
-from cutscore_workers.cli.options import Data, RedisUrl
+from cutscore_schemas.errors import CutscoreError
+from cutscore_workers.cli.options import Data, Key, RedisUrl
 
 
 def worker(
     data: Data = None,
     redis: RedisUrl = None,
     live: Annotated[bool, typer.Option("--live", help="Serve live sessions instead.")] = False,
+    key: Key = None,
     nice: Annotated[bool, typer.Option("--nice", help="Leave the CPU to other work.")] = False,
 ) -> None:
     """Join the pool that runs studies and audits."""
@@ -25,10 +27,15 @@ def worker(
     log_as_json()
     if nice:
         os.nice(19)
-    with open_store(data, redis) as store:
-        if live:
-            from cutscore_workers.live.drain import work_live
+    if not live:
+        with open_store(data, redis) as store:
+            return work(lambda: QueueWorker(store.url, BATCH))
 
-            work_live(store)
-        else:
-            work(lambda: QueueWorker(store.url, BATCH))
+    from cutscore_workers.appeal.keyring import key_path, load_signer
+    from cutscore_workers.live.drain import work_live
+
+    if (path := key_path(data, key)) is None:
+        raise CutscoreError("a live worker seals sessions, so it needs the signing key: --key FILE")
+    signer = load_signer(path)
+    with open_store(data, redis) as store:
+        return work_live(store, signer)

@@ -8,6 +8,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from threading import Event, Thread
 from typing import Self
 
@@ -102,8 +103,8 @@ class Pool:
                 child.revive()
 
 
-def live_worker(url: str) -> Child:
-    return Child(["worker", "--live"], {"CUTSCORE_REDIS_URL": url})
+def live_worker(url: str, key: Path) -> Child:
+    return Child(["worker", "--live", "--key", str(key)], {"CUTSCORE_REDIS_URL": url})
 
 
 def batch_worker(url: str, nice: bool = False) -> Child:

@@ -7,12 +7,14 @@ from functools import cache
 
 from redis import RedisError
 
+from cutscore.audit.seals import Signer
 from cutscore.reducer import decide, replay
 from cutscore_schemas.commands import CloseSession, Command, RecordResponse, StartSession
 from cutscore_schemas.design import Design
 from cutscore_schemas.errors import ConflictError, CutscoreError
 from cutscore_schemas.events import SessionStarted
 from cutscore_schemas.log import BrokenLogError, encode
+from cutscore_schemas.receipt import Receipt
 from cutscore_schemas.validation import validate
 from cutscore_workers.errors import NotFoundError, StoreFaultError
 from cutscore_workers.live.orders import Order, Reply, Shown, refusal
@@ -23,8 +25,9 @@ log = logging.getLogger(__name__)
 
 
 class Desk:
-    def __init__(self, store: EventStore) -> None:
+    def __init__(self, store: EventStore, signer: Signer) -> None:
         self.store = store
+        self._signer = signer
         self._sessions = SessionCache(store)
 
     def handle(self, orders: Sequence[Order]) -> list[Reply]:
@@ -79,8 +82,9 @@ class Desk:
         state = replay(events, known.state)
         assert state.started
         records, head = encode(events, known.head)
-        append = Append(state.started, known.last_record, records, events[-1])
-        return Known(state, head, records[-1]), append
+        seal = self._signer.seal(order.session, head) if state.outcome else None
+        append = Append(state.started, known.last_record, records, events[-1], seal)
+        return Known(state, head, records[-1], seal), append
 
     def _require_same_start(self, order: Order, started: SessionStarted) -> None:
         """A repeat brings a new seed, and its name may stand for a newer design by now."""
@@ -114,7 +118,8 @@ def _show(order: Order, known: Known) -> Shown:
     if position and position <= len(state.items):
         return shown | {"position": position, "item": state.items[position - 1]}
     assert state.outcome
-    return shown | {"outcome": state.outcome._asdict()}
+    receipt = Receipt.from_seal(order.session, known.seal).model_dump() if known.seal else None
+    return shown | {"outcome": state.outcome._asdict(), "receipt": receipt}
 
 
 def _refuse(order: Order, error: Exception) -> Reply:

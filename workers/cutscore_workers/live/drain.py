@@ -14,6 +14,7 @@ import msgpack
 from rq import Queue
 from rq.job import Job
 
+from cutscore.audit.seals import Signer
 from cutscore.reducer import warm_up
 from cutscore_workers.jobs.queues import LIVE
 from cutscore_workers.jobs.worker import QueueWorker, work
@@ -45,9 +46,9 @@ class LiveWorker(QueueWorker):
         return super().dequeue_job_and_maintain_ttl(timeout, max_idle_time)
 
 
-def work_live(store: OpenStore) -> None:
+def work_live(store: OpenStore, signer: Signer) -> None:
     """Join only once ready, so that no examinee waits for a compilation."""
-    desk = Desk(EventStore(store.redis))
+    desk = Desk(EventStore(store.redis), signer)
     warm_up()
     gc.freeze()  # or each full collection would stop the inbox to walk the imports
     work(lambda: LiveWorker(store.url, desk))
