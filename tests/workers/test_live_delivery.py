@@ -82,7 +82,7 @@ def test_what_is_simulated_is_what_workers_deliver(
     assert facts(store.events(at.session)) == facts(session.events)
     (log,) = store.read([at.session])
     trust = Trust(frozenset(own_public_keys(live_key)))
-    assert audit_log(log, {design.digest: design}, trust).verdict is Verdict.VERIFIED
+    assert audit_log(log, store.designs.get, trust).verdict is Verdict.VERIFIED
     assert at.receipt.seal == log.seal
 
 
