@@ -28,7 +28,9 @@ class Recipe(Section):
 
 def _as_records(items: Any) -> Any:
     """A dict of columns or a data frame as a dict for each row. Anything else as it is."""
-    if hasattr(items, "reset_index"):  # pandas, whose index may hold the ids
+    if hasattr(items, "reset_index") and hasattr(items, "columns"):
+        # pandas has several missing values of its own, and may keep the ids in its index.
+        items = items.astype(object).where(items.notna(), None)
         has_ids = items.index.name is not None or items.index.dtype.kind != "i"
         items = items.reset_index(names=items.index.name or "") if has_ids else items
     if hasattr(items, "columns"):

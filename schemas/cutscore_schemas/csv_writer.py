@@ -9,11 +9,12 @@ import re
 import shutil
 from codecs import BOM_UTF8
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from io import StringIO
 from itertools import chain, islice
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,8 +42,10 @@ def write_columns(path: Path, columns: Mapping[str, Column]) -> None:
     write_blocks(path, list(columns), blocks)
 
 
-def write_blocks(path: Path, header: Sequence[str], blocks: Iterable[Sequence[Column]]) -> None:
-    """Write blocks of columns. If making a block fails, `path` is left as it was."""
+def write_blocks(
+    out: Path | BinaryIO, header: Sequence[str], blocks: Iterable[Sequence[Column]]
+) -> None:
+    """Write blocks of columns. If making a block fails, `out` is left as it was."""
     is_ascii = True
     with SpooledTemporaryFile(SPOOL_BYTES) as spool:
         for block in chain([[[name] for name in header]], blocks):
@@ -52,8 +55,9 @@ def write_blocks(path: Path, header: Sequence[str], blocks: Iterable[Sequence[Co
             is_ascii &= encoded.isascii()
             spool.write(encoded)
         spool.seek(0)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("wb") as file:
+        if isinstance(out, Path):
+            out.parent.mkdir(parents=True, exist_ok=True)
+        with out.open("wb") if isinstance(out, Path) else nullcontext(out) as file:
             # Excel needs the mark to read UTF-8; other programs are happier without it.
             file.write(b"" if is_ascii else BOM_UTF8)
             shutil.copyfileobj(spool, file)

@@ -5,6 +5,7 @@ from importlib import import_module
 
 AREAS = [
     "peers",
+    "files",
 ]
 
 print("| Area | Case | Measured | Against | Peak MiB |\n|---|---|--:|---|--:|")

@@ -13,7 +13,7 @@ from cutscore_schemas.errors import CutscoreError
 from cutscore_schemas.readers.attributes import attributes_of, read_attributes
 from cutscore_schemas.readers.bank_columns import Roles, assign_roles, refuse_near_misses
 from cutscore_schemas.readers.bank_file import BankTable, read_bank_table
-from cutscore_schemas.readers.cells import CellError, parse_number, refuse
+from cutscore_schemas.readers.cells import CellError, parse_number, refuse, some_of
 from cutscore_schemas.readers.item import MAX_SLOPE, POLYTOMOUS, Item, item_faults
 from cutscore_schemas.readers.layouts import LAYOUTS, Columns, Layout, detect_layout
 from cutscore_schemas.readers.table import Table
@@ -49,6 +49,8 @@ def read_bank(source: BankSource, folder: Path | None) -> Reading:
             if bank.attributes.get(name, values) != values:
                 raise CutscoreError(f"{path}: column {name} differs from the bank's own")
         bank = replace(bank, attributes={**bank.attributes, **more})
+    if bank.attributes:
+        notes = (*notes, f"Attributes: {some_of(list(bank.attributes))}.")
     return Reading(bank, notes)
 
 
@@ -80,10 +82,13 @@ def _from_table(found: BankTable, source: BankSource) -> Reading:
         lowered = [name.lower() for name in table.names]
         used |= set(range(lowered.index("means"), len(lowered))) if "means" in lowered else set()
     bank = replace(_assemble(ids, items, D), attributes=attributes_of(table, used))
+    columns = [
+        _role_note(table.names[roles[role]], role) for role in sorted(roles, key=roles.__getitem__)
+    ]
     notes = (
         *found.notes,
         f"Read as {layout.title}: {layout.meaning}.",
-        "Columns: " + ", ".join(_role_note(table.names[at], role) for role, at in roles.items()),
+        "Columns: " + ", ".join(columns) + ".",
         *(["No id column: items are numbered from 1."] if "id" not in roles else []),
         *(["No column a: every slope is 1."] if not roles.keys() & {"a", "par1"} else []),
         f"D = {D:g}, " + (f"as {layout.title} fixes it." if layout.D else "as given."),
@@ -99,7 +104,8 @@ def _scaling(source: BankSource, layout: Layout, place: str) -> float:
     if layout.D and source.D not in (None, layout.D):
         raise CutscoreError(
             f"{place}: this is {layout.title}'s layout, which fixes D = {layout.D:g}, but D is "
-            f"{source.D:g}. Leave D out or, if another program wrote the file, set layout"
+            f"{source.D:g}. Leave D out or, if another program wrote the file, "
+            'set layout = "table"'
         )
     if D := layout.D or source.D:
         return float(D)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from difflib import get_close_matches
 
 from cutscore_schemas.errors import CutscoreError
-from cutscore_schemas.readers.cells import parse_number
+from cutscore_schemas.readers.cells import is_fraction
 from cutscore_schemas.readers.table import Table
 from cutscore_schemas.validation import suggest
 
@@ -55,7 +55,8 @@ def weigh_header(cells: list[str], chosen: Mapping[str, str]) -> int:
     roles = {found[0] for cell in cells if (found := role_of(cell))}
     lowered = {cell.lower() for cell in cells}
     roles |= {role for role, name in chosen.items() if name.lower() in lowered}
-    return len(roles) if roles - {"id", "model", "cats"} else 0
+    is_data = cells[0].isdigit() or any(map(is_fraction, cells))  # with an id such as B1
+    return len(roles) if roles - {"id", "model", "cats"} and not is_data else 0
 
 
 def assign_roles(table: Table, chosen: Mapping[str, str]) -> Roles:
@@ -71,7 +72,7 @@ def assign_roles(table: Table, chosen: Mapping[str, str]) -> Roles:
         if roles[role] != at and is_twin:
             raise CutscoreError(
                 f"{table.source}: the columns {rival!r} and {table.names[at]!r} could both be "
-                f"{role}; remove one, or choose with columns.{role}"
+                f'{role}; remove one, or choose with columns.{role} = "{rival}"'
             )
     if is_row_names(table.names[0]) and "id" not in chosen:
         roles.setdefault("id", 0)
@@ -92,7 +93,7 @@ def refuse_near_misses(table: Table, roles: Roles, chosen: Mapping[str, str]) ->
         for role in absent:
             known = NAMES[role].split()
             is_near = any(get_close_matches(word[:50], known, cutoff=0.8) for word in words)
-            if is_near and any((parse_number(cell) or 0) % 1 for cell in table.column(at)):
+            if is_near and any(map(is_fraction, table.column(at))):
                 raise CutscoreError(
                     f"{table.source}: is the column {name!r} the parameter {role}? If so, set "
                     f'columns.{role} = "{name}"; if not, columns.{role} = ""'

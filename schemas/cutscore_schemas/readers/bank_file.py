@@ -8,7 +8,7 @@ from typing import NamedTuple
 from cutscore_schemas.bank_source import BankSource
 from cutscore_schemas.errors import CutscoreError
 from cutscore_schemas.readers.bank_columns import plain_name, role_of, weigh_header
-from cutscore_schemas.readers.cells import parse_number, refuse, some_of
+from cutscore_schemas.readers.cells import is_fraction, parse_number, refuse, some_of
 from cutscore_schemas.readers.sheet import WORKBOOK_SUFFIXES, Line, Sheet, read_head
 from cutscore_schemas.readers.table import Table, find_small_sheet
 
@@ -32,7 +32,7 @@ def read_bank_table(path: Path, source: BankSource) -> BankTable:
     if sheet is None:
         raise CutscoreError(
             f"{path}: found no header row such as id,a,b,c. Add one, or point to the difficulty "
-            "with columns.b. From a fixed-width file, export a table"
+            'with columns.b = "…". From a fixed-width file, export a table'
         )
     header = sheet.first[1]
     names = set(map(plain_name, header))
@@ -63,7 +63,7 @@ def _plain(sheet: Sheet) -> Table:
         sheet.separator in (" ", "\t")
         and not any((role_of(name) or "?")[0] == "id" for name in names)
         and all(len(cells) == len(names) + 1 and cells[-1] for _, cells in lines)
-        and not any((parse_number(cells[0]) or 0) % 1 for _, cells in lines)
+        and not any(is_fraction(cells[0]) for _, cells in lines)
     ):
         names = ["", *names]
     return Table.from_lines(str(sheet.path), names, lines)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from math import isfinite
+from math import isfinite, isnan
 
 from cutscore_schemas.csv_writer import unguard
 from cutscore_schemas.errors import CutscoreError
@@ -28,7 +28,7 @@ def cell_text(value: object) -> str:
     """Any value as the text that a CSV file would hold. Floats keep every digit."""
     if isinstance(value, str):
         return unguard(value.strip())
-    if value is None or value != value:
+    if value is None or (isinstance(value, float) and isnan(value)):
         return ""
     if isinstance(value, float):
         return str(value).removesuffix(".0")  # a workbook holds the id 7 as 7.0
@@ -45,6 +45,10 @@ def parse_number(text: str) -> float | None:
     if len(plain) < 100 and _NUMBER.fullmatch(plain) and isfinite(number := float(plain)):
         return number
     return None
+
+
+def is_fraction(text: str) -> bool:
+    return bool((parse_number(text) or 0) % 1)
 
 
 def some_of(names: Sequence[str], most: int = 12) -> str:

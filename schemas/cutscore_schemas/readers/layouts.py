@@ -178,7 +178,7 @@ def detect_layout(table: Table, roles: Roles) -> str:
     if "d" not in roles and "d1" not in roles:
         raise CutscoreError(
             f"{table.source}: no difficulty among the columns {', '.join(table.names):.300}; "
-            "name it b, or point to it with columns.b"
+            'name it b, or point to it with columns.b = "…"'
         )
     if "a1" in written or {"a", "g", "u"} <= written:
         return "mirt"

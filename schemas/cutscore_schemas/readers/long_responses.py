@@ -17,11 +17,7 @@ IGNORED, UNKNOWN = -1, -2
 
 def read_long(sheet: Sheet, reader: AnswerReader, ignored: Collection[str]) -> LongResponses:
     start, header = sheet.first
-    usable = ["" if name.lower() in ignored else name for name in header]
-    places = [find_column(role, usable) for role in COLUMN_NAMES]
-    used = [at for at in places if at is not None]
-    if len(used) < len(places):
-        raise CutscoreError(f"{sheet.path}: an examinee, item or score column is being ignored")
+    used = _find_columns(sheet, ["" if name.lower() in ignored else name for name in header])
     names = [header[at] for at in used]
     ids: dict[str, int] = {}
     parts = []
@@ -57,6 +53,17 @@ def read_long(sheet: Sheet, reader: AnswerReader, ignored: Collection[str]) -> L
         f"A row for each answer, in the columns {', '.join(names)}.",
     )
     return LongResponses(everyone, len(reader.bank), notes, examinees, items, scores)
+
+
+def _find_columns(sheet: Sheet, header: list[str]) -> list[int]:
+    """Those of the examinee, the item and the score."""
+    found = {role: find_column(role, header) for role in COLUMN_NAMES}
+    others = [at for at, name in enumerate(header) if name and at not in found.values()]
+    if found["examinee"] is None and len(others) == 1:
+        found["examinee"] = others[0]
+    if absent := [role for role, at in found.items() if at is None]:
+        raise CutscoreError(f"{sheet.path}: has a row for each answer, but no column {absent[0]}")
+    return [at for at in found.values() if at is not None]
 
 
 def _examinees(column: Coded, ids: dict[str, int]) -> Indexes:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from cutscore_schemas.bank import Bank
 from cutscore_schemas.errors import CutscoreError
-from cutscore_schemas.readers.answers import COLUMN_NAMES, NO_SCORE, AnswerReader, find_column
+from cutscore_schemas.readers.answers import NO_SCORE, AnswerReader, find_column
 from cutscore_schemas.readers.cells import some_of
 from cutscore_schemas.readers.long_responses import read_long
 from cutscore_schemas.readers.sheet import Sheet, find_sheet
@@ -42,7 +42,7 @@ def read_responses(
 def _weigh(cells: list[str], reader: AnswerReader) -> int:
     filled = list(filter(None, cells))
     items = [item for item in map(reader.item, filled) if item is not None]
-    if len(items) < 2 and all(find_column(role, cells) is not None for role in COLUMN_NAMES):
+    if len(items) < 2 and all(find_column(role, cells) is not None for role in ("item", "score")):
         return LONG_HEADER
     scores = sum(reader.score(cell) != NO_SCORE for cell in filled)
     # Where ids are numbers, a row of scores holds some of them; but a header repeats none.

@@ -59,12 +59,17 @@ def find_sheet(path: Path, weigh: Weigh, tab: str | None = None) -> Sheet | None
         for separator in SEPARATORS
         if (found := _find_start(_split_head(head, separator), weigh))
     )
-    return max(sheets, key=lambda sheet: sheet.weight, default=None)
+    return max(sheets, key=_credibility, default=None)
 
 
 def read_head(path: Path) -> list[str]:
     """The first lines of a text file."""
     return list(islice(_read_lines(path), MAX_ROWS_ABOVE + 1))
+
+
+def _credibility(sheet: Sheet) -> tuple[bool, int]:
+    """Any title splits at its spaces, perhaps into the very words of a header."""
+    return sheet.separator != " " and len(sheet.first[1]) > 1, sheet.weight
 
 
 def _find_start(lines: Iterable[Line], weigh: Weigh) -> tuple[Line, int] | None:
@@ -128,7 +133,7 @@ def _find_in_workbook(path: Path, weigh: Weigh, tab: str | None) -> Sheet | None
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
-        with CalamineWorkbook.from_path(path) as book:
+        with CalamineWorkbook.from_path(path, load_merged_cells=False) as book:
             if tab is not None and tab not in book.sheet_names:
                 raise CutscoreError(f"{path}: no sheet {tab!r}; {suggest(tab, book.sheet_names)}")
             grids = {
@@ -144,5 +149,5 @@ def _find_in_workbook(path: Path, weigh: Weigh, tab: str | None) -> Sheet | None
     ]
     if len(sheets) > 1:
         names = ", ".join(repr(sheet.tab) for sheet in sheets)
-        raise CutscoreError(f"{path}: the sheets {names} could each be meant; set sheet to one")
+        raise CutscoreError(f'{path}: the sheets {names} could each be meant; set sheet = "…"')
     return sheets[0] if sheets else None

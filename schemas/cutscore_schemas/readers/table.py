@@ -1,5 +1,6 @@
 """A small table held as text, from a file or from Python."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -13,6 +14,8 @@ from cutscore_schemas.readers.sheet import Line, Sheet, Weigh, find_sheet
 MAX_TABLE_BYTES = 128 * 2**20
 MAX_TABLE_ROWS = 1_000_000
 MAX_TABLE_COLUMNS = 300
+
+_NOT_TEXT = re.compile("[\0\ud800-\udfff]")  # JSON can spell these, but no file holds them
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,14 @@ class Table:
     def from_records(cls, source: str, records: Sequence[Mapping[str, Any]]) -> Self:
         """A list under `b` is an item's thresholds; any other list is joined by semicolons."""
         flat = [dict(_flatten(record)) for record in records]
+        refuse(
+            [
+                f"{source}, row {number}, column {name!s:.40}: expected a number or text"
+                for number, record in enumerate(flat, 1)
+                for name, value in record.items()
+                if not _is_plain(value)
+            ]
+        )
         names = list(dict.fromkeys(name for record in flat for name in record))
         _check_width(source, len(names))
         rows = ([cell_text(record.get(name)) for name in names] for record in flat)
@@ -68,7 +79,7 @@ def find_small_sheet(path: Path, weigh: Weigh, tab: str | None = None) -> Sheet 
 def wrong_width(source: str, line: Line, width: int) -> str:
     number, cells = line
     hint = "; a cell that holds the separator, as with a decimal comma, needs quotes"
-    fault = f"{source}, row {number}: {len(cells)} cells where the table has {width} columns"
+    fault = f"{source}, row {number}: the table has {width} columns, but this row {len(cells)}"
     return fault + hint if len(cells) > width else fault
 
 
@@ -77,10 +88,16 @@ def _check_width(source: str, width: int) -> None:
         raise CutscoreError(f"{source}: more than the limit of {MAX_TABLE_COLUMNS} columns")
 
 
+def _is_plain(value: object) -> bool:
+    if isinstance(value, str):
+        return not _NOT_TEXT.search(value)
+    return not isinstance(value, dict | list | tuple | set | bytes)
+
+
 def _flatten(record: Mapping[str, Any]) -> Iterable[tuple[str, Any]]:
     for name, given in record.items():
         value = given.tolist() if hasattr(given, "tolist") else given
-        if not isinstance(value, list | tuple):
+        if not isinstance(value, list | tuple) or not all(map(_is_plain, value)):
             yield name, value
         elif name.lower() == "b":
             yield from ((f"b{k}", threshold) for k, threshold in enumerate(value, 1))

@@ -1,15 +1,19 @@
 """The command line. Commands import what they need when they run, so that `--help` is quick."""
 
 import sys
+from io import TextIOWrapper
 
 import typer
 
 from cutscore_schemas.errors import CutscoreError
-from cutscore_workers.cli import audit, papers, serve, simulate, token, worker
+from cutscore_workers.cli import audit, bank, papers, score, serve, simulate, token, worker
 from cutscore_workers.cli.terminal import BAD_INPUT, say
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(bank.bank)
+app.command()(bank.init)
 app.command()(simulate.simulate)
+app.command()(score.score)
 app.command()(papers.paper)
 app.command()(papers.examples)
 app.command()(audit.audit)
@@ -18,6 +22,7 @@ app.command()(serve.api)
 app.command()(worker.worker)
 app.command()(serve.publish)
 app.command()(serve.reindex)
+app.command()(bank.schema)
 app.add_typer(token.app, name="token")
 
 
@@ -27,6 +32,8 @@ def cutscore() -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # not every locale has a θ
     try:
         app(prog_name="cutscore")
     except (CutscoreError, OSError) as error:

@@ -1,0 +1,85 @@
+"""Reading banks and scoring real answers, beside the time that the table library alone needs."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+from pyarrow import csv
+
+from cutscore_schemas.bank_source import BankSource, Recipe
+from cutscore_schemas.bank_writer import write_bank
+from cutscore_schemas.readers.bank import load_bank
+from tests.benchmarks.harness import Row, command_cost, cpu_seconds
+
+BLOCK = 10_000
+
+
+def run():
+    with TemporaryDirectory() as name:
+        folder = Path(name)
+        for size in (400, 50_000):
+            _write_bank(folder, size)
+            cost = command_cost("bank", folder / "bank.csv", "--D", 1)
+            case = f"`cutscore bank`, {size:,} items"
+            yield Row(case, f"{cost.cpu_s:.2f} s CPU", peak_mib=cost.peak_mib)
+        bank = _write_bank(folder, 100)
+        _write_wide(folder / "warm-up.csv", bank, BLOCK)
+        _score(folder, "warm-up.csv", "eap")  # so that no row pays for compiling
+        _write_wide(folder / "wide.csv", bank, 1_000_000)
+        _write_long(folder / "long.csv", bank, 100_000)
+        costs = [
+            (f"`cutscore score`, {case}, {method.upper()}", file, _score(folder, file, method))
+            for case, file, method in (
+                ("1 million rows of 100 answers", "wide.csv", "map"),
+                ("1 million rows of 100 answers", "wide.csv", "eap"),
+                ("10 million answers, a row each", "long.csv", "map"),
+            )
+        ]
+        # Last, since a child process would count this one's tables towards its own peak.
+        reading = {file: _reading_seconds(folder / file) for file in ("wide.csv", "long.csv")}
+        for case, file, cost in costs:
+            against = f"{cost.cpu_s / reading[file]:.1f}× pyarrow's read_csv alone"
+            yield Row(case, f"{cost.cpu_s:.1f} s CPU", against, cost.peak_mib)
+
+
+def _reading_seconds(path):
+    return cpu_seconds(lambda: csv.read_csv(path), repeats=2)
+
+
+def _score(folder, file, method):
+    (folder / "exam.toml").write_text(
+        f'cutscores = [0.5]\nbank = {{ file = "bank.csv", D = 1 }}\n'
+        f'estimation.method = "{method}"\nstopping.method = "sprt"\n'
+    )
+    return command_cost("score", folder / "exam.toml", folder / file, "--out", folder / "out.csv")
+
+
+def _write_bank(folder, size):
+    bank = load_bank(BankSource(recipe=Recipe(n=size), D=1), None)
+    write_bank(folder / "bank.csv", bank)
+    return bank
+
+
+def _answers(bank, examinees):
+    random = np.random.default_rng(1)
+    for _ in range(examinees // BLOCK):
+        theta = random.normal(size=(BLOCK, 1))
+        p = bank.c + (1 - bank.c) / (1 + np.exp(-bank.a * (theta - bank.b.T)))
+        yield (random.random(p.shape) < p).astype(np.uint8)
+
+
+def _write_wide(path, bank, examinees):
+    with path.open("wb") as file:
+        file.write(",".join(bank.ids).encode() + b"\n")
+        for scores in _answers(bank, examinees):
+            text = np.full((BLOCK, 2 * len(bank)), ord(","), np.uint8)
+            text[:, ::2], text[:, -1] = scores + ord("0"), ord("\n")
+            file.write(text.tobytes())
+
+
+def _write_long(path, bank, examinees):
+    with path.open("w") as file:
+        file.write("examinee,item,score\n")
+        rows = (row for scores in _answers(bank, examinees) for row in scores.tolist())
+        for n, row in enumerate(rows):
+            file.writelines(f"P{n},{item},{x}\n" for item, x in zip(bank.ids, row, strict=True))

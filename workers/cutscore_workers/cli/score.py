@@ -1,0 +1,67 @@
+"""`cutscore score`."""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from cutscore_workers.cli.outputs import refuse_overwriting
+from cutscore_workers.cli.terminal import say
+
+if TYPE_CHECKING:
+    from cutscore_schemas.csv_writer import Column
+
+HEADER = ("examinee", "theta", "se", "category", "label", "answered", "at_bound")
+DECIMALS = 6
+
+
+def score(
+    design_file: Annotated[Path, typer.Argument(metavar="DESIGN")],
+    responses_file: Annotated[Path, typer.Argument(metavar="RESPONSES")],
+    out: Annotated[
+        Path | None, typer.Option(metavar="CSV", help="Where to write; else to stdout.")
+    ] = None,
+    ignore: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A column or item to leave out.")
+    ] = None,
+    missing: Annotated[
+        list[str] | None, typer.Option(metavar="MARK", help="A further mark for no answer.")
+    ] = None,
+    sheet: Annotated[str | None, typer.Option(help="Which sheet of a workbook to read.")] = None,
+) -> None:
+    """Score and classify real answers, wide or long."""
+    import numpy as np
+
+    from cutscore_schemas.csv_writer import write_blocks
+    from cutscore_schemas.readers.design import load_design
+    from cutscore_schemas.readers.responses import read_responses
+    from cutscore_schemas.responses import MISSING
+
+    refuse_overwriting([out], [design_file, responses_file])
+    design = load_design(design_file)
+    responses = read_responses(responses_file, design.bank, ignore or (), missing or (), sheet)
+    say("\n".join(responses.notes))
+
+    from cutscore.scoring import score_patterns
+
+    # Category −1, for none, takes the last place in each of these.
+    categories = np.array([*range(len(design.labels)), None])
+    labels = np.array([*design.labels, None])
+    counts = np.zeros(len(labels), dtype=int)
+
+    def scored() -> Iterator[list["Column"]]:
+        for ids, scores in responses.blocks():
+            theta, se, at_bound, category = score_patterns(design, scores)
+            np.add.at(counts, category, 1)
+            answered = (scores != MISSING).sum(axis=1, dtype=np.int32)
+            estimates = [theta.round(DECIMALS) + 0.0, se.round(DECIMALS)]  # + 0.0 clears −0.0
+            yield [ids, *estimates, categories[category], labels[category], answered, at_bound]
+
+    write_blocks(out or sys.stdout.buffer, HEADER, scored())
+    if design.labels:
+        names = [*design.labels, "not classified, having no answers"]
+        say("; ".join(f"{name}: {n:,}" for name, n in zip(names, counts, strict=True) if n))
+    if out:
+        say(f"Wrote {out}.")
