@@ -133,11 +133,13 @@ def _find_in_workbook(path: Path, weigh: Weigh, tab: str | None) -> Sheet | None
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
-        with CalamineWorkbook.from_path(path, load_merged_cells=False) as book:
+        with CalamineWorkbook.from_path(path) as book:
             if tab is not None and tab not in book.sheet_names:
                 raise CutscoreError(f"{path}: no sheet {tab!r}; {suggest(tab, book.sheet_names)}")
             grids = {
-                name: book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+                name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(
+                    skip_empty_area=False
+                )
                 for name in ([tab] if tab else book.sheet_names)
             }
     except (CalamineError, OSError) as error:
