@@ -1,5 +1,7 @@
 """Small designs for tests."""
 
+import numpy as np
+
 from cutscore_schemas.readers.design import load_design
 
 SPRT = {"method": "sprt", "delta": 0.3, "max_items": 30}
@@ -15,3 +17,31 @@ def make_design(**settings):
 def inline_bank(*items, D=1.0):
     """The `[bank]` table for items given as dicts, named M1, M2, … unless they have an id."""
     return {"items": [{"id": f"M{n}", **item} for n, item in enumerate(items, 1)], "D": D}
+
+
+def varied_bank(seed, n=40, models=("3PL",), slope=(0.5, 2.0), D=1.0):
+    """A random bank whose items take `models` in turn, and the areas A, B and C likewise."""
+    random, items = np.random.RandomState(seed), []
+    for number in range(n):
+        model = models[number % len(models)]
+        item = {
+            "a": random.uniform(*slope),
+            "b": random.normal(0, 1.2),
+            "content": "ABC"[number % 3],
+        }
+        if model == "Rasch":  # on a coarse grid, so that ties abound
+            item |= {"a": 1, "b": round(2 * item["b"]) / 2}
+        if model in ("3PL", "4PL"):
+            item["c"] = random.uniform(0.05, 0.3)
+        if model == "4PL":
+            item["u"] = random.uniform(0.85, 0.99)
+        if model in ("GRM", "GPCM"):
+            steps = item["b"] - 1 + random.uniform(0.2, 1, random.randint(2, 5)).cumsum()
+            steps = random.permutation(steps) if model == "GPCM" else steps
+            item |= {"model": model, "b": steps.tolist()}
+        items.append(item)
+    return inline_bank(*items, D=D)
+
+
+def of_type(events, name):
+    return [event for event in events if event.type == name]

@@ -7,11 +7,26 @@ from cachetools import LRUCache, cached
 
 from cutscore import lattice as lattices
 from cutscore import models, ranking, tables
-from cutscore.kernels import selection
-from cutscore.kernels.data import AIMS, REACH, Estimator, Lattice, Plan, Selector, Stopper, Tables
+from cutscore.kernels import valuation
+from cutscore.kernels.data import (
+    AIMS,
+    ALWAYS,
+    NONE,
+    REACH,
+    Blueprint,
+    Estimator,
+    Lattice,
+    Plan,
+    Ranking,
+    Selector,
+    Stopper,
+    Tables,
+)
 from cutscore.kernels.estimation import ESTIMATORS
 from cutscore.kernels.stopping import STOPPING_RULES
 from cutscore.tables import UNUSED
+from cutscore_schemas.arrays import Floats
+from cutscore_schemas.constraints import Eligibility, Randomesque, SympsonHetter
 from cutscore_schemas.design import Design
 
 CACHE_BYTES = 2**30
@@ -33,6 +48,7 @@ def plan_for(design: Design, longest: int = 0) -> Plan:
         _tables(design, lattice),
         _estimator(design, lattice),
         _selector(design, lattice),
+        _blueprint(design),
         _stopper(design, longest),
     )
 
@@ -86,27 +102,66 @@ def _estimator(design: Design, lattice: Lattice) -> Estimator:
 
 
 def _selector(design: Design, lattice: Lattice) -> Selector:
-    bank, rule, criterion = design.bank, design.selection, UNUSED
-    delta = rule.delta or 0.0
+    exposure = design.exposure
+    method, criterion, rankings = _valuation(design, lattice)
+    admission = np.empty(0, np.uint8)
+    if isinstance(exposure, SympsonHetter) and exposure.admission:
+        chances = np.array([exposure.admission.get(item, 1) for item in design.bank.ids])
+        admission = np.rint(chances * ALWAYS).astype(np.uint8)
+    return Selector(
+        method=method,
+        aim=AIMS.index(design.selection.at),
+        delta=design.selection.delta or 0.0,
+        growth=2 * lattices.steepness(design.bank),
+        criterion=criterion,
+        rankings=rankings,
+        randomesque=exposure.size if isinstance(exposure, Randomesque) else 1,
+        max_rate=exposure.max_rate if isinstance(exposure, Eligibility) else 0.0,
+        admission=admission,
+    )
+
+
+def _valuation(design: Design, lattice: Lattice) -> tuple[int, Floats, Ranking]:
+    """How items are valued, the table that it reads, and the order in which to try them."""
+    bank, pool, rule = design.bank, design.pool, design.selection
+    delta, by_posterior = rule.delta or 0.0, rule.weights == "posterior"
     if rule.method == "random":
-        method, ranked = selection.RANDOM, ranking.unranked(bank)
-    elif rule.weights == "posterior":
-        method, ranked = selection.POSTERIOR_MI, ranking.unranked(bank)
-    elif rule.method == "weighted-fisher":
-        method, ranked = selection.WEIGHTED, ranking.by_peak(bank, lattice)
-        criterion = tables.information(bank, lattice)
-    elif rule.method == "interval-fisher":
-        method, ranked = selection.INTERVAL, ranking.by_cell(bank, lattice, "fisher", 0.0)
-        criterion = tables.cumulative_information(bank, lattice)
-    elif rule.at == "cutscore":
-        method = selection.EXACT
-        ranked = ranking.at_cutscores(bank, design.cutscores, rule.method, delta)
-    else:
-        method = selection.TABULATED
-        criterion = tables.criterion(bank, lattice, rule.method, delta)
-        ranked = ranking.by_cell(bank, lattice, rule.method, delta)
-    growth = 2 * lattices.steepness(bank)
-    return Selector(method, AIMS.index(rule.at), delta, growth, criterion, ranked)
+        return valuation.RANDOM, UNUSED, ranking.in_bank_order(bank, pool)
+    if rule.method == "weighted-fisher":
+        information = tables.information(bank, lattice)
+        return valuation.WEIGHTED, information, ranking.by_peak(bank, pool, lattice)
+    if rule.method == "interval-fisher":
+        ranked = ranking.by_cell(bank, pool, lattice, "fisher", 0.0)
+        return valuation.INTERVAL, tables.cumulative_information(bank, lattice), ranked
+    if rule.at == "cutscore":
+        ranked = ranking.at_cutscores(bank, pool, design.cutscores, rule.method, delta)
+        return valuation.POSTERIOR_MI if by_posterior else valuation.EXACT, UNUSED, ranked
+    criterion = tables.criterion(bank, lattice, rule.method, delta)
+    ranked = ranking.by_cell(bank, pool, lattice, rule.method, delta)
+    return valuation.POSTERIOR_MI if by_posterior else valuation.TABULATED, criterion, ranked
+
+
+def _blueprint(design: Design) -> Blueprint:
+    pool = design.pool
+    areas = np.maximum(pool.areas, 0)  # an item that is never given can still be scored
+    areas[pool.pretest] = NONE
+    enemy_counts = np.zeros(len(pool.ids) + 1, np.int64)
+    for item, enemies in pool.enemies.items():
+        enemy_counts[item + 1] = len(enemies)
+    area_sizes = np.bincount(pool.adaptive_areas + 1, minlength=len(pool.shares) + 1)
+    return Blueprint(
+        areas=areas,
+        shares=np.array(pool.shares),
+        schedule=np.array(pool.schedule(design.stopping.longest), np.int64),
+        first_rank=area_sizes.cumsum() - area_sizes[0],
+        opening=pool.opening,
+        pretest=ranking.listed(pool.pretest),
+        pretest_count=design.pretest_count,
+        first_enemy=enemy_counts.cumsum(),
+        enemies=np.array(
+            [e for item in sorted(pool.enemies) for e in pool.enemies[item]], np.int64
+        ),
+    )
 
 
 def _stopper(design: Design, longest: int) -> Stopper:

@@ -1,38 +1,33 @@
 """`decide` turns a command into events; `evolve` folds them. Both are pure."""
 
-from math import isfinite
+from collections.abc import Sequence
 
-import numpy as np
-
-from cutscore.kernels.data import NONE, REASONS, Progress, Sitting, new_sitting, progress_of
-from cutscore.kernels.entry_points import deliver
-from cutscore.plan import plan_for
+from cutscore.deadlines import deadline
+from cutscore.kernels.data import NONE, progress_of
 from cutscore.state import INITIAL, State, evolve, replay
-from cutscore_schemas.commands import CloseSession, Command, RecordResponse, StartSession
+from cutscore.stepping import ending_event, estimate_event, next_event, step
+from cutscore_schemas.commands import (
+    CloseSession,
+    Command,
+    ExpireSession,
+    RecordResponse,
+    StartSession,
+)
+from cutscore_schemas.constraints import SympsonHetter
 from cutscore_schemas.design import Design
 from cutscore_schemas.errors import ConflictError, CutscoreError
 from cutscore_schemas.events import (
     Classified,
-    EstimateUpdated,
     Event,
-    ItemAdministered,
+    ItemsWithdrawn,
     ResponseRecorded,
     SessionEnded,
     SessionStarted,
 )
+from cutscore_schemas.pool import NO_AREA
 from cutscore_schemas.readers.design import load_design
 
-__all__ = [
-    "INITIAL",
-    "REVISION",
-    "State",
-    "check_score",
-    "decide",
-    "evolve",
-    "replay",
-    "step",
-    "warm_up",
-]
+__all__ = ["INITIAL", "REVISION", "State", "command_behind", "decide", "evolve", "replay", "step"]
 
 # Raise this when the same design, seed and answers could lead to other items or decisions.
 REVISION = 1
@@ -49,23 +44,42 @@ def decide(design: Design, state: State, command: Command, nudge: float = 0.0) -
         raise ConflictError("the session has not started")
     if state.started.design != design.digest:
         raise CutscoreError(f"session {state.started.session} was started with another design")
+    if isinstance(command, RecordResponse) and _is_repeat(state, command):
+        return []
+    if state.outcome:
+        return []
+    due = deadline(design, state)
+    if command.time_ms > due.time_ms:
+        category = _category_at_limit(design, state, nudge) if due.reason == "time-limit" else NONE
+        return [ending_event(design, category, due.reason, command.time_ms)]
+    if isinstance(command, RecordResponse):
+        return _respond(design, state, command, nudge)
     if isinstance(command, CloseSession):
-        return [] if state.outcome else [SessionEnded(time_ms=command.time_ms, reason="closed")]
-    return _respond(design, state, command, nudge)
+        return [SessionEnded(time_ms=command.time_ms, reason="closed")]
+    return []
 
 
-def step(design: Design, state: State, nudge: float = 0.0, shortlist: int = 1) -> Sitting:
-    """Run the compiled step on the answers so far.
+def command_behind(events: Sequence[Event]) -> Command | None:
+    """The command that would cause the first of `events`, read back from them; None if none would.
 
-    Summing them afresh takes less time than building the events, and keeps `State` small.
+    Only the first two are looked at, so the rest of a log may follow.
     """
-    assert state.started
-    plan = plan_for(design)
-    sitting = new_sitting(plan, shortlist)
-    items = np.fromiter(map(design.bank.index.__getitem__, state.items), np.int64)
-    seed, examinee = state.started.seed, state.started.examinee
-    deliver(plan, sitting, seed, examinee, items, bytes(state.scores), nudge)
-    return sitting
+    first, second = events[0], events[1] if len(events) > 1 else None
+    withdrawn = second.items if isinstance(second, ItemsWithdrawn) else ()
+    match first:
+        case ResponseRecorded(time_ms=time_ms, position=position, item=item):
+            score = None if first.skipped else first.score
+            return RecordResponse(
+                time_ms=time_ms, position=position, item=item, score=score, withdrawn=withdrawn
+            )
+        case SessionStarted():
+            inputs = first.model_dump(exclude={"type", "design", "bank", "revision"})
+            return StartSession(**inputs, withdrawn=withdrawn)
+        case SessionEnded(reason="closed"):
+            return CloseSession(time_ms=first.time_ms)
+        case SessionEnded(reason="time-limit") | Classified(reason="time-limit"):
+            return ExpireSession(time_ms=first.time_ms)
+    return None
 
 
 def warm_up() -> None:
@@ -75,76 +89,88 @@ def warm_up() -> None:
     decide(design, INITIAL, StartSession(session="warm-up", seed=0))
 
 
-def check_score(design: Design, item: str, score: int) -> None:
-    top = design.bank.top_scores[design.bank.index[item]]
-    if not 0 <= score <= top:
-        raise CutscoreError(f"score {score} is out of range for item {item}: give 0 to {top}")
-
-
 def _start(design: Design, state: State, command: StartSession) -> list[Event]:
-    if state.started:
-        if state.started.reference != command.reference:
-            raise ConflictError(f"session {command.session} was started for another examinee")
+    if started := state.started:
+        asked = (command.reference, command.start, command.excluded)
+        if asked != (started.reference, started.start, started.excluded):
+            raise ConflictError(f"session {command.session} was started with other settings")
         return []
+    if isinstance(design.exposure, SympsonHetter) and design.exposure.admission is None:
+        raise CutscoreError(f"design {design.name} has not been calibrated for Sympson-Hetter")
+    low, high = design.estimation.range
+    if command.start is not None and not low <= command.start <= high:
+        raise CutscoreError(f"start: {command.start:g} is outside the θ range [{low:g}, {high:g}]")
+    _check_exclusions(design, command.excluded)
     started = SessionStarted(
-        **command.model_dump(exclude={"type"}),
+        **command.model_dump(exclude={"type", "withdrawn"}),
         design=design.digest,
         bank=design.bank.digest,
         revision=REVISION,
     )
-    now = progress_of(step(design, evolve(state, started)))
-    return [started, _sequel(design, now, command.time_ms)]
+    events = [started, *_withdrawals(design, state, command)]
+    now = progress_of(step(design, replay(events, state)))
+    return [*events, next_event(design, now, command.time_ms)]
 
 
-def _respond(design: Design, state: State, command: RecordResponse, nudge: float) -> list[Event]:
-    position, item, score, time_ms = command.position, command.item, command.score, command.time_ms
+def _check_exclusions(design: Design, excluded: Sequence[str]) -> None:
+    """Or a test could be cut down to a few items, and decided on them."""
+    if not excluded:
+        return
+    pool, needed = design.pool, design.stopping.shortest - design.pretest_count
+    pool.check_items("excluded", excluded)
+    scored = pool.areas != NO_AREA
+    scored[[pool.index[item] for item in excluded]] = False
+    if scored.sum() < needed:
+        raise CutscoreError(f"excluded: leaves {scored.sum()} items, and a test needs {needed}")
+
+
+def _is_repeat(state: State, command: RecordResponse) -> bool:
+    """Raises unless the answer is either the awaited one or one that has been dealt with."""
+    position, item = command.position, command.item
     if position <= len(state.scores):
-        if (item, score) == (state.items[position - 1], state.scores[position - 1]):
-            return []
+        if (item, command.score or 0) == (state.items[position - 1], state.scores[position - 1]):
+            return True
         raise ConflictError(f"position {position} already has another answer")
+    is_awaited = position == len(state.items) and item == state.items[-1]
     if state.outcome:
+        if is_awaited and state.outcome.reason == "time-limit":
+            return True  # it came too late, and is told so again
         raise ConflictError(f"the session has ended ({state.outcome.reason}); it takes no answer")
-    if (position, item) != (state.position, state.item):
+    if not is_awaited:
         raise ConflictError(
             f"the session awaits item {state.item} at position {state.position}, "
             f"not {item} at position {position}"
         )
-    check_score(design, item, score)
-    answered = ResponseRecorded(time_ms=time_ms, position=position, item=item, score=score)
-    sitting = step(design, evolve(state, answered), nudge)
+    return False
+
+
+def _respond(design: Design, state: State, command: RecordResponse, nudge: float) -> list[Event]:
+    time_ms, score = command.time_ms, command.score or 0
+    design.pool.check_score(command.item, score)
+    answered = ResponseRecorded(
+        time_ms=time_ms,
+        position=command.position,
+        item=command.item,
+        score=score,
+        skipped=command.score is None,
+    )
+    events = [answered, *_withdrawals(design, state, command)]
+    sitting = step(design, replay(events, state), nudge)
     now = progress_of(sitting)
-    estimate = EstimateUpdated(
-        time_ms=time_ms,
-        theta=now.theta,
-        se=now.se,
-        at_bound=now.at_bound,
-        statistics=tuple(sitting.statistics.tolist()),
-        lower=_if_finite(now.lower),
-        upper=_if_finite(now.upper),
-    )
-    return [answered, estimate, _sequel(design, now, time_ms)]
+    return [*events, estimate_event(sitting, now, time_ms), next_event(design, now, time_ms)]
 
 
-def _sequel(design: Design, now: Progress, time_ms: int) -> Event:
-    if now.item != NONE:
-        return ItemAdministered(
-            time_ms=time_ms,
-            position=now.length + 1,
-            item=design.item_ids[now.item],
-            criterion=_if_finite(now.criterion),
-            at=_if_finite(now.aim),
-            alt_z=_if_finite(now.alt_z),
-        )
-    if now.category == NONE:
-        return SessionEnded(time_ms=time_ms, reason=REASONS[now.reason])
-    return Classified(
-        time_ms=time_ms,
-        category=now.category,
-        label=design.labels[now.category],
-        reason=REASONS[now.reason],
-        rule=design.stopping.method,
-    )
+def _withdrawals(
+    design: Design, state: State, command: StartSession | RecordResponse
+) -> list[Event]:
+    if not command.withdrawn or not (news := sorted({*command.withdrawn} - {*state.withdrawn})):
+        return []
+    design.pool.check_items("withdrawn", news)
+    return [ItemsWithdrawn(time_ms=command.time_ms, items=tuple(news))]
 
 
-def _if_finite(value: float) -> float | None:
-    return value if isfinite(value) else None
+def _category_at_limit(design: Design, state: State, nudge: float) -> int:
+    if design.time.min_answers is None:
+        return NONE
+    now = progress_of(step(design, state, nudge))
+    return now.forced if now.answers >= design.time.min_answers else NONE

@@ -1,6 +1,7 @@
 """Score and classify finished answer patterns."""
 
 from collections.abc import Mapping
+from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
@@ -8,12 +9,9 @@ import numpy as np
 from cutscore.kernels.data import NONE, new_sitting
 from cutscore.kernels.entry_points import Patterns, score_rows
 from cutscore.plan import plan_for
-from cutscore.reducer import check_score
-from cutscore.session import whole_number
 from cutscore_schemas.arrays import Scores
 from cutscore_schemas.design import Design
 from cutscore_schemas.errors import CutscoreError
-from cutscore_schemas.validation import suggest
 
 
 class Score(NamedTuple):
@@ -27,16 +25,16 @@ class Score(NamedTuple):
 def score(design: Design, answers: Mapping[str, int]) -> Score:
     """Estimate θ from scores by item id, and classify as the design does at its length limit."""
     bank = design.bank
-    if not answers:
-        raise CutscoreError("there are no answers to score")
     row = np.full((1, len(bank)), NONE, np.int8)
     for item, answer in answers.items():
-        if item not in bank.index:
-            raise CutscoreError(f"item {item!r} is not in the bank; {suggest(item, bank.ids)}")
+        design.pool.check_items("answers", [item])
         points = whole_number(answer, f"the score of item {item}")
-        check_score(design, item, points)
-        row[0, bank.index[item]] = points
+        design.pool.check_score(item, points)
+        if item in bank.index:
+            row[0, bank.index[item]] = points
     theta, se, at_bound, category = (column.tolist()[0] for column in score_patterns(design, row))
+    if np.isnan(theta):
+        raise CutscoreError("there are no answers to scored items")
     if category == NONE:
         return Score(theta, se, at_bound, None, None)
     return Score(theta, se, at_bound, category, design.labels[category])
@@ -61,5 +59,16 @@ def checked_answers(design: Design, scores: Scores) -> Scores:
         raise CutscoreError(f"expected whole-number scores, in {len(bank)} columns like the bank")
     highest, lowest = scores.max(axis=0, initial=0), scores.min(axis=0, initial=0)
     for item in np.flatnonzero((highest > bank.top_scores) | (lowest < NONE)):
-        check_score(design, bank.ids[item], lowest[item] if lowest[item] < NONE else highest[item])
+        design.pool.check_score(
+            bank.ids[item], lowest[item] if lowest[item] < NONE else highest[item]
+        )
     return np.require(scores, np.int8, ["C", "W"])
+
+
+def whole_number(value: object, what: str = "a score") -> int:
+    """Takes True, 1.0 and numpy's numbers, as scores often come, but never rounds."""
+    if isinstance(value, int | np.integer | np.bool_):
+        return int(value)
+    if isinstance(value, Real) and float(value).is_integer():
+        return int(float(value))
+    raise CutscoreError(f"{what} must be a whole number, got {value!r:.60}")

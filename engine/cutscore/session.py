@@ -1,14 +1,15 @@
 """One examinee's test, held in memory."""
 
-from numbers import Real
+from collections.abc import Callable, Iterable
 
-import numpy as np
-
+from cutscore.exposure import admission_now
 from cutscore.reducer import decide
+from cutscore.scoring import whole_number
+from cutscore.simulation.calibration import calibrated
 from cutscore.state import INITIAL, Outcome, replay
 from cutscore_schemas.commands import CloseSession, Command, RecordResponse, StartSession
 from cutscore_schemas.design import Design
-from cutscore_schemas.errors import ConflictError, CutscoreError
+from cutscore_schemas.errors import ConflictError
 from cutscore_schemas.events import EstimateUpdated, Event
 from cutscore_schemas.validation import validate
 
@@ -16,13 +17,33 @@ from cutscore_schemas.validation import validate
 class Session:
     """Ask for `item`, `respond` with its score, and repeat until there is an `outcome`."""
 
-    def __init__(self, design: Design, seed: int = 0, *, examinee: int = 0) -> None:
-        self.design = design
+    def __init__(
+        self,
+        design: Design,
+        seed: int = 0,
+        *,
+        start: float | None = None,
+        excluded: Iterable[str] = (),
+        clock_ms: Callable[[], int] = int,
+        examinee: int = 0,
+        admission: str | None = None,
+    ) -> None:
+        """Time stands still unless `clock_ms` tells it. The last two replay a simulation."""
+        self.design = calibrated(design)
         self.state = INITIAL
         self._events: list[Event] = []
+        self._clock_ms = clock_ms
         seed, examinee = whole_number(seed, "seed"), whole_number(examinee, "examinee")
-        start = {"session": f"{seed}-{examinee}", "seed": seed, "examinee": examinee}
-        self._handle(validate(StartSession, start, "Session"))
+        command = {
+            "time_ms": clock_ms(),
+            "session": f"{seed}-{examinee}",
+            "seed": seed,
+            "examinee": examinee,
+            "start": start,
+            "excluded": excluded,
+            "admission": admission or admission_now(design),
+        }
+        self._handle(validate(StartSession, command, "Session"))
 
     @property
     def item(self) -> str | None:
@@ -32,9 +53,10 @@ class Session:
     @property
     def estimate(self) -> EstimateUpdated:
         """θ and its standard error; before any answer, the starting θ and the prior's SD."""
-        estimation = self.design.estimation
+        started, estimation = self.state.started, self.design.estimation
+        theta = started.start if started and started.start is not None else estimation.first_theta
         return self.state.estimate or EstimateUpdated(
-            time_ms=0, theta=estimation.first_theta, se=estimation.prior.sd
+            time_ms=0, theta=theta, se=estimation.prior.sd
         )
 
     @property
@@ -47,25 +69,23 @@ class Session:
 
     def respond(self, score: int) -> None:
         """Record the score on the current item: 0, 1, … up to its top category."""
-        item, position = self.state.item, len(self.state.items)
-        if item is None:
-            raise ConflictError("the session has ended; it takes no answer")
-        self._handle(RecordResponse(position=position, item=item, score=whole_number(score)))
+        self._answer(whole_number(score))
+
+    def skip(self) -> None:
+        """Record that the current item was skipped, which scores 0."""
+        self._answer(None)
 
     def close(self) -> None:
         """End the test early, with no category."""
-        self._handle(CloseSession())
+        self._handle(CloseSession(time_ms=self._clock_ms()))
+
+    def _answer(self, score: int | None) -> None:
+        item, position, now = self.state.item, len(self.state.items), self._clock_ms()
+        if item is None:
+            raise ConflictError("the session has ended; it takes no answer")
+        self._handle(RecordResponse(time_ms=now, position=position, item=item, score=score))
 
     def _handle(self, command: Command) -> None:
         events = decide(self.design, self.state, command)
         self.state = replay(events, self.state)
         self._events += events
-
-
-def whole_number(value: object, what: str = "a score") -> int:
-    """Takes True, 1.0 and numpy's numbers, as scores often come, but never rounds."""
-    if isinstance(value, int | np.integer | np.bool_):
-        return int(value)
-    if isinstance(value, Real) and float(value).is_integer():
-        return int(float(value))
-    raise CutscoreError(f"{what} must be a whole number, got {value!r:.60}")

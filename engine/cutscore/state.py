@@ -9,6 +9,7 @@ from cutscore_schemas.events import (
     EstimateUpdated,
     Event,
     ItemAdministered,
+    ItemsWithdrawn,
     Reason,
     ResponseRecorded,
     SessionEnded,
@@ -30,6 +31,7 @@ class State(NamedTuple):
     scores: tuple[int, ...] = ()
     estimate: EstimateUpdated | None = None
     outcome: Outcome | None = None
+    withdrawn: tuple[str, ...] = ()
 
     @property
     def position(self) -> int | None:
@@ -47,7 +49,7 @@ INITIAL = State()
 
 
 def evolve(state: State, event: Event) -> State:
-    started, items, scores, estimate, outcome = state
+    started, items, scores, estimate, outcome, withdrawn = state
     match event:
         case ItemAdministered():
             items += (event.item,)
@@ -57,11 +59,13 @@ def evolve(state: State, event: Event) -> State:
             estimate = event
         case SessionStarted():
             started = event
+        case ItemsWithdrawn():
+            withdrawn += event.items
         case Classified():
             outcome = Outcome(event.category, event.label, event.reason, *_last(estimate))
         case SessionEnded():
             outcome = Outcome(None, None, event.reason, *_last(estimate))
-    return State(started, items, scores, estimate, outcome)
+    return State(started, items, scores, estimate, outcome, withdrawn)
 
 
 def replay(events: Iterable[Event], state: State = INITIAL) -> State:

@@ -85,4 +85,4 @@ def log_likelihood_ratios(bank: Bank, cutscores: Floats, delta: float) -> Floats
 
 def on_target_probability(bank: Bank) -> Floats:
     """Weissman, Eq. 10: P at the θ where the item is most informative."""
-    return bank.c + (1 - bank.c) / (1 + 2 / (1 + np.sqrt(1 + 8 * bank.c)))
+    return np.asarray(bank.c + (1 - bank.c) / (1 + 2 / (1 + np.sqrt(1 + 8 * bank.c))))

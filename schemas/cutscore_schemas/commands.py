@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from cutscore_schemas.validation import Count, Name, Seed
+from cutscore_schemas.validation import Count, Name, Seed, Theta
 
 Milliseconds = Annotated[int, Field(strict=True, ge=0, lt=2**63)]
 
@@ -21,17 +21,30 @@ class StartSession(_Command):
     seed: Seed
     examinee: Seed = 0  # tells apart the simulated examinees of one seed
     reference: Name | None = None  # the platform's opaque reference for the examinee
+    start: Theta | None = None  # replaces the design's starting θ
+    excluded: tuple[Name, ...] = ()  # for a retake or an accommodation
+    withdrawn: tuple[Name, ...] = ()  # all that the design has lost so far
+    admission: str | None = None  # under item eligibility, from `cutscore.exposure.admission_now`
 
 
 class RecordResponse(_Command):
     type: Literal["RecordResponse"] = "RecordResponse"
     position: Count
     item: Name
-    score: Annotated[int, Field(strict=True)]
+    score: Annotated[int, Field(strict=True)] | None  # None: skipped, which scores 0
+    withdrawn: tuple[Name, ...] = ()
 
 
 class CloseSession(_Command):
     type: Literal["CloseSession"] = "CloseSession"
 
 
-Command = Annotated[StartSession | RecordResponse | CloseSession, Field(discriminator="type")]
+class ExpireSession(_Command):
+    """End the session if it is past its deadline, and otherwise do nothing."""
+
+    type: Literal["ExpireSession"] = "ExpireSession"
+
+
+Command = Annotated[
+    StartSession | RecordResponse | CloseSession | ExpireSession, Field(discriminator="type")
+]

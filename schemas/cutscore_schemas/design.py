@@ -2,7 +2,6 @@
 
 from functools import cached_property
 from hashlib import sha256
-from itertools import pairwise
 from typing import Annotated, Any, Self
 
 import msgpack
@@ -10,8 +9,11 @@ from pydantic import Field, InstanceOf, model_validator
 
 from cutscore_schemas.bank import Bank
 from cutscore_schemas.bank_source import BankSource
+from cutscore_schemas.constraints import Content, Exposure, Pretest, Time
+from cutscore_schemas.design_checks import check_design
 from cutscore_schemas.errors import CutscoreError
 from cutscore_schemas.estimation import Estimation
+from cutscore_schemas.pool import NO_AREA, Pool, make_pool
 from cutscore_schemas.selection import Selection
 from cutscore_schemas.stopping import Stopping
 from cutscore_schemas.validation import Name, Section, Theta, validate
@@ -27,6 +29,10 @@ class Rules(Section):
     selection: Selection = Selection()
     estimation: Estimation = Estimation()
     stopping: Stopping
+    content: Content = Content()
+    pretest: Pretest | None = None
+    exposure: Exposure | None = None
+    time: Time = Time()
 
 
 class DesignFile(Rules):
@@ -46,10 +52,23 @@ class Design(Rules):
     def __hash__(self) -> int:
         return hash(self.digest)
 
+    @cached_property
+    def pool(self) -> Pool:
+        return make_pool(self.bank, self.content, self.pretest)
+
+    @property
+    def pretest_count(self) -> int:
+        return self.pretest.count if self.pretest else 0
+
+    @property
+    def available(self) -> int:
+        """The most items that one session could be given."""
+        return int((self.pool.areas != NO_AREA).sum()) + self.pretest_count
+
     @property
     def item_ids(self) -> tuple[str, ...]:
         """Every item that a session can be given."""
-        return self.bank.ids
+        return self.pool.ids
 
     def settings(self) -> dict[str, Any]:
         """Everything but the bank, with no default left implicit."""
@@ -89,17 +108,15 @@ class Design(Rules):
 
     @model_validator(mode="after")
     def _complete_and_check(self) -> Self:
-        stopping = self.stopping.completed(len(self.bank))
+        stopping = self.stopping.completed(self.available)
         vars(self).update(
             labels=self.labels or _usual_labels(len(self.cutscores)),
             selection=self.selection.completed(stopping.usual_aim, stopping.indifference or 0.2),
             estimation=self.estimation.completed(),
             stopping=stopping,
+            time=self.time.completed(),
         )
-        _check_cutscores(self)
-        _check_length(self)
-        _check_alt(self)
-        _check_log_odds(self)
+        check_design(self)
         return self
 
 
@@ -107,63 +124,3 @@ def _usual_labels(cutscores: int) -> tuple[str, ...]:
     if cutscores < 2:
         return ("fail", "pass") if cutscores else ()
     return tuple(f"level {category}" for category in range(cutscores + 1))
-
-
-def _check_cutscores(design: Design) -> None:
-    cutscores, delta = design.cutscores, design.stopping.indifference
-    low, high = design.estimation.range
-    if not cutscores and design.stopping.needs_cutscores:
-        raise ValueError(f"cutscores: stopping by {design.stopping.method} needs at least one")
-    if not cutscores and design.selection.at in ("cutscore", "midway"):
-        raise ValueError(f"cutscores: selection.at = {design.selection.at!r} needs at least one")
-    categories = len(cutscores) + 1 if cutscores else 0
-    if len(design.labels) != categories or len(set(design.labels)) != categories:
-        raise ValueError(f"labels: give {categories} different ones, a label for each category")
-    for cutscore in cutscores:
-        if not low < cutscore < high:
-            raise ValueError(f"cutscores: {cutscore:g} is outside the θ range ({low:g}, {high:g})")
-        if cutscore - delta < low or cutscore + delta > high:
-            raise ValueError(
-                f"stopping.delta: {cutscore:g} ± {delta:g} leaves the θ range [{low:g}, {high:g}]"
-            )
-    for below, above in pairwise(cutscores):
-        if above <= below:
-            raise ValueError(f"cutscores: must rise, but {above:g} follows {below:g}")
-        if round(above - below - 2 * delta, 9) < 0:
-            raise ValueError(
-                f"stopping.delta: the indifference regions {below:g} ± {delta:g} "
-                f"and {above:g} ± {delta:g} overlap"
-            )
-
-
-def _check_length(design: Design) -> None:
-    shortest, longest = design.stopping.shortest, design.stopping.longest
-    if longest > len(design.bank):
-        raise ValueError(f"stopping.max_items: {longest} exceeds the bank's {len(design.bank)}")
-    if shortest > longest:
-        raise ValueError(f"stopping.min_items: {shortest} exceeds max_items, {longest}")
-
-
-def _check_alt(design: Design) -> None:
-    if not design.estimation.is_alt:
-        return
-    method, bank = design.estimation.method, design.bank
-    if design.selection.at != "estimate":
-        raise ValueError(
-            f"estimation.method: {method} only moves the point where the next item is aimed, "
-            'so it needs a selection method with at = "estimate"'
-        )
-    for item, model, u in zip(bank.ids, bank.models, bank.u, strict=True):
-        if model != "logistic" or u < 1:
-            raise ValueError(
-                f"estimation.method: {method} is defined for 1PL to 3PL items; {item} is not one"
-            )
-
-
-def _check_log_odds(design: Design) -> None:
-    bank = design.bank
-    if design.selection.method == "log-odds" and bank.top_scores.max() > 1:
-        raise ValueError(
-            "selection.method: log-odds is defined for right/wrong items; "
-            f"{bank.ids[bank.top_scores.argmax()]} has partial credit, which kl can use"
-        )

@@ -8,6 +8,8 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 Reason = Literal["rule", "max-items", "pool-exhausted", "time-limit", "closed"]
+Role = Literal["adaptive", "opening", "pretest"]
+Constraint = Literal["opening", "pretest", "content", "exposure"]
 
 
 class _Event(BaseModel):
@@ -26,6 +28,16 @@ class SessionStarted(_Event):
     seed: int
     examinee: int = 0
     reference: str | None = None
+    start: float | None = None
+    excluded: tuple[str, ...] = ()
+    admission: str | None = None  # Base64; byte k over 255 is item k's chance of being eligible
+
+
+class ItemsWithdrawn(_Event):
+    """The session learned that these items may no longer be issued."""
+
+    type: Literal["ItemsWithdrawn"] = "ItemsWithdrawn"
+    items: tuple[str, ...]
 
 
 class ItemAdministered(_Event):
@@ -35,6 +47,8 @@ class ItemAdministered(_Event):
     criterion: float | None = None  # the value that won
     at: float | None = None  # the θ where it was evaluated, if there is one
     alt_z: float | None = None  # present when Weissman's test moved the aim off the estimate
+    role: Role = "adaptive"
+    gave_way: tuple[Constraint, ...] = ()  # constraints that no remaining item could meet
 
 
 class ResponseRecorded(_Event):
@@ -42,6 +56,7 @@ class ResponseRecorded(_Event):
     position: int
     item: str
     score: int
+    skipped: bool = False
 
 
 class EstimateUpdated(_Event):
@@ -71,6 +86,7 @@ class SessionEnded(_Event):
 
 Event = Annotated[
     SessionStarted
+    | ItemsWithdrawn
     | ItemAdministered
     | ResponseRecorded
     | EstimateUpdated

@@ -107,6 +107,10 @@ class FixedLength(Rule):
     method: Literal["fixed"]
     max_items: Length
 
+    @property
+    def shortest(self) -> int:
+        return max(self.min_items or 0, self.max_items)
+
 
 class Precision(Rule):
     needs_cutscores = False

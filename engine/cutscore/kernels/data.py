@@ -6,8 +6,8 @@ from typing import NamedTuple, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from cutscore_schemas.arrays import Floats, Indexes, Ints, Scores
-from cutscore_schemas.events import Reason
+from cutscore_schemas.arrays import Chances, Floats, Indexes, Ints, Scores
+from cutscore_schemas.events import Constraint, Reason, Role
 
 REACH = 3  # interpolation reads this many nodes on each side
 # Integrates one cell from the eight nodes around it, exactly for polynomials of degree 7.
@@ -18,6 +18,11 @@ REASONS: tuple[Reason, ...] = ("rule", "max-items", "pool-exhausted")
 BY_RULE, MAX_ITEMS, POOL_EXHAUSTED = range(len(REASONS))
 AIMS = (None, "cutscore", "estimate", "midway")
 UNAIMED, AT_CUTSCORE, AT_ESTIMATE, MIDWAY = range(len(AIMS))
+ROLES: tuple[Role, ...] = ("adaptive", "opening", "pretest")
+ADAPTIVE, OPENING, PRETEST = range(len(ROLES))
+CONSTRAINTS: dict[int, Constraint] = {1: "opening", 2: "pretest", 4: "content", 8: "exposure"}
+OPENING_GAVE_WAY, PRETEST_GAVE_WAY, CONTENT_GAVE_WAY, EXPOSURE_GAVE_WAY = CONSTRAINTS
+ALWAYS = 255  # a chance of admission is a whole number of parts in this
 FREE, BARRED = range(2)  # an item's status for one examinee
 
 RANKED = np.dtype([("ceiling", np.float64), ("item", np.int32)])
@@ -62,7 +67,22 @@ class Selector(NamedTuple):
     delta: float
     growth: float  # information grows with θ at no more than this relative rate
     criterion: Floats  # [item, node]
-    rankings: Ranking  # [list, rank]
+    rankings: Ranking  # [list, rank]; each list goes area by area
+    randomesque: int  # how many of the best items to draw from
+    max_rate: float  # under item eligibility, else 0
+    admission: Chances  # [item]; under Sympson-Hetter, else empty
+
+
+class Blueprint(NamedTuple):
+    areas: Ints  # [item]; NONE for one that is not scored
+    shares: Floats  # [area]
+    schedule: Ints  # [answers] → the area that is due
+    first_rank: Ints  # [area]: where it starts in each list
+    opening: Ints
+    pretest: Ranking
+    pretest_count: int
+    first_enemy: Ints  # [item]: where its enemies start
+    enemies: Ints
 
 
 class Stopper(NamedTuple):
@@ -82,6 +102,7 @@ class Plan(NamedTuple):
     tables: Tables
     estimator: Estimator
     selector: Selector
+    blueprint: Blueprint
     stopper: Stopper
 
 
@@ -92,6 +113,7 @@ class Progress:
     nudge: float  # added to what the stopping rule compares; audit uses it to find near-ties
     stream: np.uint64  # of this examinee's random draws
     length: int
+    answers: int  # those that are scored
     total_score: int
     on_target_sum: float
     on_target_variance: float
@@ -104,7 +126,10 @@ class Progress:
     highest: int
     reason: int
     category: int
+    forced: int  # the category if the test had to end here
     item: int
+    role: int
+    gave_way: int  # a sum of CONSTRAINTS
     criterion: float
     aim: float
     alt_z: float
@@ -128,15 +153,17 @@ class Sitting(NamedTuple):
     statistics: Floats  # [cutscore]
     points: Floats  # [point] → place, weight: where posterior mutual information looks
     status: Scores  # [item]
-    skipped: Indexes  # [list]: every item ranked before this is out of the running
+    admission: Chances  # [item]; empty unless exposure is capped
+    given: Floats  # [area]
+    skipped: Indexes  # [list · areas + area]: every item ranked before this is out of the running
     shortlist: Indexes
     shortlist_values: Floats
 
 
-def new_sitting(plan: Plan, shortlist: int = 1) -> Sitting:
+def new_sitting(plan: Plan, shortlist: int = 1, admission: Chances | None = None) -> Sitting:
     """Room for one examinee at a time, and for the best `shortlist` candidates of each choice."""
     nodes, cutscores = len(plan.estimator.log_prior), len(plan.stopper.cutscores)
-    lists, items = plan.selector.rankings.shape
+    areas, shortlist = len(plan.blueprint.shares), max(shortlist, plan.selector.randomesque)
     return Sitting(
         now=cast(Progress, np.zeros(1, PROGRESS)[0]),
         log_likelihood=np.empty(nodes),
@@ -148,8 +175,10 @@ def new_sitting(plan: Plan, shortlist: int = 1) -> Sitting:
         log_ratio=np.empty(plan.tables.log_ratio.shape[1]),
         statistics=np.empty(cutscores),
         points=np.empty((2 * cutscores if plan.selector.aim == AT_CUTSCORE else 2, 2)),
-        status=np.empty(items, np.int8),
-        skipped=np.empty(lists, np.int32),
+        status=np.empty(len(plan.blueprint.areas), np.int8),
+        admission=plan.selector.admission if admission is None else admission,
+        given=np.empty(areas),
+        skipped=np.empty(len(plan.selector.rankings) * areas, np.int32),
         shortlist=np.empty(shortlist, np.int32),
         shortlist_values=np.empty(shortlist),
     )

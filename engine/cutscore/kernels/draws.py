@@ -7,7 +7,7 @@ import numpy as np
 from cutscore.jit import kernel
 
 # Purposes. Their values are part of every recorded session, so they never change.
-ABILITY, ANSWER, RANDOM_ITEM = range(3)
+ABILITY, ANSWER, RANDOM_ITEM, RANDOMESQUE, ADMISSION, PRETEST_POSITION = range(6)
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 

@@ -10,10 +10,14 @@ from cutscore.jit import entry_point, kernel
 from cutscore.kernels import draws
 from cutscore.kernels.curves import Stencil, place_of, read, stencil_at
 from cutscore.kernels.data import BARRED, NONE, Lattice, Plan, Sitting
+from cutscore.kernels.eligibility import admit_by_counts
 from cutscore.kernels.estimation import estimate
 from cutscore.kernels.step import begin, record, step
 from cutscore.kernels.stopping import forced_category, weigh_evidence
-from cutscore_schemas.arrays import Flags, Floats, Indexes, Ints, Scores
+from cutscore.kernels.vectors import fill
+from cutscore_schemas.arrays import Chances, Flags, Floats, Indexes, Ints, Scores
+
+BLOCK = 2000  # examinees who share exposure counts; a study is only ever split between blocks
 
 
 class Cohort(NamedTuple):
@@ -27,6 +31,7 @@ class Cohort(NamedTuple):
     impute: bool
     lattice: Lattice
     at_least: NDArray[np.float32]
+    given: Ints  # [item]: room for the exposure counts of one block
 
 
 class Sittings(NamedTuple):
@@ -40,6 +45,7 @@ class Sittings(NamedTuple):
     exposure: Ints  # [stratum, item]
     items: Indexes  # [examinee, position]; empty unless paths are kept
     scores: Scores
+    admission: Chances  # as the last examinee met it
 
 
 class Patterns(NamedTuple):
@@ -51,40 +57,51 @@ class Patterns(NamedTuple):
     category: Ints
 
 
+class History(NamedTuple):
+    """What a live session brings to its next step."""
+
+    seed: int
+    examinee: int
+    start: float
+    nudge: float
+    items: Ints  # those answered, and after them any that may not be given
+    scores: bytes
+
+
 @entry_point
-def deliver(
-    plan: Plan, sitting: Sitting, seed: int, examinee: int, items: Ints, scores: bytes, nudge: float
-) -> None:
+def deliver(plan: Plan, sitting: Sitting, history: History) -> None:
     """Take the step that follows a session's recorded answers."""
-    begin(plan, sitting, seed, examinee)
-    sitting.now.nudge = nudge
-    for position in range(len(scores)):
-        record(plan, sitting, items[position], scores[position])
-    step(plan, sitting, len(scores) > 0)
+    now = sitting.now
+    begin(plan, sitting, history.seed, history.examinee)
+    now.theta, now.nudge = history.start, history.nudge
+    for position in range(len(history.items)):
+        if position < len(history.scores):
+            record(plan, sitting, history.items[position], history.scores[position])
+        else:
+            sitting.status[history.items[position]] = BARRED
+    step(plan, sitting, now.answers > 0)
+    now.forced = forced_category(plan, sitting)
 
 
 @entry_point
 def simulate(plan: Plan, sitting: Sitting, cohort: Cohort, out: Sittings) -> None:
     now = sitting.now
     for e in range(len(cohort.thetas)):
-        begin(plan, sitting, cohort.seed, cohort.first + e)
+        _seat(plan, sitting, cohort, e)
         ability = stencil_at(place_of(cohort.lattice, cohort.thetas[e]))
-        if len(cohort.answers) and not cohort.impute:
-            for item in range(cohort.answers.shape[1]):
-                if cohort.answers[e, item] == NONE:
-                    sitting.status[item] = BARRED
         while True:
             step(plan, sitting, plan.estimator.every_step)
             if now.item == NONE:
                 break
-            score = cohort.answers[e, now.item] if len(cohort.answers) else NONE
+            score = cohort.answers[e, now.item] if now.item < cohort.answers.shape[1] else NONE
             if score == NONE:
                 score = _draw_answer(plan, cohort, ability, now.stream, now.item)
             if len(out.items):
                 out.items[e, now.length], out.scores[e, now.length] = now.item, score
             out.exposure[cohort.strata[e], now.item] += 1
+            cohort.given[now.item] += 1
             record(plan, sitting, now.item, score)
-        if now.length and not plan.estimator.every_step:
+        if now.answers and not plan.estimator.every_step:
             estimate(plan, sitting)
         out.length[e], out.category[e], out.reason[e] = now.length, now.category, now.reason
         out.theta[e], out.se[e] = now.theta, now.se
@@ -98,10 +115,10 @@ def score_rows(plan: Plan, sitting: Sitting, scores: Scores, out: Patterns) -> N
         for item in range(scores.shape[1]):
             if scores[e, item] != NONE:
                 record(plan, sitting, item, scores[e, item])
-        if now.length:
+        if now.answers:
             estimate(plan, sitting)
             weigh_evidence(plan, sitting)
-        out.theta[e], out.se[e] = (now.theta, now.se) if now.length else (nan, nan)
+        out.theta[e], out.se[e] = (now.theta, now.se) if now.answers else (nan, nan)
         out.at_bound[e], out.category[e] = now.at_bound, forced_category(plan, sitting)
 
 
@@ -111,10 +128,30 @@ def draw_abilities(seed: int, first: int, out: Floats) -> None:
         out[e] = draws.normal(draws.stream_of(seed, first + e), draws.ABILITY)
 
 
+@entry_point
+def admit(max_rate: float, ended: int, under_way: int, given: Ints, out: Chances) -> None:
+    admit_by_counts(max_rate, ended, under_way, given, out)
+
+
+@kernel
+def _seat(plan: Plan, sitting: Sitting, cohort: Cohort, e: int) -> None:
+    begin(plan, sitting, cohort.seed, cohort.first + e)
+    if plan.selector.max_rate:
+        ended = min(e, (cohort.first + e) % BLOCK)
+        if ended == 0:
+            fill(cohort.given, 0)
+        admit_by_counts(plan.selector.max_rate, ended, 0, cohort.given, sitting.admission)
+    for item in range(0 if cohort.impute else cohort.answers.shape[1]):
+        if cohort.answers[e, item] == NONE:
+            sitting.status[item] = BARRED
+
+
 @kernel
 def _draw_answer(plan: Plan, cohort: Cohort, ability: Stencil, stream: np.uint64, item: int) -> int:
     """One draw for each item, so an examinee answers it the same way under every design."""
     draw, first_row, score = draws.uniform(stream, draws.ANSWER, item), plan.tables.first_row, 0
+    if item + 1 >= len(first_row):  # an uncalibrated pretest item, whose score counts for nothing
+        return 1 if draw < 0.5 else 0
     for row in range(first_row[item] - item, first_row[item + 1] - item - 1):
         score += draw < read(cohort.at_least[row], ability)
     return score

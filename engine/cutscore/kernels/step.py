@@ -3,8 +3,9 @@
 from math import inf, nan, sqrt
 
 from cutscore.jit import kernel
-from cutscore.kernels.data import BARRED, FREE, NONE, POOL_EXHAUSTED, Plan, Sitting
+from cutscore.kernels.data import FREE, NONE, POOL_EXHAUSTED, Plan, Sitting
 from cutscore.kernels.draws import stream_of
+from cutscore.kernels.eligibility import bar_with_enemies
 from cutscore.kernels.estimation import estimate
 from cutscore.kernels.selection import select
 from cutscore.kernels.stopping import force_decision, stop_if_due, weigh_evidence
@@ -15,7 +16,7 @@ from cutscore.kernels.vectors import add_row, fill, multiply_by_row
 def begin(plan: Plan, sitting: Sitting, seed: int, examinee: int) -> None:
     now = sitting.now
     now.stream = stream_of(seed, examinee)
-    now.length = now.total_score = 0
+    now.length = now.answers = now.total_score = 0
     now.on_target_sum = now.on_target_variance = 0.0
     now.theta, now.at_bound = plan.estimator.start, False
     now.se = 1 / sqrt(plan.estimator.prior_precision)
@@ -28,6 +29,7 @@ def begin(plan: Plan, sitting: Sitting, seed: int, examinee: int) -> None:
         sitting.warm_j,
         sitting.expected_score,
         sitting.log_ratio,
+        sitting.given,
     ):
         fill(sums, 0.0)
     for j in range(len(sitting.posterior)):
@@ -42,7 +44,11 @@ def record(plan: Plan, sitting: Sitting, item: int, score: int) -> None:
     """Fold one answer into the running sums. It costs the same at any length."""
     now, tables = sitting.now, plan.tables
     now.length += 1
-    sitting.status[item] = BARRED
+    bar_with_enemies(plan, sitting, item)
+    if plan.blueprint.areas[item] == NONE:
+        return
+    now.answers += 1
+    sitting.given[plan.blueprint.areas[item]] += 1
     row = tables.first_row[item] + score
     add_row(sitting.log_likelihood, tables.log_probability, row)
     add_row(sitting.information, tables.information, item)
@@ -62,7 +68,7 @@ def step(plan: Plan, sitting: Sitting, estimating: bool) -> None:
     """Decide what follows the answers so far: the next item, or a reason and a category."""
     now = sitting.now
     now.item = NONE
-    if now.length:
+    if now.answers:
         if estimating:
             estimate(plan, sitting)
         weigh_evidence(plan, sitting)

@@ -49,7 +49,7 @@ _statistic, STOPPING_RULES = switch(
 def weigh_evidence(plan: Plan, sitting: Sitting) -> None:
     """Test each cutscore afresh, and note which categories remain possible."""
     now, stopper = sitting.now, plan.stopper
-    now.lower, now.upper = stopper.bounds[now.length, 0], stopper.bounds[now.length, 2]
+    now.lower, now.upper = stopper.bounds[now.answers, 0], stopper.bounds[now.answers, 2]
     now.lowest, now.highest = 0, len(stopper.cutscores)
     for k in range(len(stopper.cutscores)):
         statistic = sitting.statistics[k] = _statistic(stopper.method, plan, sitting, k)
@@ -81,9 +81,9 @@ def force_decision(plan: Plan, sitting: Sitting, reason: int) -> None:
 def forced_category(plan: Plan, sitting: Sitting) -> int:
     """The number of cutscores passed in a row from the lowest. Exactly on one is a pass."""
     now, statistics = sitting.now, sitting.statistics
-    if len(statistics) == 0 or now.length == 0:
+    if len(statistics) == 0 or now.answers == 0:
         return NONE
-    passed, middle = 0, plan.stopper.bounds[now.length, 1]
+    passed, middle = 0, plan.stopper.bounds[now.answers, 1]
     while passed < len(statistics) and statistics[passed] + now.nudge >= middle - ROUNDING:
         passed += 1
     return passed

@@ -1,0 +1,25 @@
+"""When an open session runs out of time or counts as abandoned."""
+
+from typing import NamedTuple
+
+from cutscore.state import State
+from cutscore_schemas.design import Design
+from cutscore_schemas.events import Reason
+
+
+class Deadline(NamedTuple):
+    time_ms: int  # the last moment at which an answer is taken
+    reason: Reason
+
+
+def deadline(design: Design, state: State) -> Deadline:
+    """The earlier of the time limit and abandonment. Every design has at least one of them."""
+    assert state.started
+    limit, abandon = design.time.limit_minutes, design.time.abandon_minutes
+    deadlines = []
+    if limit:
+        deadlines.append(Deadline(state.started.time_ms + round(limit * 60_000), "time-limit"))
+    if abandon:
+        last_heard_ms = (state.estimate or state.started).time_ms
+        deadlines.append(Deadline(last_heard_ms + round(abandon * 60_000), "closed"))
+    return min(deadlines)

@@ -1,0 +1,80 @@
+"""Which items an examinee may still be given."""
+
+from math import inf
+
+from cutscore.jit import kernel
+from cutscore.kernels import draws
+from cutscore.kernels.data import ALWAYS, BARRED, FREE, NONE, Plan, Ranking, Sitting
+from cutscore.kernels.vectors import clip
+from cutscore_schemas.arrays import Chances, Ints
+
+SMOOTHING = 20  # sessions over which an item's unused exposure is paid out
+
+
+@kernel
+def bar_with_enemies(plan: Plan, sitting: Sitting, item: int) -> None:
+    blueprint = plan.blueprint
+    sitting.status[item] = BARRED
+    for k in range(blueprint.first_enemy[item], blueprint.first_enemy[item + 1]):
+        sitting.status[blueprint.enemies[k]] = BARRED
+
+
+@kernel
+def is_eligible(sitting: Sitting, item: int) -> bool:
+    """Both capping methods admit each item to a session by one draw against its chance."""
+    if sitting.status[item] != FREE:
+        return False
+    if item >= len(sitting.admission) or sitting.admission[item] == ALWAYS:
+        return True
+    draw = draws.uniform(sitting.now.stream, draws.ADMISSION, item)
+    return bool(draw * ALWAYS < sitting.admission[item])
+
+
+@kernel
+def first_eligible(sitting: Sitting, candidates: Ranking, start: int) -> int:
+    while start < len(candidates) and not is_eligible(sitting, candidates[start]["item"]):
+        start += 1
+    return start
+
+
+@kernel
+def at_random(sitting: Sitting, candidates: Ranking) -> int:
+    """Any eligible candidate, each as likely as the next."""
+    if first_eligible(sitting, candidates, 0) == len(candidates):
+        return NONE
+    index = sitting.now.length << 32
+    while True:
+        draw = draws.uniform(sitting.now.stream, draws.RANDOM_ITEM, index)
+        item: int = candidates[int(draw * len(candidates))]["item"]
+        if is_eligible(sitting, item):
+            return item
+        index += 1
+
+
+@kernel
+def nearest_to_admission(sitting: Sitting, candidates: Ranking) -> int:
+    """The rank of the item that would be admitted first if every chance rose in proportion.
+
+    Releasing the best item instead would undo the cap on just those that it is there for.
+    """
+    nearest, least = NONE, inf
+    for rank in range(len(candidates) if len(sitting.admission) else 0):
+        item = candidates[rank]["item"]
+        if sitting.status[item] == FREE:
+            draw = draws.uniform(sitting.now.stream, draws.ADMISSION, item)
+            shortfall = draw / (sitting.admission[item] + 0.5)
+            if shortfall < least:
+                nearest, least = rank, shortfall
+    return nearest
+
+
+@kernel
+def admit_by_counts(max_rate: float, ended: int, under_way: int, given: Ints, out: Chances) -> None:
+    """Item eligibility: each chance is the cap, plus a part of the exposure the item has left.
+
+    `given` counts the sessions that have ended. Those still under way may yet use any item, so the
+    more of them there are, the nearer every chance stays to the cap itself.
+    """
+    allowed, part = max_rate * ended, 1 / (SMOOTHING + under_way)
+    for item in range(len(out)):
+        out[item] = int(ALWAYS * clip(max_rate + (allowed - given[item]) * part, 0.0, 1.0))

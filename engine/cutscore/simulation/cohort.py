@@ -1,0 +1,76 @@
+"""Hand a cohort of simulated examinees to the compiled loop."""
+
+from functools import lru_cache
+from math import ceil
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cutscore import lattice as lattices
+from cutscore import tables
+from cutscore.kernels.data import NONE, Lattice, new_sitting
+from cutscore.kernels.entry_points import Cohort, Sittings, draw_abilities, simulate
+from cutscore.plan import plan_for
+from cutscore.scoring import checked_answers
+from cutscore_schemas.arrays import Chances, Floats, Ints, Scores
+from cutscore_schemas.bank import Bank
+from cutscore_schemas.design import Design
+from cutscore_schemas.errors import CutscoreError
+
+
+def standard_normal(seed: int, first: int, n: int) -> Floats:
+    """A draw for each of n examinees, which depends only on the seed and the examinee's number."""
+    out = np.empty(n)
+    draw_abilities(seed, first, out)
+    return out
+
+
+def run_cohort(
+    design: Design,
+    seed: int,
+    first: int,
+    thetas: Floats,
+    *,
+    strata: Ints | None = None,
+    keep_paths: bool = False,
+    answers: Scores | None = None,
+    impute: bool = False,
+    admission: Chances | None = None,
+) -> Sittings:
+    """`admission` replaces the design's own chances, for calibration."""
+    n, plan = len(thetas), plan_for(design)
+    thetas = np.array(thetas, np.float64)
+    strata = np.zeros(n, np.int64) if strata is None else np.array(strata, np.int64)
+    if not np.isfinite(thetas).all():
+        raise CutscoreError("every true θ must be a finite number")
+    if len(strata) != n or strata.min(initial=0) < 0 or (answers is not None and len(answers) != n):
+        raise CutscoreError("give one stratum, and one row of answers, for each examinee")
+    answers = np.empty((0, 0), np.int8) if answers is None else checked_answers(design, answers)
+    reach = 6.0 * max(1, ceil(np.abs(thetas).max(initial=0) / 6))  # true θ may leave the range
+    lattice, at_least = _answering(design.bank, reach)
+    given = np.zeros(len(design.item_ids), np.int64)
+    cohort = Cohort(seed, first, thetas, strata, answers, impute, lattice, at_least, given)
+    if plan.selector.max_rate:
+        admission = np.empty(len(design.bank), np.uint8)
+    sitting = new_sitting(plan, admission=admission)
+    paths = (n if keep_paths else 0, design.stopping.longest)
+    out = Sittings(
+        length=np.empty(n, np.int64),
+        category=np.empty(n, np.int64),
+        reason=np.empty(n, np.int64),
+        theta=np.empty(n),
+        se=np.empty(n),
+        exposure=np.zeros((strata.max(initial=0) + 1, len(design.item_ids)), np.int64),
+        items=np.full(paths, NONE, np.int32),
+        scores=np.full(paths, NONE, np.int8),
+        admission=sitting.admission,
+    )
+    simulate(plan, sitting, cohort, out)
+    return out
+
+
+@lru_cache(maxsize=4)
+def _answering(bank: Bank, reach: float) -> tuple[Lattice, NDArray[np.float32]]:
+    """It depends on the bank alone, so that every design meets the same answers."""
+    lattice = lattices.cover(bank, -reach, reach, 1.5 * lattices.spacing_for_curves(bank))
+    return lattice, tables.at_least(bank, lattice)

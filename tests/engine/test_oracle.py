@@ -1,0 +1,60 @@
+"""Agreement with results computed elsewhere, multimodal patterns included."""
+
+import json
+
+import numpy as np
+import pytest
+from pytest import approx
+
+from cutscore import score
+from cutscore.kernels.data import progress_of
+from cutscore.reducer import INITIAL, decide, step
+from cutscore.state import State
+from cutscore_schemas.commands import StartSession
+from tests.designs import inline_bank, make_design
+
+METHODS = {"ml": "ML", "map": "BM", "eap": "EAP", "wle": "WL"}
+
+
+@pytest.fixture(params=["dich_D1", "grm_D1702", "gpcm_D1"])
+def oracle(request, external_data):
+    oracle = json.loads((external_data / "oracle" / f"{request.param}.json").read_text())
+    items = [
+        {"a": i["a"], "b": i["b"], "c": i["c"], "u": i["d"]}
+        if "c" in i
+        else {"model": oracle["model"], **i}
+        for i in oracle["items"]
+    ]
+    return inline_bank(*items, D=oracle["D"]), oracle["patterns"]
+
+
+def step_after(design, pattern):
+    started = decide(design, INITIAL, StartSession(session="s", seed=0))[0]
+    items = tuple(design.bank.ids[item] for item in pattern["items"])
+    return step(design, State(started, items, tuple(pattern["responses"])))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_estimates_and_next_items(oracle, method):
+    bank, patterns = oracle
+    stopping = {"method": "fixed", "max_items": len(bank["items"])}
+    design = make_design(bank=bank, estimation={"method": method}, stopping=stopping)
+    for pattern in patterns:
+        expected = pattern["reference"][METHODS[method]]
+        ids = np.array(design.bank.ids)[pattern["items"]]
+        found = score(design, dict(zip(ids, pattern["responses"], strict=True)))
+        assert found.theta == approx(expected["theta"], abs=1e-4), pattern["id"]
+        assert found.se == approx(expected["se"], rel=5e-4), pattern["id"]
+        if expected.get("next_item_MFI") is not None:
+            assert progress_of(step_after(design, pattern)).item == expected["next_item_MFI"]
+
+
+@pytest.mark.parametrize("method", ["sprt", "glr"])
+def test_likelihood_ratios_and_decisions(oracle, method):
+    bank, patterns = oracle
+    design = make_design(bank=bank, stopping={"method": method})
+    for pattern in patterns:
+        sitting, expected = step_after(design, pattern), pattern["reference"]
+        now = progress_of(sitting)
+        assert sitting.statistics[0] == approx(expected[f"{method}_llr"], abs=1e-6)
+        assert (now.category if now.reason == 0 else None) == expected[f"{method}_decision"]
