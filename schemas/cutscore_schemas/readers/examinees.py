@@ -37,10 +37,10 @@ def read_examinees(source: ExamineeSource, banks: Sequence[Bank], folder: Path |
 
 
 def read_thetas(path: Path) -> Floats:
-    """The column called theta, or the only column."""
-    sheet = find_small_sheet(path, _weigh)
+    """The column called theta, or a lone column with no header."""
+    sheet = find_small_sheet(path, _names_theta) or find_small_sheet(path, any)
     if sheet is None:
-        raise CutscoreError(f"{path}: found no column theta, and no numbers")
+        raise CutscoreError(f"{path}: is empty")
     names, lines = [name.lower() for name in sheet.first[1]], sheet.lines()
     column = next((names.index(name) for name in THETA_NAMES if name in names), None)
     if column is not None:
@@ -49,10 +49,11 @@ def read_thetas(path: Path) -> Floats:
     for row, cells in lines:
         if sheet.separator == "," and (column is None or len(names) == 1):
             cells = [",".join(filter(None, cells))]  # in a lone column, a comma is a decimal mark
-        if any(cells[1 if column is None else len(names) :]):
-            raise CutscoreError(f"{path}, row {row}: name every column, and call one theta")
         text = "".join(cells[column or 0 :][:1])
         thetas.append(theta := parse_number(text))
+        is_strange_header = row == sheet.first[0] and theta is None
+        if is_strange_header or any(cells[1 if column is None else len(names) :]):
+            raise CutscoreError(f"{path}, row {row}: name every column, and call one theta")
         if theta is None or abs(theta) > MAX_THETA:
             faults.append(f"{path}, row {row}: expected a θ within ±{MAX_THETA}, got {text!r:.40}")
     refuse(faults)
@@ -121,10 +122,8 @@ def _check_size(people: int, bank: Bank) -> None:
         )
 
 
-def _weigh(cells: list[str]) -> int:
-    if any(cell.lower() in THETA_NAMES for cell in cells):
-        return 2
-    return any(parse_number(cell) is not None for cell in cells)
+def _names_theta(cells: list[str]) -> bool:
+    return any(cell.lower() in THETA_NAMES for cell in cells)
 
 
 def _locate(folder: Path | None, key: str, name: str) -> Path:

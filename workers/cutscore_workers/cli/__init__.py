@@ -6,10 +6,11 @@ from io import TextIOWrapper
 import typer
 
 from cutscore_schemas.errors import CutscoreError
-from cutscore_workers.cli import audit, bank, papers, score, serve, simulate, token, worker
+from cutscore_workers.cli import audit, bank, demo, papers, score, serve, simulate, token, worker
 from cutscore_workers.cli.terminal import BAD_INPUT, say
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(demo.demo)
 app.command()(bank.bank)
 app.command()(bank.init)
 app.command()(simulate.simulate)

@@ -1,5 +1,6 @@
 """`cutscore simulate`."""
 
+import logging
 from pathlib import Path
 from typing import Annotated
 
@@ -37,6 +38,8 @@ def simulate(
     from cutscore_workers.studies import files, printing
     from cutscore_workers.studies.running import run_study
 
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("cutscore").setLevel(logging.INFO)  # says how real answers were read
     loaded = load_study(study)
     for examinee in log or ():
         check_examinee(loaded, examinee)

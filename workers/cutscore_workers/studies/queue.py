@@ -1,9 +1,9 @@
 """Studies on a pool of workers: submit, follow, collect and discard, from any process."""
 
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from time import monotonic, sleep
 
 from redis import Redis
 
@@ -91,7 +91,7 @@ def _awaited_results(
     run, advanced = Run(record, study), -ADVANCE_SECONDS
     for number in range(run.total):
         while True:
-            if time.monotonic() - advanced >= ADVANCE_SECONDS:
+            if monotonic() - advanced >= ADVANCE_SECONDS:
                 try:
                     progress = run.advance()
                 except NotFoundError:  # someone who ran the same study has discarded it
@@ -100,8 +100,8 @@ def _awaited_results(
                 if progress.error:
                     raise CutscoreError(progress.error)
                 watch(progress)
-                advanced = time.monotonic()
+                advanced = monotonic()
             if (result := run.result(number)) is not None:
                 break
-            time.sleep(LOOK_SECONDS)
+            sleep(LOOK_SECONDS)
         yield result

@@ -1,0 +1,144 @@
+import os
+import signal
+
+import pytest
+from rq import SimpleWorker
+
+import cutscore
+from cutscore_workers.errors import NotFoundError, UnavailableError
+from cutscore_workers.jobs.pool import batch_pool
+from cutscore_workers.jobs.queues import ListedJob, Msgpack, open_queue
+from cutscore_workers.studies import job, run
+from cutscore_workers.studies.pool import pool_runner
+from cutscore_workers.studies.queue import StudyQueue, UnfinishedError
+from cutscore_workers.studies.record import STUDY
+from tests.designs import ACI, SPRT
+from tests.servers import wait_until
+from tests.studies import AIMS, make_study, tables
+
+
+@pytest.fixture(scope="module")
+def study():
+    return make_study(examinees={"n": 20_000}, grid={"stopping": [SPRT, ACI], **AIMS})
+
+
+@pytest.fixture(scope="module")
+def expected(study):
+    return tables(cutscore.simulate(study))
+
+
+@pytest.fixture
+def queue(real_store):
+    real_store.redis.flushall()
+    return StudyQueue(real_store.redis)
+
+
+def work(queue, jobs=None):
+    """Be a worker for a moment, so that a test decides what has run."""
+    options = {"connection": queue.redis, "serializer": Msgpack, "job_class": ListedJob}
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    SimpleWorker([open_queue(queue.redis)], **options).work(True, "ERROR", max_jobs=jobs)
+    for number, handler in handlers.items():
+        signal.signal(number, handler)
+
+
+def finish(queue, study_id):
+    while not (progress := queue.progress(study_id)).is_finished and not progress.error:
+        work(queue)
+    return progress
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_workers_give_the_results_of_one_process(real_store, queue, study, expected, workers):
+    with pool_runner(study, workers, None, real_store.url) as runner:
+        assert tables(cutscore.simulate(study, runner)) == expected
+    assert not real_store.redis.keys(f"{STUDY}*")
+
+
+def test_killing_a_worker_in_a_shard_changes_nothing(real_store, queue, study, expected):
+    started, study_id = open_queue(queue.redis).started_job_registry, queue.submit(study)
+    with batch_pool(real_store.url, 1) as pool:
+        wait_until(lambda: queue.progress(study_id).done >= 2)
+
+        def freeze_in_a_shard():
+            os.kill(pool.pids[0], signal.SIGSTOP)
+            return started.get_job_ids() or os.kill(pool.pids[0], signal.SIGCONT)
+
+        wait_until(freeze_in_a_shard)
+        os.kill(pool.pids[0], signal.SIGKILL)
+        assert not queue.progress(study_id).is_finished
+        wait_until(lambda: queue.progress(study_id).is_finished)
+    assert tables(queue.collect(study_id)) == expected
+
+
+def test_a_job_that_was_popped_and_never_started_is_queued_again(queue, monkeypatch):
+    study_id, jobs = queue.submit(make_study()), open_queue(queue.redis)
+    queue.redis.lpop(jobs.key)
+    queue.progress(study_id)
+    assert jobs.count == 0
+    monkeypatch.setattr(run, "UNSEEN_SECONDS", -1)
+    queue.progress(study_id)
+    assert jobs.count == 1
+
+
+def test_an_interrupted_study_resumes_without_repeating_a_shard(queue, study, expected):
+    study_id = queue.submit(study)
+    work(queue, jobs=3)
+    open_queue(queue.redis).empty()
+    with pytest.raises(UnfinishedError, match="finished 3 of"):
+        queue.collect(study_id)
+    assert queue.submit(study) == study_id
+    progress = queue.progress(study_id)
+    assert (progress.done, open_queue(queue.redis).count) == (3, progress.total - 3)
+    finish(queue, study_id)
+    assert tables(queue.collect(study_id)) == expected
+
+
+def test_a_shard_that_keeps_failing_ends_the_study_until_it_is_submitted_again(queue, monkeypatch):
+    study = make_study()
+    with monkeypatch.context() as patch:
+        patch.setattr(job, "run_shard", lambda *_: 1 / 0)
+        error = finish(queue, queue.submit(study)).error
+    assert error == "shard 0 failed 3 times: ZeroDivisionError: division by zero"
+    assert finish(queue, queue.submit(study)).is_finished
+
+
+def test_a_worker_of_another_version_contributes_nothing(queue, monkeypatch):
+    monkeypatch.setattr(job, "VERSION", "0.0")
+    assert "runs version 0.0" in finish(queue, queue.submit(make_study())).error
+
+
+def test_matching_advances_as_progress_is_asked(queue):
+    match = {"cell": 1, "to": 2, "between": [0.2, 1.0]}
+    study = make_study(grid={"stopping": [SPRT, ACI]}, match=[match])
+    finish(queue, study_id := queue.submit(study))
+    assert tables(queue.collect(study_id)) == tables(cutscore.simulate(study))
+
+
+def test_a_discarded_study_leaves_nothing_even_when_its_shards_then_run(queue, study):
+    queue.discard(study_id := queue.submit(study))
+    work(queue)
+    assert not queue.redis.keys(f"{STUDY}*")
+    with pytest.raises(NotFoundError):
+        queue.progress(study_id)
+
+
+def test_studies_share_a_quota_and_expire(queue, study):
+    small = StudyQueue(queue.redis, quota_bytes=len(study.stored) * 2 + 100)
+    first = small.submit(study)
+    assert queue.redis.ttl(f"{STUDY}id:{first}") > 0
+    with pytest.raises(UnavailableError, match="share of the store"):
+        small.submit(make_study())
+    assert "share of the store" in finish(small, first).error
+    small.discard(first)
+    small.submit(make_study())
+
+
+def test_it_says_when_no_worker_is_listening_and_goes_on_when_one_comes(
+    real_store, queue, caplog, monkeypatch
+):
+    study = make_study()
+    with pool_runner(study, None, None, real_store.url) as runner:
+        monkeypatch.setattr("cutscore_workers.studies.queue.sleep", lambda _: work(queue))
+        assert cutscore.simulate(study, runner).summary[0]["n"] == 300
+    assert caplog.text.count("No worker is listening") == 1
