@@ -5,6 +5,10 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
+from cutscore.audit.wording import counted, printable
+
+MAX_SIGNERS_SHOWN = 20
+
 
 class Verdict(StrEnum):
     VERIFIED = "verified"
@@ -28,6 +32,10 @@ class Finding(NamedTuple):
     near_ties: int = 0
     signer: str | None = None  # the id of the key that sealed the log
 
+    def __str__(self) -> str:
+        subject = "The export" if self.session is None else f"Session {self.session:.200}"
+        return printable(": ".join(filter(None, [subject, self.verdict, self.detail])))
+
 
 @dataclass
 class Tally:
@@ -49,7 +57,8 @@ class Tally:
         self.near_ties += finding.near_ties
         if finding.session is not None:
             self.verdicts[finding.verdict] += 1
-        if finding.signer and finding.verdict is Verdict.CONSISTENT:
+        is_unchecked = finding.verdict is Verdict.CONSISTENT
+        if finding.signer and is_unchecked and len(self.unchecked_signers) < MAX_SIGNERS_SHOWN:
             self.unchecked_signers.add(finding.signer)
 
     def __str__(self) -> str:
@@ -57,9 +66,5 @@ class Tally:
         lines += (f"{self.verdicts[v]:>9,} {v}" for v in Verdict if self.verdicts[v])
         if self.near_ties:
             lines.append(f"Accepted {counted(self.near_ties, 'near-tie')}.")
-        lines += (f"Sealed by key {key}." for key in sorted(self.unchecked_signers)[:20])
+        lines += (f"Sealed by key {key}." for key in sorted(self.unchecked_signers))
         return "\n".join(lines)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -17,10 +17,11 @@ from cutscore_schemas.events import (
     SessionEnded,
     SessionStarted,
 )
+from cutscore_schemas.export import Log
 from cutscore_schemas.log import Head, decode, head_after
 from cutscore_schemas.receipt import key_id
+from cutscore_schemas.untrusted import check_records
 
-Log = tuple[str, list[bytes], bytes | None]  # session id, records, seal
 Designs = Callable[[str], Design]  # by digest
 
 
@@ -63,11 +64,7 @@ def audit_log(log: Log, designs: Designs, trust: Trust = NO_TRUST) -> Finding:
 def check_integrity(log: Log, trust: Trust) -> tuple[SessionStarted, list[Event], str | None]:
     """The first event, all the events and the signer's id, unless the log has been altered."""
     session, records, seal = log
-    events, head = list(decode(records)), head_after(records)
-    if not events or not isinstance(started := events[0], SessionStarted):
-        raise CutscoreError("event 1 does not start a session")
-    if started.session != session:
-        raise CutscoreError(f"this is the log of session {started.session!r:.80}")
+    (started, events), head = read_events(log), head_after(records)
     if session in trust.receipts:
         _check_head(head, trust.receipts[session], "receipt")
     signer = None if seal is None else _check_seal(session, seal, head, trust)
@@ -76,6 +73,18 @@ def check_integrity(log: Log, trust: Trust) -> tuple[SessionStarted, list[Event]
     if seal is None and trust.public_keys and has_ended(events):
         raise CutscoreError("the session has ended, but its log has no seal")
     return started, events, signer
+
+
+def read_events(log: Log) -> tuple[SessionStarted, list[Event]]:
+    """The first event and all the events, with only the chain checked."""
+    session, records, _ = log
+    check_records(records)
+    events = list(decode(records))
+    if not events or not isinstance(started := events[0], SessionStarted):
+        raise CutscoreError("event 1 does not start a session")
+    if started.session != session:
+        raise CutscoreError(f"this is the log of session {started.session!r:.80}")
+    return started, events
 
 
 def has_ended(events: list[Event]) -> bool:

@@ -4,8 +4,17 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from stat import S_IWUSR
 from tempfile import mkstemp
 from typing import BinaryIO
+
+from cutscore_schemas.errors import CutscoreError
+
+
+def refuse_read_only(path: Path) -> None:
+    """An archive is read-only, and may be the only copy of its sessions."""
+    if path.exists() and not (path.is_file() and path.stat().st_mode & S_IWUSR):
+        raise CutscoreError(f"{path}: is read-only or not a plain file, so it is not replaced")
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from pathlib import Path
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization as pem
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from platformdirs import user_data_path
 
 from cutscore.audit.seals import Signer
 from cutscore_schemas.errors import CutscoreError
@@ -20,6 +21,30 @@ _PUBLIC_BLOCK = re.compile(rb"-----BEGIN PUBLIC KEY-----[^-]+-----END PUBLIC KEY
 def key_path(data: Path | None, key: Path | None) -> Path | None:
     """The file that `--key` names, or else the one in the data directory."""
     return key or (data / "keys" / "signing.key" if data else None)
+
+
+def user_key_path() -> Path:
+    """Where the key is for a store that has no data directory, unless `--key` says otherwise."""
+    return user_data_path("cutscore") / "signing.key"
+
+
+def find_key(data: Path | None, key: Path | None, export: Path | None = None) -> Path | None:
+    """The store's own key, if it or its public half is on this machine.
+
+    An `export` may come from any store, so the user's key is not taken to be its own.
+    """
+    path = key_path(data, key) or (None if export else user_key_path())
+    if path and (path.exists() or public_path(path).exists()):
+        return path
+    if key:
+        raise CutscoreError(f"{key}: no such key file")
+    return None
+
+
+def require_key(data: Path | None, key: Path | None) -> Path:
+    if path := find_key(data, key):
+        return path
+    raise CutscoreError("found no signing key; give --key FILE, or the store's --data DIR")
 
 
 def public_path(key: Path) -> Path:
@@ -72,6 +97,8 @@ def public_pem(public_key: bytes) -> bytes:
 
 
 def _write_new_key(path: Path, *, replace: bool) -> None:
+    if path == public_path(path):
+        raise CutscoreError(f"{path}: .pub is the suffix of the public keys; choose another")
     key = Ed25519PrivateKey.generate()
     with durable_file(path, replace=replace) as file:
         file.write(key.private_bytes(pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.NoEncryption()))

@@ -6,7 +6,19 @@ from io import TextIOWrapper
 import typer
 
 from cutscore_schemas.errors import CutscoreError
-from cutscore_workers.cli import audit, bank, demo, papers, score, serve, simulate, token, worker
+from cutscore_workers.cli import (
+    audit,
+    bank,
+    demo,
+    key,
+    papers,
+    records,
+    score,
+    serve,
+    simulate,
+    token,
+    worker,
+)
 from cutscore_workers.cli.terminal import BAD_INPUT, say
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -18,12 +30,17 @@ app.command()(score.score)
 app.command()(papers.paper)
 app.command()(papers.examples)
 app.command()(audit.audit)
+app.command()(records.export)
+app.command()(records.archive)
+app.command()(records.erase)
+app.command()(records.removals)
 app.command()(serve.serve)
 app.command()(serve.api)
 app.command()(worker.worker)
 app.command()(serve.publish)
 app.command()(serve.reindex)
 app.command()(bank.schema)
+app.add_typer(key.app, name="key")
 app.add_typer(token.app, name="token")
 
 

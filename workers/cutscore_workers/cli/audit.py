@@ -1,28 +1,54 @@
 """`cutscore audit`."""
 
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
-from cutscore_workers.cli.options import Data, RedisUrl
-from cutscore_workers.cli.terminal import DIFFERENCE_FOUND
+from cutscore_workers.cli.appeal_options import PublicKeys, Receipts, Sessions
+from cutscore_workers.cli.options import Data, Key, RedisUrl
+from cutscore_workers.cli.terminal import DIFFERENCE_FOUND, say
 
 
-def audit(data: Data = None, redis: RedisUrl = None) -> None:
-    """Verify every session in the store."""
-    from cutscore.audit.findings import Tally
-    from cutscore.audit.logs import Trust
-    from cutscore_workers.appeal.keyring import key_path, own_public_keys
-    from cutscore_workers.appeal.store_audit import audit_sessions
-    from cutscore_workers.store.events import EventStore
+def audit(
+    file: Annotated[Path | None, typer.Argument(help="An export; without one, the store.")] = None,
+    public_key: PublicKeys = None,
+    receipts: Receipts = None,
+    session: Sessions = None,
+    workers: Annotated[
+        int | None, typer.Option(min=0, help="Start so many workers for a store; 0 uses none.")
+    ] = None,
+    data: Data = None,
+    redis: RedisUrl = None,
+    key: Key = None,
+) -> None:
+    """Verify every session in an export or in the store, and decide each again."""
+    from cutscore.audit.findings import Tally, Verdict
+    from cutscore_schemas.errors import CutscoreError
+    from cutscore_workers.appeal.export_file import ExportFile
+    from cutscore_workers.appeal.keyring import find_key
+    from cutscore_workers.appeal.store_audit import audit_store
+    from cutscore_workers.appeal.trust import read_trust, with_absentees
     from cutscore_workers.store.opening import open_store
 
-    tally, key = Tally(), key_path(data, None)
-    trust = Trust(frozenset(own_public_keys(key) if key else ()))
-    with open_store(data, redis) as opened:
-        store = EventStore(opened.redis)
-        for finding in audit_sessions(store, store.sessions(), trust):
+    if file and (session or workers):
+        raise CutscoreError("an export is audited whole and in one process")
+    trust, tally = read_trust(find_key(data, key, file), public_key or (), receipts or ()), Tally()
+    if workers is None and (public_key or receipts):
+        workers = 0  # whoever brings their own proof does not rely on the store's workers
+    with ExitStack() as stack:
+        if file:
+            findings = ExportFile(file).audit(trust)
+        else:
+            store = stack.enter_context(open_store(data, redis))
+            findings = audit_store(store, session or (), trust, workers)
+        for finding in findings if session else with_absentees(findings, trust):
             tally.add(finding)
-            if not finding.verdict.is_sound:
-                print(f"{finding.session}: {finding.verdict}: {finding.detail}")
+            if finding.session is None or not finding.verdict.is_sound:
+                print(finding)
     print(tally)
+    if tally.verdicts[Verdict.CONSISTENT]:
+        say("To check the signer too, give --public-key or --receipts.")
     if not tally.is_sound:
         raise typer.Exit(DIFFERENCE_FOUND)

@@ -15,7 +15,10 @@ LIVE = "cutscore-live"
 BATCH = "cutscore-batch"  # shards of studies and of audits
 
 JOBS: dict[str, tuple[str, ...]] = {
-    BATCH: ("cutscore_workers.studies.job.shard_job",),
+    BATCH: (
+        "cutscore_workers.studies.job.shard_job",
+        "cutscore_workers.appeal.store_audit.audit_shard",
+    ),
     LIVE: ("cutscore_workers.live.drain.drain",),
 }
 

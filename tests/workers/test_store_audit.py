@@ -1,0 +1,113 @@
+import json
+import os
+import signal
+from hashlib import sha256
+from pathlib import Path
+
+import pytest
+
+from cutscore.audit.logs import Trust
+from cutscore_workers.appeal import exporting, store_audit
+from cutscore_workers.appeal.store_audit import audit_in_shards, audit_sessions
+from cutscore_workers.store import keys
+from tests.designs import make_design
+from tests.logs import changed, keep, log_of, sit
+
+DESIGN = make_design(stopping={"method": "sprt", "max_items": 5})
+REFERENCE = "candidate-7731"
+
+
+@pytest.fixture
+def filled(site):
+    """s0 and the open s5 are one examinee's."""
+    sessions = [sit(DESIGN, 0, reference=REFERENCE), *(sit(DESIGN, n) for n in range(1, 4))]
+    sessions += (
+        sit(DESIGN, 4, reference="candidate-773"),
+        sit(DESIGN, 5, answers=2, reference=REFERENCE),
+    )
+    keep(site, DESIGN, [log_of(events, site.signer) for events in sessions])
+    return site
+
+
+def test_each_bad_session_is_named_and_none_stops_the_rest(cutscore, filled):
+    assert "5 verified" in cutscore("audit", *filled.at)
+    wrong = changed(sit(DESIGN, 6, right=0, session="\x1b[2J"), -1, category=1, label="pass")
+    keep(filled, DESIGN, [log_of(wrong, filled.signer)])
+    filled.redis.rpop(keys.LOG + "s0", 3)
+    filled.redis.delete(keys.LOG + "s1")
+    seal = filled.redis.hget(keys.SEALS, "s2")
+    filled.delete(["s2"])
+    filled.redis.hset(keys.SEALS, "s2", seal)
+    printed = cutscore("audit", *filled.at, status=1)
+    for line in ("s0: altered", "s1: missing", "s2: missing", "2 verified", "1 still open"):
+        assert line in printed
+    assert "\\x1b[2J: decided differently: event 17: Classified: recorded category=1" in printed
+
+
+def test_shards_find_the_same_with_workers_without_and_when_they_die(filled, request, monkeypatch):
+    monkeypatch.setattr(store_audit, "SHARD_SESSIONS", 2)
+    filled.redis.lset(keys.LOG + "s3", 2, b"?")
+    sessions, trust = list(filled.sessions()) * 5, Trust(frozenset([filled.signer.public_key]))
+    expected = list(audit_sessions(filled, sessions, trust))
+    assert list(audit_in_shards(filled, sessions, trust)) == expected
+
+    pool, here = request.getfixturevalue("batch_workers"), []
+    monkeypatch.setattr(
+        store_audit, "audit_sessions", lambda *a: here.extend(a[1]) or audit_sessions(*a)
+    )
+    assert list(audit_in_shards(filled, sessions, trust)) == expected
+    assert len(here) < len(sessions)
+
+    findings = audit_in_shards(filled, sessions, trust)
+    first = next(findings)
+    for pid in pool.pids:
+        os.kill(pid, signal.SIGKILL)
+    assert [first, *findings] == expected
+
+
+def test_archive_moves_ended_sessions_and_nothing_replaces_its_file(cutscore, filled):
+    assert "Moved 5 sessions" in cutscore("archive", "--out", "2026", *filled.at)
+    assert list(filled.sessions()) == ["s5"]
+    for command in ("archive", "export"):
+        cutscore(command, "--out", "2026", *filled.at, status=2)
+    assert "5 verified" in cutscore("audit", "2026", *filled.at)
+    assert json.loads(cutscore("removals", *filled.at))["sessions"] == 5
+
+
+def test_archive_keeps_a_session_that_fails_audit(cutscore, filled):
+    filled.redis.lset(keys.LOG + "s3", 2, b"?")
+    assert "s3: altered" in cutscore("archive", "--out", "2026", *filled.at, status=1)
+    assert list(filled.sessions()) == ["s3", "s5"]
+
+
+def test_archive_deletes_nothing_unless_the_file_is_whole_on_disk(cutscore, filled, monkeypatch):
+    def fail(_):
+        raise OSError("No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", fail)
+        cutscore("archive", "--out", "full", *filled.at, status=2)
+    assert not list(Path().iterdir())
+    monkeypatch.setattr(exporting, "sha256", lambda _: sha256())
+    cutscore("archive", "--out", "damaged", *filled.at, status=1)
+    assert filled.count() == 6
+
+
+@pytest.mark.parametrize("is_indexed", [True, False])
+def test_erase_leaves_the_reference_nowhere_in_the_data_directory(cutscore, filled, is_indexed):
+    def is_on_disk():
+        files = [path for path in filled.folder.rglob("*") if path.is_file()]
+        return any(word.encode() in path.read_bytes() for path in files for word in traces)
+
+    filled.redis.config_set("rdbcompression", "no")  # or the search could miss it
+    traces = (REFERENCE, keys.index("reference", REFERENCE))
+    if not is_indexed:
+        filled.redis.delete(keys.index("reference", REFERENCE))
+    assert is_on_disk()
+    printed = cutscore("erase", REFERENCE, "--note", "case 12", *filled.at)
+    assert "Erased 2 sessions" in printed and "exports" in printed and "backups" in printed
+    assert not is_on_disk()
+    assert list(filled.sessions()) == ["s1", "s2", "s3", "s4"]
+    assert "4 verified" in cutscore("audit", *filled.at)
+    record = json.loads(cutscore("removals", *filled.at))
+    assert (record["action"], record["sessions"], record["note"]) == ("erase", 2, "case 12")

@@ -1,0 +1,40 @@
+"""`cutscore key`."""
+
+import typer
+
+from cutscore_workers.cli.options import Data, Key
+from cutscore_workers.cli.terminal import say
+
+app = typer.Typer(no_args_is_help=True, help="Make, rotate and publish the key that seals logs.")
+
+
+@app.command()
+def new(data: Data = None, key: Key = None) -> None:
+    """Make a signing key. `serve` does this on its first start."""
+    from cutscore_schemas.errors import CutscoreError
+    from cutscore_workers.appeal.keyring import ensure_signer, key_path, user_key_path
+
+    path = key_path(data, key) or user_key_path()
+    if path.exists():
+        raise CutscoreError(f"{path}: a key is already there; `cutscore key rotate` replaces it")
+    say(f"Made key {ensure_signer(path).id}. Back up {path}")
+
+
+@app.command()
+def rotate(data: Data = None, key: Key = None) -> None:
+    """Replace the signing key. What earlier keys sealed still verifies."""
+    from cutscore_workers.appeal import keyring
+
+    path = keyring.require_key(data, key)
+    say(f"Made key {keyring.rotate(path).id}. Back up {path} and {keyring.public_path(path)}")
+    say("Restart `serve` and every live worker, and give auditors the new public keys.")
+
+
+@app.command()
+def public(data: Data = None, key: Key = None) -> None:
+    """Print the public half of every key so far, for auditors."""
+    from cutscore_schemas.receipt import key_id
+    from cutscore_workers.appeal.keyring import own_public_keys, public_pem, require_key
+
+    for public_key in own_public_keys(require_key(data, key)):
+        print(f"Key {key_id(public_key)}\n{public_pem(public_key).decode()}", end="")

@@ -1,0 +1,119 @@
+"""`cutscore export`, `archive`, `erase` and `removals`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from cutscore_workers.cli.appeal_options import Before, DesignName, Sessions, Since
+from cutscore_workers.cli.options import Data, Key, RedisUrl
+from cutscore_workers.cli.terminal import DIFFERENCE_FOUND, say
+
+Out = Annotated[Path, typer.Option(metavar="FILE", dir_okay=False, help="The file to write.")]
+Format = Literal["audit", "jsonl", "csv"]
+
+
+def export(
+    out: Out,
+    format: Annotated[
+        Format | None,
+        typer.Option(help="Signed logs, events or results. Follows a .jsonl or .csv suffix."),
+    ] = None,
+    session: Sessions = None,
+    design: DesignName = None,
+    reference: Annotated[str | None, typer.Option(help="Only this examinee's sessions.")] = None,
+    status: Annotated[Literal["open", "ended"] | None, typer.Option()] = None,
+    outcome: Annotated[str | None, typer.Option(metavar="LABEL")] = None,
+    since: Since = None,
+    before: Before = None,
+    data: Data = None,
+    redis: RedisUrl = None,
+    key: Key = None,
+) -> None:
+    """Write logs, with the designs and banks they need, into one signed file."""
+    from cutscore.audit.wording import counted
+    from cutscore_workers.appeal import exporting
+    from cutscore_workers.appeal.durable import durable_file, refuse_read_only
+    from cutscore_workers.appeal.keyring import find_key, load_signer
+    from cutscore_workers.appeal.sources import StoreSource
+    from cutscore_workers.store.events import EventStore
+    from cutscore_workers.store.index import Search
+    from cutscore_workers.store.opening import open_store
+
+    form, own_key = format or out.suffix.lower().removeprefix("."), find_key(data, key)
+    search = Search(design, status, outcome, reference, since, before)
+    refuse_read_only(out)
+    with open_store(data, redis) as opened:
+        store = EventStore(opened.redis)
+        logs = store.read(StoreSource(store).chosen(search, session or ()))
+        if form == "csv":
+            count = exporting.write_results(out, logs, store.designs.get)
+        elif form == "jsonl":
+            with durable_file(out) as file:
+                count = exporting.write_events(file, logs)
+        else:
+            signer = load_signer(own_key) if own_key else None
+            with durable_file(out) as file:
+                count = exporting.ExportWriter(file, store.designs).write(logs, signer)
+            unsigned = "Not signed, so it will fail an audit against a key. Give --key FILE."
+            say(f"Signed with key {signer.id}." if signer else unsigned)
+    say(f"Wrote {counted(count, 'session')} to {out}")
+
+
+def archive(
+    out: Out,
+    design: DesignName = None,
+    before: Before = None,
+    data: Data = None,
+    redis: RedisUrl = None,
+    key: Key = None,
+) -> None:
+    """Move ended sessions out of the store, into an export that has passed audit."""
+    from cutscore.audit.wording import counted
+    from cutscore_workers.appeal import removal
+    from cutscore_workers.appeal.keyring import require_key
+    from cutscore_workers.appeal.sources import StoreSource
+    from cutscore_workers.store.events import EventStore
+    from cutscore_workers.store.index import Search
+    from cutscore_workers.store.opening import open_store
+
+    with open_store(data, redis) as opened:
+        store = EventStore(opened.redis)
+        sessions = StoreSource(store).chosen(Search(design, "ended", until_ms=before))
+        moved, is_sound = removal.archive(store, sessions, out, require_key(data, key), print)
+    print(f"Moved {counted(moved, 'session')} to {out}")
+    if not is_sound:
+        say("Whatever did not pass audit is still in the store.")
+        raise typer.Exit(DIFFERENCE_FOUND)
+
+
+def erase(
+    reference: Annotated[str, typer.Argument(help="As given when the sessions were started.")],
+    note: Annotated[str | None, typer.Option(help="For the record, such as a case number.")] = None,
+    data: Data = None,
+    redis: RedisUrl = None,
+) -> None:
+    """Erase one examinee's sessions for good, and record that it was done."""
+    from cutscore.audit.wording import counted
+    from cutscore_workers.appeal import removal
+    from cutscore_workers.store.events import EventStore
+    from cutscore_workers.store.opening import open_store
+
+    with open_store(data, redis) as opened:
+        erased = removal.erase(EventStore(opened.redis), reference, note)
+    if erased:
+        print(f"Erased {counted(erased, 'session')} from the store, its indexes and its files.")
+    else:
+        print("No session in the store has that reference, so none was erased.")
+    print("Earlier exports, archives, backups and replicas' files are not reached.")
+
+
+def removals(data: Data = None, redis: RedisUrl = None) -> None:
+    """Print the record of each archiving and erasure, as JSON Lines."""
+    from cutscore_workers.appeal import removal
+    from cutscore_workers.store.events import EventStore
+    from cutscore_workers.store.opening import open_store
+
+    with open_store(data, redis) as opened:
+        for record in removal.removals(EventStore(opened.redis)):
+            print(record)
