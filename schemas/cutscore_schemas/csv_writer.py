@@ -26,6 +26,8 @@ SPOOL_BYTES = 16 * 2**20
 
 # Apostrophes before a formula are guarded too, so that taking one off is always right.
 _FORMULA = re.compile(r"(?![+-]\d*\.?\d+\Z)'*\s*[=+\-@\t\r]")
+_RISKY_START = re.compile(r"\0['\s=+\-@]")
+_FLAGS = ("FALSE", "TRUE")
 
 
 def write_rows(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
@@ -69,19 +71,26 @@ def unguard(text: str) -> str:
 
 
 def _cells(column: Column) -> Sequence[Any]:
-    if not isinstance(column, np.ndarray):
-        return list(map(_cell, column))
-    values: list[Any] = column.tolist()
-    if column.dtype.kind in "iuf" and np.isfinite(column).all():
-        return values
-    return list(map(_cell, values))
+    """`_cell` of each value, with whole columns passed at once where nothing needs doing."""
+    if isinstance(column, np.ndarray):
+        if column.dtype.kind == "b":
+            return [_FLAGS[flag] for flag in column.tolist()]
+        if column.dtype.kind in "iuf":
+            numbers: list[Any] = column.tolist()
+            for at in np.flatnonzero(np.isnan(column)):
+                numbers[at] = None
+            return numbers
+        column = column.tolist()
+    if set(map(type, column)) == {str} and not _RISKY_START.search("\0" + "\0".join(column)):
+        return column
+    return list(map(_cell, column))
 
 
 def _cell(value: Any) -> Any:
     if isinstance(value, str):
         return f"'{value}" if _FORMULA.match(value) else value
     if isinstance(value, bool | np.bool_):
-        return "TRUE" if value else "FALSE"
+        return _FLAGS[bool(value)]
     if value is None or isinstance(value, int | float | np.number):
         return value if value == value else None  # NaN alone differs from itself
     return _cell(str(value))

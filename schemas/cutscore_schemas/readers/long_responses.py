@@ -33,18 +33,19 @@ def read_long(sheet: Sheet, reader: AnswerReader, ignored: Collection[str]) -> L
         for item in np.unique(items[too_high]):
             bad = too_high[items[too_high] == item]
             reader.report_scores(rows[bad], names[2], marks.where(bad), item)
-        parts.append((rows[kept], examinees[kept], items[kept], scores[kept]))
+        parts.append((rows[kept].astype(np.uint32), examinees[kept], items[kept], scores[kept]))
     reader.refuse_faults()
     if not ids:
         raise CutscoreError(f"{sheet.path}: holds no answers")
     rows, examinees, items, scores = map(np.concatenate, zip(*parts, strict=True))
-    order = np.argsort(examinees.astype(np.int64) * len(reader.bank) + items, kind="stable")
-    rows, examinees, items, scores = rows[order], examinees[order], items[order], scores[order]
+    parts.clear()
+    order = np.argsort(examinees * np.int64(len(reader.bank)) + items, kind="stable")
+    examinees, items, scores = examinees[order], items[order], scores[order]
     everyone = list(ids)
     refuse(
         [
-            f"{sheet.path}, rows {rows[at]} and {rows[at + 1]}: {everyone[examinees[at]]!r} has "
-            f"two different scores on {reader.bank.ids[items[at]]}"
+            f"{sheet.path}, rows {rows[order[at]]} and {rows[order[at + 1]]}: "
+            f"{everyone[examinees[at]]!r} has two different scores on {reader.bank.ids[items[at]]}"
             for at in _conflicts(examinees, items, scores)[:MAX_FAULTS_SHOWN]
         ]
     )

@@ -47,8 +47,8 @@ def score(
     from cutscore.scoring import score_patterns
 
     # Category −1, for none, takes the last place in each of these.
-    categories = np.array([*range(len(design.labels)), None])
-    labels = np.array([*design.labels, None])
+    categories = np.array([*map(str, range(len(design.labels))), ""], dtype=object)
+    labels = np.array([*design.labels, ""], dtype=object)
     counts = np.zeros(len(labels), dtype=int)
 
     def scored() -> Iterator[list["Column"]]:
