@@ -1,12 +1,13 @@
 """Fixtures that run a real server and real workers."""
 
 import os
+import re
 import socket
 import subprocess
 import sys
 import time
 from contextlib import suppress
-from urllib.request import urlopen
+from urllib.request import Request, urlopen
 
 import psutil
 import pytest
@@ -16,6 +17,9 @@ from cutscore_workers.jobs.pool import Pool, batch_pool, live_worker
 from cutscore_workers.jobs.queues import LIVE, listening, open_queue
 from cutscore_workers.live.caller import through_workers
 from cutscore_workers.store.opening import open_store
+from tests.designs import SPRT
+
+EXAM = {"name": "exam", "cutscores": [0.5], "bank": {"recipe": {}, "D": 1.702}, "stopping": SPRT}
 
 
 def wait_until(condition, seconds=90):
@@ -92,6 +96,11 @@ class Served:
                 return True
         except OSError:
             return False
+
+    def live_workers(self):
+        request = Request(f"{self.url}/metrics", headers={"Authorization": f"Bearer {self.TOKEN}"})
+        with urlopen(request) as reply:
+            return int(re.search(rb"^cutscore_live_workers (\d+)", reply.read(), re.MULTILINE)[1])
 
     def processes(self, word=""):
         """Those under `serve` whose command line has `word` in it."""

@@ -1,7 +1,7 @@
 """What the HTTP API takes and gives. Replies may gain fields, so readers ignore unknown ones."""
 
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -72,6 +72,25 @@ class PublishedDesign(BaseModel):
 
 class PublishedDesigns(BaseModel):
     designs: list[PublishedDesign]
+
+
+class StudyProgress(BaseModel):
+    study: str
+    finished: bool
+    done: int = Field(description="Shards. A study that matches cells counts each round anew.")
+    total: int
+    workers: int = Field(description="How many are listening.")
+    error: str | None = Field(description="Why the study has failed, if it has.")
+
+
+class StudyResults(BaseModel):
+    """The rows of the files that `cutscore simulate` writes."""
+
+    summary: list[dict[str, Any]]
+    conditional: list[dict[str, Any]]
+    exposure: list[dict[str, Any]]
+    categories: list[dict[str, Any]]
+    differences: list[dict[str, Any]]
 
 
 class Problem(BaseModel):

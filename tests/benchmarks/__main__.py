@@ -6,6 +6,8 @@ from importlib import import_module
 AREAS = [
     "peers",
     "files",
+    "live",
+    "faults",
 ]
 
 print("| Area | Case | Measured | Against | Peak MiB |\n|---|---|--:|---|--:|")

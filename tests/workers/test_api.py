@@ -3,19 +3,21 @@
 import base64
 import json
 import re
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
 
+import cutscore
 from cutscore_schemas.ims import IMS_ROOT, SCOPE_ROOT
 from cutscore_workers.client import ApiError, Client
 from cutscore_workers.store.opening import open_store
 from cutscore_workers.store.tokens import SCOPES, TokenStore
-from tests.designs import SPRT
-from tests.servers import wait_until
+from cutscore_workers.studies.record import STUDY
+from tests.servers import EXAM, wait_until
 
-EXAM = {"name": "exam", "cutscores": [0.5], "bank": {"recipe": {}, "D": 1.702}, "stopping": SPRT}
 SECTIONS = f"{IMS_ROOT}/sections"
 NEEDED = {
     "POST /v1/sessions": "deliver",
@@ -26,6 +28,10 @@ NEEDED = {
     "GET /v1/sessions/{session}/events": "audit",
     "POST /v1/designs": "configure",
     "GET /v1/designs": "configure",
+    "POST /v1/studies": "configure",
+    "GET /v1/studies/{study}": "configure",
+    "GET /v1/studies/{study}/results": "configure",
+    "DELETE /v1/studies/{study}": "configure",
     "GET /metrics": "any",
     "GET /healthz": "none",
     "GET /readyz": "none",
@@ -92,7 +98,7 @@ def test_each_route_admits_only_its_scope(http, tokens, route, needed):
         elif scope is None or needed == "client credentials":
             assert status == 401
         elif needed in (scope, "any"):
-            assert status in (200, 400, 404, 422)
+            assert status in (200, 204, 400, 404, 422)
         else:
             assert status == 403
 
@@ -182,6 +188,8 @@ def test_sessions_are_filtered_and_paged(client):
         ("GET /absent", {}, 404, "Not Found"),
         ("POST /v1/designs", {"json": EXAM | {"bank": {"file": "b.csv", "D": 1}}}, 422, "file"),
         ("POST /v1/designs", {"json": EXAM | {"cutscores": [9]}}, 422, "outside the θ range"),
+        ("POST /v1/studies", {"json": {"design": "exam.toml"}}, 422, "file"),
+        ("GET /v1/studies/absent/results", {}, 404, "no study"),
         ("POST /v1/designs", {"content": b"[" * 10_000}, 422, "not JSON"),
     ],
 )
@@ -210,12 +218,26 @@ def test_the_client_repeats_a_request_whose_reply_was_lost(served, client):
     assert client.resume(at.session).position == 2
 
 
-def test_a_filling_store_refuses_new_sessions_before_answers(served, redis, client, http):
+def test_a_study_over_http_gives_the_same_results_and_then_expires(client, redis):
+    study = {"design": EXAM, "seed": 3, "examinees": {"n": 500}}
+    expected = cutscore.simulate(cutscore.load_study(study))
+    assert client.simulate(study).summary == expected.summary.records()
+    (kept,) = redis.keys(f"{STUDY}id:*")
+    assert 0 < redis.ttl(kept) <= 60
+
+
+def test_a_filling_store_refuses_studies_then_new_sessions_then_answers(
+    served, redis, client, http
+):
     at = client.start("exam")
     limit = redis.config_get("maxmemory")["maxmemory"]
     redis.set("ballast", bytes(20 * 2**20))
-    redis.config_set("maxmemory", int(redis.info("memory")["used_memory"] / 0.92))
+    used = redis.info("memory")["used_memory"]
     try:
+        redis.config_set("maxmemory", int(used / 0.77))
+        assert http.post("/v1/studies", json={"design": EXAM}).status_code == 503
+        assert http.post("/v1/sessions", json={"design": "exam"}).status_code == 201
+        redis.config_set("maxmemory", int(used / 0.92))
         wait_until(lambda: http.post("/v1/sessions", json={"design": "exam"}).status_code == 503)
         assert client.answer(at, 1).position == 2
         redis.config_set("maxmemory", 1)
@@ -253,6 +275,22 @@ def test_the_manual_needs_no_other_host(http):
     assets = re.findall(r'(?:src|href)="([^"]+)"', http.get("/docs").text)
     assert assets
     assert all(asset.startswith("/") and http.get(asset).is_success for asset in assets)
+
+
+def test_schemathesis_finds_no_server_error_or_undocumented_reply(served, client, tmp_path):
+    run = subprocess.run(
+        [
+            *(sys.executable, "-m", "schemathesis.cli", "run", f"{served.url}/openapi.json"),
+            *("--header", f"Authorization: Bearer {served.TOKEN}", "--seed=1", "--max-examples=8"),
+            "--phases=examples,coverage,fuzzing",
+            "--checks=not_a_server_error,content_type_conformance,response_schema_conformance",
+        ],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+    assert run.returncode == 0, run.stdout + run.stderr
+    assert f"Tested: {len(NEEDED)}" in run.stdout
 
 
 def grant(http, name, secret, scope="api"):

@@ -164,3 +164,18 @@ def test_lost_indexes_hide_no_log_and_can_be_rebuilt(five_sessions):
 def test_deleting_sessions_leaves_only_designs_and_banks(five_sessions):
     assert five_sessions.delete(["absent", *"abcde"]) == 5
     assert {key.decode() for key in contents(five_sessions.redis)} == {keys.DESIGNS, keys.BANKS}
+
+
+def test_a_full_store_can_still_be_read_and_emptied(real_store):
+    redis, store = real_store.redis, EventStore(real_store.redis)
+    redis.flushall()
+    store.designs.put(DESIGN)
+    store.append([appending([], [started(), PASSED], b"seal")])
+    limit = redis.config_get("maxmemory")["maxmemory"]
+    redis.script_flush()
+    redis.config_set("maxmemory", 1)
+    try:
+        assert [log.seal for log in store.read(store.sessions())] == [b"seal"]
+        assert store.delete(["s"]) == 1
+    finally:
+        redis.config_set("maxmemory", limit)

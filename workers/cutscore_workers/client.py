@@ -16,11 +16,14 @@ from cutscore_schemas.api import (
     SessionEvents,
     SessionPage,
     SessionSummary,
+    StudyProgress,
+    StudyResults,
 )
 from cutscore_schemas.errors import CutscoreError
 from cutscore_schemas.events import Event
 
 TRY_AGAIN = (429, 502, 503, 504)
+FOLLOW_SECONDS = 0.5
 
 
 class ApiError(CutscoreError):
@@ -87,6 +90,15 @@ class Client:
 
     def designs(self) -> list[PublishedDesign]:
         return PublishedDesigns.model_validate_json(self._send("GET", "/v1/designs")).designs
+
+    def simulate(self, study: Mapping[str, Any]) -> StudyResults:
+        """Run a study on the server's workers, and wait for its results."""
+        progress = StudyProgress.model_validate_json(self._send("POST", "/v1/studies", json=study))
+        path = f"/v1/studies/{progress.study}"
+        while not (progress.finished or progress.error):
+            time.sleep(FOLLOW_SECONDS)
+            progress = StudyProgress.model_validate_json(self._send("GET", path))
+        return StudyResults.model_validate_json(self._send("GET", f"{path}/results"))
 
     def _progress(self, method: str, path: str, **options: Any) -> Progress:
         return Progress.model_validate_json(self._send(method, path, **options))

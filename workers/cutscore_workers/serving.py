@@ -5,8 +5,11 @@ import os
 import signal
 import socket
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
+
+from redis import RedisError
 
 from cutscore_schemas.design import Design
 from cutscore_schemas.errors import CutscoreError
@@ -51,7 +54,9 @@ def first_token(redis: Any) -> str | None:
     if given := os.environ.get("CUTSCORE_TOKEN", "").strip():
         if not (given.isascii() and given.isprintable()):
             raise CutscoreError("CUTSCORE_TOKEN must be printable ASCII, to fit in a header")
-        tokens.replace(FIRST_TOKEN, given)
+        tokens.adopt(FIRST_TOKEN, given)
+        if not tokens.holder(given):
+            log.warning("CUTSCORE_TOKEN has been revoked, and stays so")
     elif not tokens.holders():
         return tokens.create(FIRST_TOKEN, SCOPES)
     return None
@@ -64,9 +69,7 @@ def api_process(url: str, listener: socket.socket) -> Child:
 
 
 def supervise(store: OpenStore, children: list[Child]) -> NoReturn:
-    """Keep the children and a local store running, until SIGTERM or SIGINT."""
-    for stop in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(stop, _stop)
+    """Keep the children and a local store running."""
     with Pool(children) as pool:
         is_ready = False
         while True:
@@ -75,8 +78,15 @@ def supervise(store: OpenStore, children: list[Child]) -> NoReturn:
                 store.server.ensure_running()
             if not is_ready:
                 pool.check()
-                if is_ready := bool(listening(open_queue(store.redis, LIVE))):
-                    log.info("ready")
+                with suppress(RedisError):
+                    if is_ready := bool(listening(open_queue(store.redis, LIVE))):
+                        log.info("ready")
+
+
+def exit_on_signals() -> None:
+    """Leave by way of each `with` block on SIGTERM or SIGINT, with status 0."""
+    for stop in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(stop, _stop)
 
 
 def _stop(*_: object) -> NoReturn:

@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 
 from cutscore_schemas.api import Problem
 from cutscore_schemas.ims import IMS_ROOT, Failure
-from cutscore_workers.api import delivery, designs, health, ims, oauth, records
+from cutscore_workers.api import delivery, designs, health, ims, oauth, records, studies
 from cutscore_workers.api.problems import PROBLEM_JSON, reply_to
 from cutscore_workers.api.service import Service
 
@@ -31,11 +31,11 @@ def create_app(url: str) -> FastAPI:
         swagger_ui_parameters={"validatorUrl": None, "showExtensions": True},
         generate_unique_id_function=lambda route: route.name,
         exception_handlers={HTTPException: reply_to},
-        lifespan=lambda _: service.line.opened(),
+        lifespan=lambda _: service.opened(),
         # Not include_router, which costs each request a second round of matching.
         routes=[
             route
-            for module in (delivery, records, designs, health, ims, oauth)
+            for module in (delivery, records, designs, studies, health, ims, oauth)
             for route in module.router.routes
         ],
     )

@@ -2,13 +2,15 @@
 
 import asyncio
 import hmac
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, closing
 from secrets import token_bytes
 from typing import Any, TypeVar
 
 from cachetools import TTLCache
 from fastapi import Request
 
+from cutscore_workers.api.aside import Aside
 from cutscore_workers.api.metrics import Metrics
 from cutscore_workers.errors import BusyError, UnavailableError
 from cutscore_workers.live import orders
@@ -28,6 +30,8 @@ T = TypeVar("T")
 
 class Service:
     def __init__(self, url: str) -> None:
+        self.url = url
+        self.aside = Aside()
         self.redis: Any = connect(url, STORE_TIMEOUT_SECONDS)
         self.store = EventStore(self.redis)
         self.tokens = TokenStore(self.redis)
@@ -35,10 +39,17 @@ class Service:
         self.metrics = Metrics(self.store, self.line)
         self._recent: TTLCache[object, asyncio.Future[Any]] = TTLCache(REMEMBERED, TRUSTED_SECONDS)
 
+    @asynccontextmanager
+    async def opened(self) -> AsyncIterator[None]:
+        with closing(self.aside):
+            async with self.line.opened():
+                yield
+
     async def holder(self, token: str) -> Holder | None:
         return await self._recently(self.tokens.holder, token)
 
-    async def ask(self, order: Order, backlog: int = MAX_BACKLOG) -> Shown:
+    async def ask(self, order: Order) -> Shown:
+        backlog = MAX_BACKLOG // 2 if order.kind == "start" else MAX_BACKLOG
         if len(self.line.waiting) >= backlog:
             raise BusyError("too many requests are waiting for a worker")
         return await self.line.ask(order)
@@ -55,7 +66,7 @@ class Service:
             named = f"{holder.name}\0{idempotency_key}".encode()
             session = hmac.new(secret, named, "sha256").hexdigest()[:32]
         order = orders.start(design, session=session, reference=reference)
-        return await self.ask(order, MAX_BACKLOG // 2)
+        return await self.ask(order)
 
     async def require_workers(self) -> None:
         """Anyone may ask this, so all who ask at about one time share one round trip."""

@@ -16,6 +16,7 @@ from cutscore_workers.cli import (
     score,
     serve,
     simulate,
+    store,
     token,
     worker,
 )
@@ -37,10 +38,11 @@ app.command()(records.removals)
 app.command()(serve.serve)
 app.command()(serve.api)
 app.command()(worker.worker)
-app.command()(serve.publish)
-app.command()(serve.reindex)
 app.command()(bank.schema)
 app.add_typer(key.app, name="key")
+app.command()(store.publish)
+app.command()(store.backup)
+app.command()(store.reindex)
 app.add_typer(token.app, name="token")
 
 

@@ -43,6 +43,7 @@ def serve(
     from cutscore_workers.store.durability import require_durable
     from cutscore_workers.store.opening import open_store
 
+    serving.exit_on_signals()
     loaded = serving.load_designs(designs or [])
     with serving.listen(host, port) as listener, open_store(data, redis, create=True) as store:
         require_durable(store.redis, vouch)
@@ -79,6 +80,7 @@ def api(
     from cutscore_workers.store.opening import open_store
 
     exit_with_parent()
+    serving.exit_on_signals()
     log_as_json()
     listener = serving.listen(host, port) if fd is None else socket(fileno=fd)
     with listener, open_store(data, redis) as store:
@@ -88,32 +90,6 @@ def api(
             require_durable(store.redis, vouch)
             _show(serving.first_token(store.redis))
         run(create_app(store.url), listener)
-
-
-def publish(
-    designs: Annotated[list[Path], typer.Argument(help="Design files.")],
-    data: Data = None,
-    redis: RedisUrl = None,
-) -> None:
-    """Publish designs. Open sessions keep the version that they started on."""
-    from cutscore_workers.serving import load_designs
-    from cutscore_workers.store.designs import DesignStore
-    from cutscore_workers.store.opening import open_store
-
-    loaded = load_designs(designs)
-    with open_store(data, redis) as store:
-        for design in loaded:
-            DesignStore(store.redis).publish(design)
-            print(design.digest, design.name)
-
-
-def reindex(data: Data = None, redis: RedisUrl = None) -> None:
-    """Rebuild the indexes of sessions from their logs."""
-    from cutscore_workers.store.events import EventStore
-    from cutscore_workers.store.opening import open_store
-
-    with open_store(data, redis) as store:
-        say(f"Indexed {EventStore(store.redis).reindex():,} sessions")
 
 
 def _show(token: str | None) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.resources import files
-from itertools import islice
+from itertools import compress, islice
 from typing import Any, NamedTuple, TypeVar
 
 from cutscore_schemas.events import Classified, Event, SessionEnded, SessionStarted
@@ -38,18 +38,13 @@ class EventStore:
     def __init__(self, redis: Any) -> None:
         self.redis = redis
         self.designs = DesignStore(redis)
-        self._append = redis.register_script((files(__package__) / "append.lua").read_text())
+        self._script = redis.register_script((files(__package__) / "append.lua").read_text())
 
     def append(self, appends: Sequence[Append]) -> list[bool]:
         """Commit each whole, with its seal and index entries, or not at all. Says which were."""
-        logs = [keys.LOG + append.started.session for append in appends]
-        words: list[str | bytes | int] = []
-        for log, append in zip(logs, appends, strict=True):
-            writes = self._writes(log, append)
-            words += (append.after, len(writes))
-            for write in writes:
-                words += (len(write), *write)
-        return [bool(appended) for appended in self._append(logs, words)] if appends else []
+        return self._write_if_unchanged(
+            [(a.started.session, a.after, self._writes(a)) for a in appends]
+        )
 
     def events(self, session: str) -> list[Event]:
         """One session's events, with the chain checked."""
@@ -76,17 +71,18 @@ class EventStore:
 
     def read_from(self, places: Sequence[tuple[str, int]]) -> list[StoredLog]:
         """For each (session, n), its log without the first n records."""
-        if not places:
+        sessions = [session for session, _ in places]
+        if not sessions:
             return []
-        with self.redis.pipeline() as transaction:
+        # Not a transaction, which a full store would refuse. Seals tell if a log ended meanwhile.
+        with self.redis.pipeline(transaction=False) as reads:
+            reads.hmget(keys.SEALS, sessions)
             for session, skipped in places:
-                transaction.lrange(keys.LOG + session, skipped, -1)
-            transaction.hmget(keys.SEALS, [session for session, _ in places])
-            *logs, seals = transaction.execute()
-        return [
-            StoredLog(session, records, seal)
-            for (session, _), records, seal in zip(places, logs, seals, strict=True)
-        ]
+                reads.lrange(keys.LOG + session, skipped, -1)
+            seals, *logs, seals_after = reads.hmget(keys.SEALS, sessions).execute()
+        if seals != seals_after:
+            return self.read_from(places)
+        return list(map(StoredLog, sessions, logs, seals))
 
     def sessions(self, search: Search | None = None) -> Iterator[str]:
         """Ids, oldest first. With no search, these end with any log that the index has lost."""
@@ -106,18 +102,18 @@ class EventStore:
         """
         deleted = 0
         for batch in batched(sessions, READ_BATCH):
-            logs = [keys.LOG + session for session in batch]
-
-            def remove(transaction: Any, batch: list[str] = batch, logs: list[str] = logs) -> None:
-                listed = transaction.hmget(keys.LISTINGS, batch)
-                transaction.multi()
-                transaction.delete(*logs).hdel(keys.SEALS, *batch)
-                for session, entry in zip(batch, listed, strict=True):
-                    for write in index.unlisting(session, entry):
-                        transaction.execute_command(*write)
-
-            # Watched, since a session that ends meanwhile joins further indexes.
-            deleted += self.redis.transaction(remove, *logs)[0]
+            while batch:  # again for any that grew meanwhile, and may have joined other indexes
+                with self.redis.pipeline(transaction=False) as reads:
+                    for session in batch:
+                        reads.lindex(keys.LOG + session, -1)
+                    *last_records, listed = reads.hmget(keys.LISTINGS, batch).execute()
+                changes = [
+                    (session, last or b"", _deletion(session, entry))
+                    for session, last, entry in zip(batch, last_records, listed, strict=True)
+                ]
+                done = self._write_if_unchanged(changes)
+                deleted += sum(map(bool, compress(last_records, done)))
+                batch = [session for session, gone in zip(batch, done, strict=True) if not gone]
         return deleted
 
     def reindex(self) -> int:
@@ -134,14 +130,30 @@ class EventStore:
         for key in self.redis.scan_iter(keys.LOG + "*", count=index.PAGE):
             yield key.decode().removeprefix(keys.LOG)
 
-    def _writes(self, log: str, append: Append) -> list[Write]:
+    def _write_if_unchanged(self, changes: list[tuple[str, bytes, list[Write]]]) -> list[bool]:
+        """For each (session, record, writes), make the writes if that record ends its log."""
+        words: list[str | bytes | int] = []
+        for _, last_record, writes in changes:
+            words += (last_record, len(writes))
+            for write in writes:
+                words += (len(write), *write)
+        logs = [keys.LOG + session for session, _, _ in changes]
+        return [bool(written) for written in self._script(logs, words)] if changes else []
+
+    def _writes(self, append: Append) -> list[Write]:
         started, after, records, last, seal = append
+        log = keys.LOG + started.session
         writes: list[Write] = [("RPUSH", log, *some) for some in batched(records, PUSH_BATCH)]
         if not after or not records or isinstance(last, Classified | SessionEnded):
             writes += index.listing(started, self.designs.get(started.design).name, last)
         if seal is not None:
             writes.append(("HSET", keys.SEALS, started.session, seal))
         return writes
+
+
+def _deletion(session: str, listed: bytes | None) -> list[Write]:
+    log = keys.LOG + session
+    return [("DEL", log), ("HDEL", keys.SEALS, session), *index.unlisting(session, listed)]
 
 
 def batched(values: Iterable[T], size: int) -> Iterator[list[T]]:

@@ -11,6 +11,7 @@ DESIGNS = PREFIX + "designs"  # digest -> stored design
 BANKS = PREFIX + "banks"  # digest -> stored bank
 PUBLISHED = PREFIX + "published"  # name -> digest of the design that new sessions get
 TOKENS = PREFIX + "tokens"  # hash of a token -> its name and scopes
+REVOKED = PREFIX + "revoked"  # hashes, so that a restart cannot bring a token back
 ID_SECRET = PREFIX + "id-secret"  # makes session ids from idempotency keys
 SECTIONS = PREFIX + "sections"  # the 1EdTech sections that take new sessions
 

@@ -40,6 +40,9 @@ SETTINGS = {
     "appendfsync": "always",
     "maxmemory-policy": "noeviction",
     "save": "",
+    "repl-diskless-sync": "yes",  # so a backup leaves no snapshot behind
+    "repl-diskless-sync-delay": "0",
+    "slowlog-max-len": "0",  # it would keep examinees' references after their erasure
 }
 
 

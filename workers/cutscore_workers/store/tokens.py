@@ -34,15 +34,16 @@ class TokenStore:
         self._put(name, token, scopes, replace=False)
         return token
 
-    def replace(self, name: str, token: str) -> None:
-        """Give `token` every scope, in place of any earlier token of this name."""
-        self._put(name, token, SCOPES, replace=True)
+    def adopt(self, name: str, token: str) -> None:
+        """Give `token` every scope, in place of any other of this name, unless it is known."""
+        if not (self.holder(token) or self._redis.sismember(keys.REVOKED, _digest(token))):
+            self._put(name, token, SCOPES, replace=True)
 
     def revoke(self, name: str) -> None:
         """When this returns, no API process accepts the token or any lease on it."""
         if not (digests := self._named(name)):
             raise NotFoundError(f"no token is named {name!r}")
-        self._redis.hdel(keys.TOKENS, *digests)
+        self._redis.pipeline().hdel(keys.TOKENS, *digests).sadd(keys.REVOKED, *digests).execute()
         time.sleep(TRUSTED_SECONDS)
 
     def holders(self) -> list[Holder]:

@@ -1,0 +1,136 @@
+"""Live delivery over HTTP, with `appendfsync always` and the load generator on the same cores."""
+
+import time
+from contextlib import contextmanager
+from functools import cache
+from multiprocessing import get_context
+from pathlib import Path
+from random import Random
+from tempfile import TemporaryDirectory
+
+import numpy as np
+from rq import Queue, SimpleWorker
+
+from cutscore.reducer import warm_up
+from cutscore_workers.client import Client
+from cutscore_workers.jobs.queues import Msgpack
+from cutscore_workers.live import orders
+from cutscore_workers.live.caller import in_process, through_workers
+from cutscore_workers.live.desk import Desk
+from cutscore_workers.live.orders import Order
+from cutscore_workers.store.connection import connect
+from cutscore_workers.store.events import EventStore
+from cutscore_workers.store.opening import open_store
+from tests.benchmarks.harness import Row
+from tests.load import Crowd
+from tests.logs import SIGNER
+from tests.servers import Served, wait_until
+
+EXAMINEES = 64
+SECONDS = 8
+OPEN_SESSIONS = 100_000
+BANK = {"recipe": {}, "D": 1}
+DESIGNS = {
+    "W1": {"stopping": {"method": "sprt", "delta": 0.2, "max_items": 200}},
+    "long": {"stopping": {"method": "fixed", "max_items": 210}, "selection": {"at": "estimate"}},
+}
+
+
+@contextmanager
+def serving():
+    with TemporaryDirectory() as folder, Served(Path(folder)) as served:
+        with Client(served.url, served.TOKEN) as client:
+            for name, rules in DESIGNS.items():
+                client.publish({"name": name, "cutscores": [0.5], "bank": BANK, **rules})
+        wait_until(lambda: served.live_workers() == 2)
+        yield served
+
+
+def run():
+    with serving() as served, open_store(served.data, None) as store:
+        baseline = _one_job_per_answer(store)
+        yield Row("one RQ job per answer, two workers, no HTTP", f"{baseline:,.0f} answers/s")
+        yield from _load(served, f"{EXAMINEES} examinees over HTTP", baseline)
+        yield _size(store)
+        yield _by_position(store)
+
+        with through_workers(store.url) as caller:
+            opened = [at.model_dump() for at in caller.start("W1", [None] * OPEN_SESSIONS)]
+        Random(1).shuffle(opened)
+        case = f"the same, each answer to another of {OPEN_SESSIONS:,} open sessions"
+        yield from _load(served, case, baseline, resume=opened, turn=1)
+
+
+def _load(served, case, baseline, **options):
+    parts = {"API": "api --fd", "workers": "worker --live", "store": "-server"}
+    processes = {part: served.processes(word) for part, word in parts.items()}
+
+    def cpu_seconds():
+        return np.array([sum(sum(p.cpu_times()[:2]) for p in ps) for ps in processes.values()])
+
+    crowd, before, began = Crowd(served, "W1"), cpu_seconds(), time.monotonic()
+    crowd.run(EXAMINEES, lambda: time.monotonic() > began + SECONDS, **options)
+    rate = len(crowd.answers) / (time.monotonic() - began)
+    each = 1e6 * (cpu_seconds() - before) / len(crowd.answers)
+    p50, p99 = 1000 * np.percentile([seconds for _, seconds in crowd.answers], [50, 99])
+    worker_mib = max(worker.memory_info().rss for worker in processes["workers"]) / 2**20
+    measured = f"{rate:,.0f} answers/s, p50 {p50:.0f} ms, p99 {p99:.0f} ms"
+    yield Row(case, measured, f"{rate / baseline:.1f}× one job per answer", worker_mib)
+    yield Row(
+        "… CPU per answer", ", ".join(f"{p} {us:.0f} µs" for p, us in zip(parts, each, strict=True))
+    )
+
+
+def _size(store, sessions=500, answers=50):
+    def used():
+        return store.redis.info("memory")["used_memory"] / sessions
+
+    with through_workers(store.url) as caller:
+        before, pending = used(), caller.start("long", [None] * sessions)
+        started = used()
+        for _ in range(answers):
+            pending = caller.answer((at, at.position % 2) for at in pending)
+    each = (used() - started) / answers
+    return Row("store memory", f"{started - before:,.0f} B a session and {each:,.0f} B an answer")
+
+
+def _by_position(store):
+    """A worker's CPU time, reads and commits included."""
+    caller, seconds = in_process(Desk(EventStore(store.redis), SIGNER)), []
+    sessions = caller.start("long", [None] * EXAMINEES)
+    for _ in range(205):
+        began = time.process_time()
+        sessions = caller.answer((at, at.position % 2) for at in sessions)
+        seconds.append((time.process_time() - began) / EXAMINEES)
+    early, late = np.median(seconds[1:6]), np.median(seconds[197:202])
+    return Row("a worker's cost at item 200", f"{1e6 * late:.0f} µs", f"{late / early:.2f}× item 2")
+
+
+def _one_job_per_answer(store, answers=1000):
+    """The same desk and as many workers. Queueing the jobs and reading their results are free."""
+    with through_workers(store.url) as caller:
+        sessions = caller.start("W1", [None] * answers)
+    queue = Queue("baseline", connection=store.redis, serializer=Msgpack)
+    asked = [orders.answer(at.session, 1, at.item, 1) for at in sessions]
+    queue.enqueue_many([Queue.prepare_data(answer_job, (store.url, order)) for order in asked])
+    with get_context("spawn").Pool(2) as pool:
+        began, ended = zip(*pool.map(_burst, [store.url] * 2, chunksize=1), strict=True)
+    assert queue.finished_job_registry.count == answers
+    return answers / (max(ended) - min(began))
+
+
+def answer_job(url, order):
+    return _desk(url).handle([Order(*order)])[0].result()
+
+
+@cache
+def _desk(url):
+    return Desk(EventStore(connect(url)), SIGNER)
+
+
+def _burst(url):
+    warm_up()
+    worker = SimpleWorker("baseline", connection=connect(url), serializer=Msgpack)
+    began = time.monotonic()
+    worker.work(burst=True, logging_level="WARNING")
+    return began, time.monotonic()

@@ -1,0 +1,103 @@
+"""`cutscore serve` as its operator meets it."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from cutscore_workers.client import ApiError, Client
+from cutscore_workers.serving import first_token
+from cutscore_workers.store.tokens import SCOPES, TokenStore
+from tests.faults import FAULTS, check_nothing_lost_or_doubled, survive
+from tests.servers import EXAM, Served, is_gone, wait_until
+
+LEAN = ("--live-workers=1", "--study-workers=0")  # fewer processes to start
+
+
+def cutscore(*arguments):
+    command = [sys.executable, "-m", "cutscore_workers", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=60)
+
+
+@pytest.fixture
+def exam(tmp_path):
+    (tmp_path / "exam.json").write_text(json.dumps(EXAM))
+    return tmp_path / "exam.json"
+
+
+def test_no_acknowledged_answer_is_lost_or_doubled_whatever_is_killed(tmp_path, exam):
+    with Served(tmp_path, exam, *LEAN) as served:
+        crowd = survive(served, "exam", FAULTS, answers_between=300, examinees=16, seed=1)
+        check_nothing_lost_or_doubled(served, crowd)
+    assert crowd.outcomes
+
+
+def test_a_backup_of_a_running_store_serves_its_sessions_tokens_and_key(tmp_path, exam):
+    restored = tmp_path / "restored"
+    with Served(tmp_path, exam, *LEAN, token="") as served:
+        token = served.output.read_text().strip()
+        with Client(served.url, token) as client:
+            waiting = client.answer(client.start("exam"), 1)
+            closed = client.close_session(client.start("exam").session)
+        assert cutscore("backup", "--data", served.data, "--out", restored / "data").returncode == 0
+        processes = served.processes()
+    assert served.process.returncode == 0
+    wait_until(lambda: all(is_gone(process.pid) for process in processes), 5)
+    assert token not in served.log.read_text()
+
+    with Served(restored, *LEAN, token="") as served, Client(served.url, token) as client:
+        assert served.output.read_text() == ""  # the first token is shown once
+        assert client.resume(closed.session) == closed
+        assert client.resume(waiting.session) == waiting
+        assert client.close_session(waiting.session).receipt.key == closed.receipt.key
+
+
+def test_tokens_are_created_listed_and_revoked_while_it_runs(served):
+    data = ("--data", served.data)
+    token = cutscore("token", "create", "ann", "--scope", "audit", *data).stdout.strip()
+    assert "ann\taudit" in cutscore("token", "list", *data).stdout
+    assert "already" in cutscore("token", "create", "ann", "--scope", "audit", *data).stderr
+    assert "'audit'?" in cutscore("token", "create", "bo", "--scope", "adit", *data).stderr
+    with Client(served.url, token) as client:
+        assert list(client.sessions()) == []
+        cutscore("token", "revoke", "ann", *data)
+        with pytest.raises(ApiError) as refusal:
+            list(client.sessions())
+    assert refusal.value.status == 401
+
+
+def test_it_listens_on_loopback_only(served):
+    (api,) = served.processes("api --fd")
+    assert {c.laddr.ip for c in api.net_connections() if c.status == "LISTEN"} == {"127.0.0.1"}
+
+
+def test_a_port_in_use_is_named_and_no_store_is_made(served, tmp_path):
+    refused = cutscore("serve", "--data", tmp_path / "data", "--port", served.port)
+    assert (refused.returncode, refused.stdout) == (2, "")
+    assert f"port {served.port}" in refused.stderr
+    assert not (tmp_path / "data").exists()
+
+
+def test_only_live_workers_are_given_the_key_and_none_starts_without_it(served, tmp_path):
+    (batch,) = served.processes("worker --nice")
+    assert "signing.key" not in str((batch.cmdline(), batch.environ()))
+    assert served.TOKEN not in str(batch.environ())
+    refused = cutscore("worker", "--live", "--data", served.data, "--key", tmp_path / "absent.key")
+    assert refused.returncode == 2
+    assert "absent.key" in refused.stderr
+
+
+def test_the_environments_token_is_never_widened_or_brought_back(real_store, monkeypatch):
+    tokens = TokenStore(real_store.redis)
+
+    def start_with(token):
+        monkeypatch.setenv("CUTSCORE_TOKEN", token)
+        assert first_token(real_store.redis) is None
+        return tokens.scopes(token)
+
+    assert start_with(tokens.create("platform", ["deliver"])) == {"deliver"}
+    assert start_with("old") == start_with("new") == set(SCOPES)
+    assert not tokens.scopes("old")
+    tokens.revoke("first")
+    assert not start_with("new")

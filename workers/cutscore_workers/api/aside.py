@@ -1,0 +1,55 @@
+"""A second process, at low priority, for work that would hold up answers if the API did it."""
+
+import asyncio
+import os
+import signal
+from collections.abc import Callable
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from multiprocessing import get_context, parent_process
+from threading import Thread
+from typing import Any, TypeVar
+
+from cutscore_workers.errors import BusyError, UnavailableError
+
+MAX_WAITING = 16
+
+T = TypeVar("T")
+
+
+class Aside:
+    """It starts when first used."""
+
+    def __init__(self) -> None:
+        self._process: ProcessPoolExecutor | None = None
+        self._waiting = 0
+
+    async def run(self, work: Callable[..., T], *arguments: Any) -> T:
+        if self._waiting >= MAX_WAITING:
+            raise BusyError("too many requests about studies are waiting")
+        process = self._process = self._process or ProcessPoolExecutor(
+            1, get_context("spawn"), _settle
+        )
+        self._waiting += 1
+        try:
+            return await asyncio.wrap_future(process.submit(work, *arguments))
+        except BrokenExecutor:
+            if self._process is process:
+                self._process = None
+            raise UnavailableError("the process that handles studies was lost") from None
+        finally:
+            self._waiting -= 1
+
+    def close(self) -> None:
+        if self._process:
+            self._process.shutdown(cancel_futures=True)
+
+
+def _settle() -> None:
+    def exit_with_parent() -> None:
+        if parent := parent_process():
+            parent.join()
+            os._exit(0)
+
+    os.nice(19)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    Thread(target=exit_with_parent, daemon=True).start()

@@ -1,0 +1,49 @@
+"""Commands that look after a store."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cutscore_workers.cli.options import Data, Key, RedisUrl
+from cutscore_workers.cli.terminal import say
+
+
+def backup(
+    data: Annotated[Path, typer.Option(metavar="DIR", help="A local store; it may be running.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new directory.")],
+    key: Key = None,
+) -> None:
+    """Copy a store and its signing key. To restore, serve a copy of the backup."""
+    from cutscore_workers.store.backup import back_up
+    from cutscore_workers.store.opening import open_store
+
+    with open_store(data, None):
+        back_up(data, key, out)
+    say(f"Backed up to {out}. It holds the signing key, so keep it private.")
+
+
+def publish(
+    designs: Annotated[list[Path], typer.Argument(help="Design files.")],
+    data: Data = None,
+    redis: RedisUrl = None,
+) -> None:
+    """Publish designs. Open sessions keep the version that they started on."""
+    from cutscore_workers.serving import load_designs
+    from cutscore_workers.store.designs import DesignStore
+    from cutscore_workers.store.opening import open_store
+
+    loaded = load_designs(designs)
+    with open_store(data, redis) as store:
+        for design in loaded:
+            DesignStore(store.redis).publish(design)
+            print(design.digest, design.name)
+
+
+def reindex(data: Data = None, redis: RedisUrl = None) -> None:
+    """Rebuild the indexes of sessions from their logs."""
+    from cutscore_workers.store.events import EventStore
+    from cutscore_workers.store.opening import open_store
+
+    with open_store(data, redis) as store:
+        say(f"Indexed {EventStore(store.redis).reindex():,} sessions")
