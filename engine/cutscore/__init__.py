@@ -4,9 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from cutscore.reducer import warm_up as warm_up
     from cutscore.scoring import score as score
     from cutscore.session import Session as Session
+    from cutscore.stepping import warm_up as warm_up
     from cutscore.studies.simulation import examinee_log as examinee_log
     from cutscore.studies.simulation import examinee_results as examinee_results
     from cutscore.studies.simulation import simulate as simulate
@@ -26,7 +26,7 @@ _HOMES = {
     "load_study": "cutscore_schemas.readers.study",
     "score": "cutscore.scoring",
     "simulate": "cutscore.studies.simulation",
-    "warm_up": "cutscore.reducer",
+    "warm_up": "cutscore.stepping",
 }
 __all__ = list(_HOMES)
 

@@ -4,7 +4,9 @@ from base64 import b64decode, b64encode
 from collections.abc import Mapping
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from cutscore.kernels.data import ALWAYS
 from cutscore.kernels.entry_points import admit
 from cutscore_schemas.arrays import Chances
 from cutscore_schemas.constraints import Eligibility
@@ -30,13 +32,17 @@ def admission_now(
     return encode_chances(chances)
 
 
+def in_255ths(chances: ArrayLike) -> Chances:
+    return np.asarray(np.rint(np.multiply(chances, ALWAYS)), np.uint8)
+
+
 def encode_chances(chances: Chances) -> str:
     return b64encode(chances.tobytes()).decode()
 
 
 def decode_chances(design: Design, admission: str | None) -> Chances:
     try:
-        chances = np.frombuffer(bytearray(b64decode(admission or "", validate=True)), np.uint8)
+        chances = np.frombuffer(b64decode(admission or "", validate=True), np.uint8)
     except ValueError:
         raise CutscoreError("admission is not Base64") from None
     if len(chances) != len(design.bank):

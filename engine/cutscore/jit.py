@@ -36,6 +36,11 @@ def entry_point(function: Function) -> Function:
     return cast(Function, dispatcher)
 
 
+def bound(entry: Function, *example: Any) -> Function:
+    """An entry point for arguments of exactly these types, which it then no longer works out."""
+    return cast(Function, cast(Any, entry).compile(tuple(map(numba.typeof, example))))
+
+
 def switch(cases: Mapping[str, Function]) -> tuple[Callable[..., Any], dict[str, int]]:
     """A kernel `(code, *arguments)` that runs one of `cases`, and the code of each name.
 

@@ -57,7 +57,28 @@ def nodes(lattice: Lattice, beyond: int = 0) -> Floats:
     return lattice.low + lattice.spacing * (np.arange(-beyond, count + beyond) - lattice.first)
 
 
-def quadrature(lattice: Lattice) -> Floats:
-    """Weights that integrate a curve over exactly the range, in units of the spacing."""
-    weights = np.convolve(np.ones(lattice.last - lattice.first), CELL_RULE)
-    return np.pad(weights, lattice.first - REACH)
+def quadrature(lattice: Lattice, start: float | None = None) -> Floats:
+    """Weights that integrate a curve from `start` to the end of the range, in units of spacing."""
+    place = lattice.first + (0 if start is None else (start - lattice.low) * lattice.density)
+    node = min(int(place), lattice.last - 1)
+    weights = np.convolve(np.ones(lattice.last - node), CELL_RULE)
+    # Take back the part of the first cell that lies before the start.
+    powers, offsets = np.arange(1, len(CELL_RULE) + 1), np.arange(-REACH, REACH + 2)
+    before = np.linalg.solve(
+        np.vander(offsets, increasing=True).T, (place - node) ** powers / powers
+    )
+    weights[: len(CELL_RULE)] -= before
+    return np.pad(weights, (node - REACH, lattice.first - REACH))
+
+
+def interpolation(lattice: Lattice, thetas: Floats) -> Floats:
+    """The matrix [node, θ] that reads tabulated curves at `thetas`, as the kernels do."""
+    places = lattice.first + (thetas - lattice.low) * lattice.density
+    nearest = np.rint(places).astype(int).clip(lattice.first, lattice.last)
+    offsets = np.arange(-REACH, REACH + 1)
+    powers = np.vander(places - nearest, len(offsets), increasing=True)
+    matrix = np.zeros((lattice.first + lattice.last + 1, len(thetas)))
+    matrix[nearest + offsets[:, None], np.arange(len(thetas))] = np.linalg.solve(
+        np.vander(offsets, increasing=True).T, powers.T
+    )
+    return matrix

@@ -7,10 +7,10 @@ from cachetools import LRUCache, cached
 
 from cutscore import lattice as lattices
 from cutscore import models, ranking, tables
+from cutscore.exposure import in_255ths
 from cutscore.kernels import valuation
 from cutscore.kernels.data import (
     AIMS,
-    ALWAYS,
     NONE,
     REACH,
     Blueprint,
@@ -28,6 +28,7 @@ from cutscore.tables import UNUSED
 from cutscore_schemas.arrays import Floats
 from cutscore_schemas.constraints import Eligibility, Randomesque, SympsonHetter
 from cutscore_schemas.design import Design
+from cutscore_schemas.stopping import Optimal
 
 CACHE_BYTES = 2**30
 
@@ -49,12 +50,13 @@ def plan_for(design: Design, longest: int = 0) -> Plan:
         _estimator(design, lattice),
         _selector(design, lattice),
         _blueprint(design),
-        _stopper(design, longest),
+        _stopper(design, lattice, longest),
     )
 
 
 def _needs_posterior(design: Design) -> bool:
-    return design.estimation.method == "eap" or design.selection.method == "weighted-fisher"
+    methods = design.estimation.method, design.selection.method
+    return "eap" in methods or "weighted-fisher" in methods or design.stopping.needs_posterior
 
 
 def _lattice(design: Design, longest: int) -> Lattice:
@@ -87,7 +89,7 @@ def _tables(design: Design, lattice: Lattice) -> Tables:
 
 def _estimator(design: Design, lattice: Lattice) -> Estimator:
     estimation, at, thetas = design.estimation, design.selection.at, lattices.nodes(lattice)
-    log_prior = -0.5 * ((thetas - estimation.prior.mean) / estimation.prior.sd) ** 2
+    log_prior = estimation.prior.log_density(thetas)
     aims_by_estimate = at is not None and (at != "cutscore" or len(design.cutscores) > 1)
     return Estimator(
         method=ESTIMATORS[estimation.method],
@@ -104,10 +106,9 @@ def _estimator(design: Design, lattice: Lattice) -> Estimator:
 def _selector(design: Design, lattice: Lattice) -> Selector:
     exposure = design.exposure
     method, criterion, rankings = _valuation(design, lattice)
-    admission = np.empty(0, np.uint8)
+    admission = np.zeros(len(design.bank) * isinstance(exposure, Eligibility), np.uint8)
     if isinstance(exposure, SympsonHetter) and exposure.admission:
-        chances = np.array([exposure.admission.get(item, 1) for item in design.bank.ids])
-        admission = np.rint(chances * ALWAYS).astype(np.uint8)
+        admission = in_255ths([exposure.admission.get(item, 1) for item in design.bank.ids])
     return Selector(
         method=method,
         aim=AIMS.index(design.selection.at),
@@ -164,8 +165,13 @@ def _blueprint(design: Design) -> Blueprint:
     )
 
 
-def _stopper(design: Design, longest: int) -> Stopper:
-    rule = design.stopping
+def _stopper(design: Design, lattice: Lattice, longest: int) -> Stopper:
+    rule, estimation, regions = design.stopping, design.estimation, UNUSED
+    if isinstance(rule, Optimal):  # the weights also exchange the estimator's prior for the rule's
+        thetas, population = lattices.nodes(lattice), rule.population or estimation.population
+        exchange = population.log_density(thetas) - estimation.prior.log_density(thetas)
+        regions = np.array([lattices.quadrature(lattice, c) for c in (None, *design.cutscores)])
+        regions *= np.exp(np.clip(exchange, -200, 200))
     return Stopper(
         method=STOPPING_RULES[rule.method],
         min_items=rule.shortest,
@@ -174,4 +180,5 @@ def _stopper(design: Design, longest: int) -> Stopper:
         target_se=rule.target_se,
         cutscores=np.array(design.cutscores, dtype=float),
         bounds=np.array([rule.bounds(answers) for answers in range(longest + 1)]),
+        regions=regions,
     )

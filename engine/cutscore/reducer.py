@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from cutscore.deadlines import deadline
-from cutscore.kernels.data import NONE, progress_of
+from cutscore.kernels.data import NONE
 from cutscore.state import INITIAL, State, evolve, replay
 from cutscore.stepping import ending_event, estimate_event, next_event, step
 from cutscore_schemas.commands import (
@@ -13,7 +13,6 @@ from cutscore_schemas.commands import (
     RecordResponse,
     StartSession,
 )
-from cutscore_schemas.constraints import SympsonHetter
 from cutscore_schemas.design import Design
 from cutscore_schemas.errors import ConflictError, CutscoreError
 from cutscore_schemas.events import (
@@ -25,9 +24,8 @@ from cutscore_schemas.events import (
     SessionStarted,
 )
 from cutscore_schemas.pool import NO_AREA
-from cutscore_schemas.readers.design import load_design
 
-__all__ = ["INITIAL", "REVISION", "State", "command_behind", "decide", "evolve", "replay", "step"]
+__all__ = ["INITIAL", "REVISION", "State", "command_behind", "decide", "evolve", "replay"]
 
 # Raise this when the same design, seed and answers could lead to other items or decisions.
 REVISION = 1
@@ -38,13 +36,13 @@ def decide(design: Design, state: State, command: Command, nudge: float = 0.0) -
 
     `nudge` shifts the stopping statistic, so that audit can tell a near-tie from a difference.
     """
-    if isinstance(command, StartSession):
+    if command.type == "StartSession":
         return _start(design, state, command)
     if state.started is None:
         raise ConflictError("the session has not started")
     if state.started.design != design.digest:
         raise CutscoreError(f"session {state.started.session} was started with another design")
-    if isinstance(command, RecordResponse) and _is_repeat(state, command):
+    if command.type == "RecordResponse" and _is_repeat(state, command):
         return []
     if state.outcome:
         return []
@@ -52,9 +50,9 @@ def decide(design: Design, state: State, command: Command, nudge: float = 0.0) -
     if command.time_ms > due.time_ms:
         category = _category_at_limit(design, state, nudge) if due.reason == "time-limit" else NONE
         return [ending_event(design, category, due.reason, command.time_ms)]
-    if isinstance(command, RecordResponse):
+    if command.type == "RecordResponse":
         return _respond(design, state, command, nudge)
-    if isinstance(command, CloseSession):
+    if command.type == "CloseSession":
         return [SessionEnded(time_ms=command.time_ms, reason="closed")]
     return []
 
@@ -82,21 +80,14 @@ def command_behind(events: Sequence[Event]) -> Command | None:
     return None
 
 
-def warm_up() -> None:
-    """Load the compiled step, or compile it, so that no examinee waits for that."""
-    bank = {"recipe": {"n": 1}, "D": 1}
-    design = load_design({"bank": bank, "stopping": {"method": "fixed", "max_items": 1}})
-    decide(design, INITIAL, StartSession(session="warm-up", seed=0))
-
-
 def _start(design: Design, state: State, command: StartSession) -> list[Event]:
     if started := state.started:
         asked = (command.reference, command.start, command.excluded)
         if asked != (started.reference, started.start, started.excluded):
             raise ConflictError(f"session {command.session} was started with other settings")
         return []
-    if isinstance(design.exposure, SympsonHetter) and design.exposure.admission is None:
-        raise CutscoreError(f"design {design.name} has not been calibrated for Sympson-Hetter")
+    if not design.is_calibrated:
+        raise CutscoreError(f"design {design.name} has not been calibrated")
     low, high = design.estimation.range
     if command.start is not None and not low <= command.start <= high:
         raise CutscoreError(f"start: {command.start:g} is outside the θ range [{low:g}, {high:g}]")
@@ -108,7 +99,7 @@ def _start(design: Design, state: State, command: StartSession) -> list[Event]:
         revision=REVISION,
     )
     events = [started, *_withdrawals(design, state, command)]
-    now = progress_of(step(design, replay(events, state)))
+    now = step(design, replay(events, state)).now
     return [*events, next_event(design, now, command.time_ms)]
 
 
@@ -155,9 +146,8 @@ def _respond(design: Design, state: State, command: RecordResponse, nudge: float
         skipped=command.score is None,
     )
     events = [answered, *_withdrawals(design, state, command)]
-    sitting = step(design, replay(events, state), nudge)
-    now = progress_of(sitting)
-    return [*events, estimate_event(sitting, now, time_ms), next_event(design, now, time_ms)]
+    taken = step(design, replay(events, state), nudge)
+    return [*events, estimate_event(taken, time_ms), next_event(design, taken.now, time_ms)]
 
 
 def _withdrawals(
@@ -172,5 +162,5 @@ def _withdrawals(
 def _category_at_limit(design: Design, state: State, nudge: float) -> int:
     if design.time.min_answers is None:
         return NONE
-    now = progress_of(step(design, state, nudge))
+    now = step(design, state, nudge).now
     return now.forced if now.answers >= design.time.min_answers else NONE

@@ -5,14 +5,9 @@ from functools import reduce
 from typing import NamedTuple
 
 from cutscore_schemas.events import (
-    Classified,
     EstimateUpdated,
     Event,
-    ItemAdministered,
-    ItemsWithdrawn,
     Reason,
-    ResponseRecorded,
-    SessionEnded,
     SessionStarted,
 )
 
@@ -50,20 +45,20 @@ INITIAL = State()
 
 def evolve(state: State, event: Event) -> State:
     started, items, scores, estimate, outcome, withdrawn = state
-    match event:
-        case ItemAdministered():
+    match event.type:
+        case "ItemAdministered":
             items += (event.item,)
-        case ResponseRecorded():
+        case "ResponseRecorded":
             scores += (event.score,)
-        case EstimateUpdated():
+        case "EstimateUpdated":
             estimate = event
-        case SessionStarted():
+        case "SessionStarted":
             started = event
-        case ItemsWithdrawn():
+        case "ItemsWithdrawn":
             withdrawn += event.items
-        case Classified():
+        case "Classified":
             outcome = Outcome(event.category, event.label, event.reason, *_last(estimate))
-        case SessionEnded():
+        case "SessionEnded":
             outcome = Outcome(None, None, event.reason, *_last(estimate))
     return State(started, items, scores, estimate, outcome, withdrawn)
 

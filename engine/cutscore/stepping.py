@@ -1,49 +1,117 @@
 """Run the compiled step on a session's state, and put what it found into events."""
 
+import threading
+from collections.abc import Callable
+from functools import cache
 from math import isfinite
+from typing import NamedTuple
 
 import numpy as np
 
 from cutscore.exposure import decode_chances
-from cutscore.kernels.data import CONSTRAINTS, NONE, REASONS, ROLES, Progress, Sitting, new_sitting
+from cutscore.jit import bound
+from cutscore.kernels.data import (
+    CONSTRAINTS,
+    NONE,
+    REASONS,
+    ROLES,
+    Plan,
+    Progress,
+    Sitting,
+    new_sitting,
+    progress_of,
+)
 from cutscore.kernels.entry_points import History, deliver
 from cutscore.plan import plan_for
 from cutscore.state import State
 from cutscore_schemas.design import Design
 from cutscore_schemas.events import (
     Classified,
+    Constraint,
     EstimateUpdated,
     Event,
     ItemAdministered,
     Reason,
     SessionEnded,
 )
+from cutscore_schemas.readers.design import load_design
 
 
-def step(design: Design, state: State, nudge: float = 0.0, shortlist: int = 1) -> Sitting:
-    """The step that follows the answers so far.
+class Step(NamedTuple):
+    """What follows the answers so far."""
 
-    Summing them afresh takes less time than building the events, and keeps `State` small.
+    now: Progress
+    statistics: tuple[float, ...]
+
+
+class _Bench(threading.local):
+    """Each thread's working room for the design it last served. Every step overwrites all of it."""
+
+    design: Design | None = None
+    plan: Plan
+    sitting: Sitting
+
+
+_bench = _Bench()
+
+
+def step(design: Design, state: State, nudge: float = 0.0) -> Step:
+    """Summing the answers afresh takes less time than building events, and keeps `State` small."""
+    if _bench.design is not design:
+        plan = plan_for(design)
+        _bench.design, _bench.plan, _bench.sitting = design, plan, new_sitting(plan)
+    sitting = _bench.sitting
+    _run(design, _bench.plan, sitting, state, nudge)
+    return Step(progress_of(sitting), tuple(sitting.statistics.tolist()))
+
+
+def candidates(design: Design, state: State, count: int, nudge: float = 0.0) -> dict[str, float]:
+    """The best eligible items for the next choice, in order, with their values.
+
+    Empty where the next item is not chosen by its value.
     """
-    started, plan = state.started, plan_for(design)
+    plan = plan_for(design)
+    sitting = new_sitting(plan, count)
+    _run(design, plan, sitting, state, nudge)
+    listed = progress_of(sitting).listed
+    items, values = sitting.shortlist[:listed].tolist(), sitting.shortlist_values[:listed].tolist()
+    return {design.pool.ids[item]: value for item, value in zip(items, values, strict=True)}
+
+
+def _run(design: Design, plan: Plan, sitting: Sitting, state: State, nudge: float) -> None:
+    started = state.started
     assert started
-    admission = decode_chances(design, started.admission) if plan.selector.max_rate else None
-    sitting = new_sitting(plan, shortlist, admission)
+    if plan.selector.max_rate:
+        sitting.admission[:] = decode_chances(design, started.admission)
     ids = state.items[: len(state.scores)] + started.excluded + state.withdrawn
     items = np.fromiter(map(design.pool.index.__getitem__, ids), np.int64, len(ids))
-    start = plan.estimator.start if started.start is None else float(started.start)
-    scores = bytes(state.scores)
-    deliver(plan, sitting, History(started.seed, started.examinee, start, nudge, items, scores))
-    return sitting
+    start = plan.estimator.start if started.start is None else started.start
+    history = History(started.seed, started.examinee, start, nudge, items, bytes(state.scores))
+    _deliver()(plan, sitting, history)
 
 
-def estimate_event(sitting: Sitting, now: Progress, time_ms: int) -> EstimateUpdated:
+@cache
+def _deliver() -> Callable[[Plan, Sitting, History], None]:
+    """Every plan has the same types, so any design will do to find them."""
+    bank = {"recipe": {"n": 1}, "D": 1}
+    plan = plan_for(load_design({"bank": bank, "stopping": {"method": "fixed", "max_items": 1}}))
+    history = History(0, 0, 0.0, 0.0, np.empty(0, np.int64), b"")
+    return bound(deliver, plan, new_sitting(plan), history)
+
+
+def warm_up() -> None:
+    """Load the compiled step, or compile it, so that no examinee waits for that."""
+    _deliver()
+
+
+def estimate_event(step: Step, time_ms: int) -> EstimateUpdated:
+    now = step.now
     return EstimateUpdated(
         time_ms=time_ms,
         theta=now.theta,
         se=now.se,
         at_bound=now.at_bound,
-        statistics=tuple(sitting.statistics.tolist()),
+        statistics=step.statistics,
         lower=_if_finite(now.lower),
         upper=_if_finite(now.upper),
     )
@@ -61,7 +129,7 @@ def next_event(design: Design, now: Progress, time_ms: int) -> Event:
         at=_if_finite(now.aim),
         alt_z=_if_finite(now.alt_z),
         role=ROLES[now.role],
-        gave_way=tuple([name for bit, name in CONSTRAINTS.items() if bit & now.gave_way]),
+        gave_way=_constraints(now.gave_way),
     )
 
 
@@ -70,6 +138,11 @@ def ending_event(design: Design, category: int, reason: Reason, time_ms: int) ->
         return SessionEnded(time_ms=time_ms, reason=reason)
     label, rule = design.labels[category], design.stopping.method
     return Classified(time_ms=time_ms, category=category, label=label, reason=reason, rule=rule)
+
+
+@cache
+def _constraints(bits: int) -> tuple[Constraint, ...]:
+    return tuple(name for bit, name in CONSTRAINTS.items() if bit & bits)
 
 
 def _if_finite(value: float) -> float | None:

@@ -45,6 +45,7 @@ class SympsonHetter(Section):
     population: Prior | None = None  # whom to calibrate on; the prior unless given
     # What calibration found: each item's chance of being admitted to a session, where below 1.
     admission: dict[Name, Annotated[Number, Field(ge=0, le=1)]] | None = None
+    calibrated_for: Name | None = None  # a digest of the rest of the design, to notice an edit
 
 
 class Eligibility(Section):

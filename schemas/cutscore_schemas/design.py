@@ -9,13 +9,13 @@ from pydantic import Field, InstanceOf, model_validator
 
 from cutscore_schemas.bank import Bank
 from cutscore_schemas.bank_source import BankSource
-from cutscore_schemas.constraints import Content, Exposure, Pretest, Time
+from cutscore_schemas.constraints import Content, Exposure, Pretest, SympsonHetter, Time
 from cutscore_schemas.design_checks import check_design
 from cutscore_schemas.errors import CutscoreError
 from cutscore_schemas.estimation import Estimation
 from cutscore_schemas.pool import NO_AREA, Pool, make_pool
 from cutscore_schemas.selection import Selection
-from cutscore_schemas.stopping import Stopping
+from cutscore_schemas.stopping import Optimal, Stopping
 from cutscore_schemas.validation import Name, Section, Theta, validate
 
 DESIGN_FORMAT = 1
@@ -64,6 +64,14 @@ class Design(Rules):
     def available(self) -> int:
         """The most items that one session could be given."""
         return int((self.pool.areas != NO_AREA).sum()) + self.pretest_count
+
+    @property
+    def is_calibrated(self) -> bool:
+        """Whether all that has to be found by simulation is stored in it."""
+        return not (
+            (isinstance(self.exposure, SympsonHetter) and self.exposure.admission is None)
+            or (isinstance(self.stopping, Optimal) and self.stopping.boundaries is None)
+        )
 
     @property
     def item_ids(self) -> tuple[str, ...]:

@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from cutscore_schemas.constraints import Randomesque, SympsonHetter
+from cutscore_schemas.stopping import Optimal
 
 if TYPE_CHECKING:
     from cutscore_schemas.design import Design
@@ -20,6 +21,7 @@ def check_design(design: Design) -> None:
     _check_posterior_weights(design)
     _check_fixed_positions(design)
     _check_time(design)
+    _check_optimal(design)
     unscored = design.pretest_count
     shortest, longest = design.stopping.shortest - unscored, design.stopping.longest - unscored
     design.pool.check_blueprint(shortest, longest)
@@ -123,6 +125,19 @@ def _check_time(design: Design) -> None:
         raise ValueError('time.at_limit: "decide" needs a cutscore')
     if (design.time.min_answers or 0) > scored:
         raise ValueError(f"time.min_answers: a test has at most {scored} scored answers")
+
+
+def _check_optimal(design: Design) -> None:
+    rule, scored = design.stopping, design.stopping.longest - design.pretest_count
+    if not isinstance(rule, Optimal):
+        return
+    if len(design.cutscores) > 1:
+        raise ValueError("stopping.method: optimal takes one cutscore; sprt, glr and aci take more")
+    if rule.boundaries is not None and len(rule.boundaries) != scored:
+        raise ValueError(
+            f"stopping.boundaries: has {len(rule.boundaries)} pairs, but a test has up to {scored} "
+            "scored items; tune the design again"
+        )
 
 
 def _check_exposure(design: Design, shortest: int) -> None:

@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from cutscore_schemas.arrays import Floats
 from cutscore_schemas.validation import Number, Positive, Section, Theta
 
 ALT_CRITICAL_Z = {"ml-alt": 0.9, "map-alt": 1.3}  # Weissman (2003)
@@ -13,6 +14,10 @@ GSS_CRITICAL_Z = 0.7  # Xiao (1999), as Weissman reports it
 class Prior(Section):
     mean: Theta = 0.0
     sd: Annotated[Number, Field(ge=0.05, le=1000)] = 1.0
+
+    def log_density(self, thetas: Floats) -> Floats:
+        """Up to a constant."""
+        return -0.5 * ((thetas - self.mean) / self.sd) ** 2
 
 
 class Estimation(Section):
@@ -29,6 +34,12 @@ class Estimation(Section):
     @property
     def first_theta(self) -> float:
         return self.prior.mean if self.start is None else self.start
+
+    @property
+    def population(self) -> Prior:
+        """Whom the prior expects. One far wider than the range stands for ignorance instead."""
+        low, high = self.range
+        return Prior(mean=self.prior.mean, sd=min(self.prior.sd, (high - low) / 2))
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:

@@ -6,12 +6,15 @@ from typing import Annotated, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
+from cutscore_schemas.estimation import Prior
 from cutscore_schemas.selection import HalfWidth
-from cutscore_schemas.validation import Count, Positive, Proportion, Section
+from cutscore_schemas.validation import Count, Number, Positive, Proportion, Section
 
 MAX_TEST_LENGTH = 2000
 
 Length = Annotated[Count, Field(le=MAX_TEST_LENGTH)]
+Cost = Annotated[Number, Field(ge=1, le=1e7)]
+Probability = Annotated[Number, Field(ge=0, le=1)]
 
 
 class Bounds(NamedTuple):
@@ -26,6 +29,7 @@ class Rule(Section):
     statistic: ClassVar[str] = "distance from the cutscore in standard errors"
     needs_cutscores: ClassVar[bool] = True
     needs_estimate: ClassVar[bool] = True
+    needs_posterior: ClassVar[bool] = False
     usual_aim: ClassVar[str] = "estimate"
     usual_min_items: ClassVar[int] = 1
 
@@ -123,6 +127,43 @@ class Precision(Rule):
         return self.se
 
 
+class Optimal(Rule):
+    """Bounds on the posterior probability of passing. Calibration finds them from the two costs."""
+
+    statistic = "probability of being above the cutscore"
+    needs_estimate = False
+    needs_posterior = True
+    usual_min_items = 20  # as for the interval rule: early on, the posterior is mostly prior
+
+    method: Literal["optimal"]
+    population: Prior | None = None  # the posterior's prior; that of the estimator unless given
+    false_pass_cost: Cost | None = None  # in items
+    false_fail_cost: Cost | None = None
+    threshold: Proportion | None = None  # of a forced decision
+    boundaries: tuple[tuple[Probability, Probability], ...] | None = None  # by scored answers
+
+    @model_validator(mode="after")
+    def _has_costs_or_what_they_lead_to(self) -> Self:
+        costs = {self.false_pass_cost is None, self.false_fail_cost is None}
+        found = {self.threshold is None, self.boundaries is None}
+        if costs & found:
+            raise ValueError(
+                "give either false_pass_cost and false_fail_cost, or threshold and boundaries"
+            )
+        for answers, (lower, upper) in enumerate(self.boundaries or (), 1):
+            if not lower <= (self.threshold or 0) <= upper:
+                raise ValueError(f"boundaries: pair {answers} must lie either side of threshold")
+        return self
+
+    def bounds(self, answers: int) -> Bounds:
+        fp, ff = self.false_pass_cost or 1, self.false_fail_cost or 1
+        lower, upper = -inf, inf
+        if self.boundaries and 0 < answers <= len(self.boundaries):
+            lower, upper = self.boundaries[answers - 1]
+        return Bounds(lower, self.threshold or fp / (fp + ff), upper)
+
+
 Stopping = Annotated[
-    LikelihoodRatio | ConfidenceInterval | FixedLength | Precision, Field(discriminator="method")
+    LikelihoodRatio | ConfidenceInterval | FixedLength | Precision | Optimal,
+    Field(discriminator="method"),
 ]

@@ -7,9 +7,9 @@ import pytest
 from pytest import approx
 
 from cutscore import score
-from cutscore.kernels.data import progress_of
-from cutscore.reducer import INITIAL, decide, step
+from cutscore.reducer import INITIAL, decide
 from cutscore.state import State
+from cutscore.stepping import step
 from cutscore_schemas.commands import StartSession
 from tests.designs import inline_bank, make_design
 
@@ -46,7 +46,7 @@ def test_estimates_and_next_items(oracle, method):
         assert found.theta == approx(expected["theta"], abs=1e-4), pattern["id"]
         assert found.se == approx(expected["se"], rel=5e-4), pattern["id"]
         if expected.get("next_item_MFI") is not None:
-            assert progress_of(step_after(design, pattern)).item == expected["next_item_MFI"]
+            assert step_after(design, pattern).now.item == expected["next_item_MFI"]
 
 
 @pytest.mark.parametrize("method", ["sprt", "glr"])
@@ -54,7 +54,6 @@ def test_likelihood_ratios_and_decisions(oracle, method):
     bank, patterns = oracle
     design = make_design(bank=bank, stopping={"method": method})
     for pattern in patterns:
-        sitting, expected = step_after(design, pattern), pattern["reference"]
-        now = progress_of(sitting)
-        assert sitting.statistics[0] == approx(expected[f"{method}_llr"], abs=1e-6)
+        (now, statistics), expected = step_after(design, pattern), pattern["reference"]
+        assert statistics[0] == approx(expected[f"{method}_llr"], abs=1e-6)
         assert (now.category if now.reason == 0 else None) == expected[f"{method}_decision"]

@@ -12,8 +12,8 @@ from cutscore.audit.findings import Tally
 from cutscore.audit.logs import Trust
 from cutscore.audit.seals import Signer
 from cutscore.pages import number
-from cutscore.reducer import warm_up
 from cutscore.simulation.sittings import Sittings
+from cutscore.stepping import warm_up
 from cutscore.studies.cohorts import cohorts
 from cutscore_schemas.api import Progress
 from cutscore_schemas.design import Design

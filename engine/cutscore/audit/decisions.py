@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from cutscore.kernels.data import progress_of
-from cutscore.reducer import decide, step
+from cutscore.reducer import decide
 from cutscore.state import INITIAL, State, replay
+from cutscore.stepping import candidates
 from cutscore_schemas.commands import CloseSession, Command, RecordResponse, StartSession
 from cutscore_schemas.design import Design
 from cutscore_schemas.errors import CutscoreError
@@ -74,14 +74,6 @@ def command_behind(recorded: Sequence[Event]) -> Command:
         case SessionStarted():
             return StartSession(**first.model_dump(exclude={"type", "design", "bank", "revision"}))
     return CloseSession(time_ms=first.time_ms)
-
-
-def candidates(design: Design, state: State, count: int, nudge: float = 0.0) -> dict[str, float]:
-    """The best eligible items for the choice that follows `state`, with their values, in order."""
-    sitting = step(design, state, nudge, shortlist=count)
-    listed = progress_of(sitting).listed
-    items, values = sitting.shortlist[:listed].tolist(), sitting.shortlist_values[:listed].tolist()
-    return {design.item_ids[item]: value for item, value in zip(items, values, strict=True)}
 
 
 def _is_near_tie(design: Design, state: State, command: Command, recorded: list[Event]) -> bool:

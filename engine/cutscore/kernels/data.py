@@ -70,7 +70,7 @@ class Selector(NamedTuple):
     rankings: Ranking  # [list, rank]; each list goes area by area
     randomesque: int  # how many of the best items to draw from
     max_rate: float  # under item eligibility, else 0
-    admission: Chances  # [item]; under Sympson-Hetter, else empty
+    admission: Chances  # [item]; empty unless exposure is capped
 
 
 class Blueprint(NamedTuple):
@@ -93,6 +93,9 @@ class Stopper(NamedTuple):
     target_se: float
     cutscores: Floats
     bounds: Floats  # [answers] → lower, middle, upper
+    regions: (
+        Floats  # [region, node]: integrate the posterior over the range, and above each cutscore
+    )
 
 
 class Plan(NamedTuple):
@@ -164,6 +167,8 @@ def new_sitting(plan: Plan, shortlist: int = 1, admission: Chances | None = None
     """Room for one examinee at a time, and for the best `shortlist` candidates of each choice."""
     nodes, cutscores = len(plan.estimator.log_prior), len(plan.stopper.cutscores)
     areas, shortlist = len(plan.blueprint.shares), max(shortlist, plan.selector.randomesque)
+    if admission is None:  # under item eligibility they are written afresh for each examinee
+        admission = plan.selector.admission.copy()
     return Sitting(
         now=cast(Progress, np.zeros(1, PROGRESS)[0]),
         log_likelihood=np.empty(nodes),
@@ -176,7 +181,7 @@ def new_sitting(plan: Plan, shortlist: int = 1, admission: Chances | None = None
         statistics=np.empty(cutscores),
         points=np.empty((2 * cutscores if plan.selector.aim == AT_CUTSCORE else 2, 2)),
         status=np.empty(len(plan.blueprint.areas), np.int8),
-        admission=plan.selector.admission if admission is None else admission,
+        admission=admission,
         given=np.empty(areas),
         skipped=np.empty(len(plan.selector.rankings) * areas, np.int32),
         shortlist=np.empty(shortlist, np.int32),

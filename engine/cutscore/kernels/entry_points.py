@@ -45,6 +45,8 @@ class Sittings(NamedTuple):
     exposure: Ints  # [stratum, item]
     items: Indexes  # [examinee, position]; empty unless paths are kept
     scores: Scores
+    statistics: NDArray[np.float32]  # [examinee, answers], at the first cutscore; empty unless kept
+    log_likelihood: Floats  # [examinee, node], at the end; empty unless kept
     admission: Chances  # as the last examinee met it
 
 
@@ -91,6 +93,8 @@ def simulate(plan: Plan, sitting: Sitting, cohort: Cohort, out: Sittings) -> Non
         ability = stencil_at(place_of(cohort.lattice, cohort.thetas[e]))
         while True:
             step(plan, sitting, plan.estimator.every_step)
+            if len(out.statistics):
+                out.statistics[e, now.answers] = sitting.statistics[0]
             if now.item == NONE:
                 break
             score = cohort.answers[e, now.item] if now.item < cohort.answers.shape[1] else NONE
@@ -105,6 +109,8 @@ def simulate(plan: Plan, sitting: Sitting, cohort: Cohort, out: Sittings) -> Non
             estimate(plan, sitting)
         out.length[e], out.category[e], out.reason[e] = now.length, now.category, now.reason
         out.theta[e], out.se[e] = now.theta, now.se
+        for j in range(out.log_likelihood.shape[1]):
+            out.log_likelihood[e, j] = sitting.log_likelihood[j]
 
 
 @entry_point

@@ -34,7 +34,7 @@ def select(plan: Plan, sitting: Sitting) -> None:
     """Set the next item, which stays NONE if no item is left."""
     now, blueprint = sitting.now, plan.blueprint
     now.criterion = now.aim = now.alt_z = nan
-    now.listed = now.gave_way = 0
+    now.gave_way = 0
     if now.length < len(blueprint.opening):
         if sitting.status[blueprint.opening[now.length]] == FREE:
             now.item, now.role = blueprint.opening[now.length], OPENING

@@ -67,7 +67,7 @@ def record(plan: Plan, sitting: Sitting, item: int, score: int) -> None:
 def step(plan: Plan, sitting: Sitting, estimating: bool) -> None:
     """Decide what follows the answers so far: the next item, or a reason and a category."""
     now = sitting.now
-    now.item = NONE
+    now.item, now.listed = NONE, 0
     if now.answers:
         if estimating:
             estimate(plan, sitting)

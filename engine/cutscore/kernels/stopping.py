@@ -5,6 +5,8 @@ from math import inf
 from cutscore.jit import kernel, switch
 from cutscore.kernels.curves import place_of, summit
 from cutscore.kernels.data import BY_RULE, MAX_ITEMS, NONE, Plan, Sitting
+from cutscore.kernels.estimation import posterior_mass
+from cutscore.kernels.vectors import clip, dot_row
 
 ROUNDING = 1e-9  # a statistic this close to a bound is on it, whatever the CPU's last bits say
 
@@ -34,10 +36,19 @@ def confidence_interval(plan: Plan, sitting: Sitting, k: int) -> float:
     return float(now.theta - plan.stopper.cutscores[k]) / now.se
 
 
+@kernel
+def probability_of_passing(plan: Plan, sitting: Sitting, k: int) -> float:
+    """The share of the posterior at or above the cutscore."""
+    posterior_mass(plan, sitting)
+    whole = dot_row(sitting.posterior, plan.stopper.regions, 0)
+    return clip(dot_row(sitting.posterior, plan.stopper.regions, k + 1) / whole, 0.0, 1.0)
+
+
 _statistic, STOPPING_RULES = switch(
     {
         "sprt": likelihood_ratio,
         "glr": generalized_likelihood_ratio,
+        "optimal": probability_of_passing,
         "aci": confidence_interval,
         "fixed": confidence_interval,
         "precision": confidence_interval,

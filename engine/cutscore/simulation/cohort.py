@@ -33,6 +33,8 @@ def run_cohort(
     *,
     strata: Ints | None = None,
     keep_paths: bool = False,
+    keep_statistics: bool = False,
+    keep_likelihoods: bool = False,
     answers: Scores | None = None,
     impute: bool = False,
     admission: Chances | None = None,
@@ -50,8 +52,6 @@ def run_cohort(
     lattice, at_least = _answering(design.bank, reach)
     given = np.zeros(len(design.item_ids), np.int64)
     cohort = Cohort(seed, first, thetas, strata, answers, impute, lattice, at_least, given)
-    if plan.selector.max_rate:
-        admission = np.empty(len(design.bank), np.uint8)
     sitting = new_sitting(plan, admission=admission)
     paths = (n if keep_paths else 0, design.stopping.longest)
     out = Sittings(
@@ -63,6 +63,8 @@ def run_cohort(
         exposure=np.zeros((strata.max(initial=0) + 1, len(design.item_ids)), np.int64),
         items=np.full(paths, NONE, np.int32),
         scores=np.full(paths, NONE, np.int8),
+        statistics=np.full((n * keep_statistics, paths[1] + 1), np.nan, np.float32),
+        log_likelihood=np.empty((n, len(sitting.log_likelihood) * keep_likelihoods)),
         admission=sitting.admission,
     )
     simulate(plan, sitting, cohort, out)

@@ -26,6 +26,7 @@ def simulate_sittings(
     *,
     strata: Ints | None = None,
     keep_paths: bool = False,
+    keep_likelihoods: bool = False,
     answers: Scores | None = None,
     impute: bool = False,
 ) -> Sittings:
@@ -41,6 +42,7 @@ def simulate_sittings(
         thetas,
         strata=strata,
         keep_paths=keep_paths,
+        keep_likelihoods=keep_likelihoods,
         answers=answers,
         impute=impute,
     )

@@ -15,7 +15,7 @@ from rq import Queue
 from rq.job import Job
 
 from cutscore.audit.seals import Signer
-from cutscore.reducer import warm_up
+from cutscore.stepping import warm_up
 from cutscore_workers.jobs.queues import LIVE
 from cutscore_workers.jobs.worker import QueueWorker, work
 from cutscore_workers.live.desk import Desk

@@ -1,0 +1,94 @@
+"""Optimal stopping: boundaries on the probability of passing, by backward induction.
+
+The loss of a test is its length, plus the cost of a wrong decision times that decision's
+posterior probability. Working back from the longest test, each boundary is put where stopping the
+simulated paths beyond it saves most, against letting them go on under the later boundaries.
+"""
+
+from itertools import pairwise
+from threading import Condition
+from typing import NamedTuple
+
+import numpy as np
+from cachetools import LRUCache, cached
+from numpy.typing import NDArray
+
+from cutscore.simulation.cohort import run_cohort, standard_normal
+from cutscore_schemas.arrays import Floats, Indexes
+from cutscore_schemas.design import Design
+from cutscore_schemas.estimation import Prior
+
+SEED = 0x4F5054  # fixed, so that a design has the same boundaries wherever they are found
+STEPS, FEWEST_PATHS, MOST_PATHS = 4_000_000, 8_000, 40_000
+
+
+class Paths(NamedTuple):
+    """Tests that never stop early, as [answers − 1, rank], each row in rising order."""
+
+    probability: NDArray[np.float32]
+    examinee: Indexes
+
+
+@cached(LRUCache(8), condition=Condition())
+def unstopped_paths(design: Design, population: Prior, admission: bytes | None) -> Paths:
+    """`design` has boundaries that nothing crosses. The paths serve any pair of costs."""
+    longest = design.stopping.longest - design.pretest_count
+    n = min(max(STEPS // longest, FEWEST_PATHS), MOST_PATHS)
+    thetas = population.mean + population.sd * standard_normal(SEED, 0, n)
+    chances = np.frombuffer(bytearray(admission), np.uint8) if admission else None
+    sittings = run_cohort(design, SEED, 0, thetas, keep_statistics=True, admission=chances)
+    probability = np.ascontiguousarray(sittings.statistics.T[1 : longest + 1])
+    for earlier, later in pairwise(probability):
+        np.copyto(later, earlier, where=np.isnan(later))  # the pool ran out
+    order = probability.argsort(axis=1).astype(np.int32)
+    return Paths(np.take_along_axis(probability, order, axis=1), order)
+
+
+def find_boundaries(
+    paths: Paths, false_pass_cost: float, false_fail_cost: float
+) -> list[tuple[float, float]]:
+    """A lower and an upper boundary for each number of answers."""
+    threshold = false_pass_cost / (false_pass_cost + false_fail_cost)
+    last = len(paths.examinee) - 1
+    errors = np.tile([threshold, 1 - threshold], (last + 1, 1))  # below which to fail, and to pass
+    loss_ahead = np.zeros(paths.examinee.shape[1])
+    for step in range(last, -1, -1):
+        p, examinees = paths.probability[step].astype(float), paths.examinee[step]
+        loss = np.minimum(false_fail_cost * p, false_pass_cost * (1 - p))
+        if step < last:
+            going_on = 1 + loss_ahead[examinees]
+            saving, split = going_on - loss, np.searchsorted(p, threshold)
+            fails, passes = (p[:split], saving[:split]), (1 - p[split:][::-1], saving[split:][::-1])
+            errors[step, 0] = _boundary(*fails, threshold, 1 / false_fail_cost)
+            errors[step, 1] = _boundary(*passes, 1 - threshold, 1 / false_pass_cost)
+            loss = np.where((p < errors[step, 0]) | (1 - p < errors[step, 1]), loss, going_on)
+        loss_ahead[examinees] = loss
+    errors[:last] = np.exp(_smoothed(np.log(errors[:last])))
+    errors[last] = 0  # so that a decision at the greatest length is recorded as forced
+    return [
+        (min(round(fail, 6), threshold), max(round(1 - pass_, 6), threshold))
+        for fail, pass_ in errors.tolist()
+    ]
+
+
+def _smoothed(values: Floats) -> Floats:
+    """The true boundaries are smooth, and those of a sample jump about them."""
+    smooth = values.copy()
+    for step in range(len(values)):
+        reach = min(1 + step // 3, step, len(values) - 1 - step)
+        smooth[step] = values[step - reach : step + reach + 1].mean(axis=0)
+    return smooth
+
+
+def _boundary(error: Floats, saving: Floats, most: float, least: float) -> float:
+    """The chance of error below which to stop, given paths in rising order of that chance.
+
+    Below `least`, an error costs less than one more item, so stopping is right with no evidence.
+    """
+    if len(error) == 0:
+        return min(least, most)
+    following = np.append(error[1:], min(most, 2 * error[-1]))
+    saved = np.where(following > error, saving.cumsum(), -np.inf)  # equal paths stay together
+    best = saved.argmax()
+    found = float(error[best] + following[best]) / 2 if saved[best] > 0 else 0.0
+    return min(max(found, least), most)
