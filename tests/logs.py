@@ -7,9 +7,10 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cutscore.audit.logs import Trust
 from cutscore.audit.seals import Signer
 from cutscore.reducer import INITIAL, decide, replay
-from cutscore_schemas.commands import RecordResponse, StartSession
+from cutscore_schemas.commands import ExpireSession, RecordResponse, StartSession
 from cutscore_schemas.log import decode, encode
 from cutscore_workers.store.events import Append
+from tests.designs import inline_bank, make_design
 
 SIGNER = Signer(Ed25519PrivateKey.from_private_bytes(bytes(32)))
 FORGER = Signer(Ed25519PrivateKey.from_private_bytes(bytes([1]) * 32))
@@ -24,7 +25,7 @@ def sit(design, seed=0, *, right=0.6, answers=None, session=None, **start):
     events = decide(design, INITIAL, command)
     state = replay(events)
     while state.item and len(state.scores) != answers:
-        top = design.bank.top_scores[design.bank.index[state.item]]
+        top = design.pool.top_scores[design.pool.index[state.item]]
         command = RecordResponse(
             position=state.position,
             item=state.item,
@@ -56,3 +57,29 @@ def keep(store, design, logs):
         events = list(decode(records))
         appends.append(Append(events[0], b"", records, events[-1], seal))
     assert all(store.append(appends))
+
+
+def real_exam(**settings):
+    """A design with areas, an opening item, pretest items, partial credit and a time limit."""
+    random = Random(1)
+    items = [
+        {"a": round(random.uniform(0.7, 1.6), 2), "b": round(random.gauss(0, 1), 2)}
+        | {"content": ("law", "ethics", "practice")[n % 3]}
+        for n in range(90)
+    ]
+    for item in items[::10]:
+        item.update(model="GRM", b=[item["b"] - 0.5, item["b"] + 0.5])
+    items[1]["enemies"] = "M3;M4"
+    usual = {
+        "bank": inline_bank(*items),
+        "cutscores": [0.0],
+        "stopping": {"method": "aci", "min_items": 12, "max_items": 30},
+        "content": {"targets": {"law": 0.4, "ethics": 0.3, "practice": 0.3}, "opening": ["M2"]},
+        "pretest": {"items": ["P1", "P2", "P3"], "count": 2},
+        "time": {"limit_minutes": 90, "at_limit": "decide", "min_answers": 5},
+    }
+    return make_design(**usual | settings)
+
+
+def timed_out(design, events):
+    return events + decide(design, replay(events), ExpireSession(time_ms=NOON_MS + 10**9))

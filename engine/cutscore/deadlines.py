@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from cutscore.kernels.data import NONE, Progress
 from cutscore.state import State
 from cutscore_schemas.design import Design
 from cutscore_schemas.events import Reason
@@ -23,3 +24,9 @@ def deadline(design: Design, state: State) -> Deadline:
         last_heard_ms = (state.estimate or state.started).time_ms
         deadlines.append(Deadline(last_heard_ms + round(abandon * 60_000), "closed"))
     return min(deadlines)
+
+
+def category_at_limit(design: Design, now: Progress) -> int:
+    """What a session earns when its time runs out."""
+    needed = design.time.min_answers
+    return now.forced if needed is not None and now.answers >= needed else NONE

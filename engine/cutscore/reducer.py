@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from cutscore.deadlines import deadline
+from cutscore.deadlines import category_at_limit, deadline
 from cutscore.kernels.data import NONE
 from cutscore.state import INITIAL, State, evolve, replay
 from cutscore.stepping import ending_event, estimate_event, next_event, step
@@ -48,7 +48,8 @@ def decide(design: Design, state: State, command: Command, nudge: float = 0.0) -
         return []
     due = deadline(design, state)
     if command.time_ms > due.time_ms:
-        category = _category_at_limit(design, state, nudge) if due.reason == "time-limit" else NONE
+        now = step(design, state, nudge).now
+        category = category_at_limit(design, now) if due.reason == "time-limit" else NONE
         return [ending_event(design, category, due.reason, command.time_ms)]
     if command.type == "RecordResponse":
         return _respond(design, state, command, nudge)
@@ -157,10 +158,3 @@ def _withdrawals(
         return []
     design.pool.check_items("withdrawn", news)
     return [ItemsWithdrawn(time_ms=command.time_ms, items=tuple(news))]
-
-
-def _category_at_limit(design: Design, state: State, nudge: float) -> int:
-    if design.time.min_answers is None:
-        return NONE
-    now = step(design, state, nudge).now
-    return now.forced if now.answers >= design.time.min_answers else NONE

@@ -55,13 +55,16 @@ class _Bench(threading.local):
 _bench = _Bench()
 
 
-def step(design: Design, state: State, nudge: float = 0.0) -> Step:
-    """Summing the answers afresh takes less time than building events, and keeps `State` small."""
+def step(design: Design, state: State, nudge: float = 0.0, plan: Plan | None = None) -> Step:
+    """Summing the answers afresh takes less time than building events, and keeps `State` small.
+
+    `plan` replaces the design's own with one of the same shapes, as rescoring does to drop items.
+    """
     if _bench.design is not design:
-        plan = plan_for(design)
-        _bench.design, _bench.plan, _bench.sitting = design, plan, new_sitting(plan)
+        own = plan_for(design)
+        _bench.design, _bench.plan, _bench.sitting = design, own, new_sitting(own)
     sitting = _bench.sitting
-    _run(design, _bench.plan, sitting, state, nudge)
+    _run(design, plan or _bench.plan, sitting, state, nudge)
     return Step(progress_of(sitting), tuple(sitting.statistics.tolist()))
 
 

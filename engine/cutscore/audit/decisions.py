@@ -11,19 +11,17 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from cutscore.reducer import decide
+from cutscore.reducer import command_behind, decide
 from cutscore.state import INITIAL, State, replay
 from cutscore.stepping import candidates
-from cutscore_schemas.commands import CloseSession, Command, RecordResponse, StartSession
+from cutscore_schemas.commands import Command
 from cutscore_schemas.design import Design
 from cutscore_schemas.errors import CutscoreError
 from cutscore_schemas.events import (
     Classified,
     Event,
     ItemAdministered,
-    ResponseRecorded,
     SessionEnded,
-    SessionStarted,
 )
 
 TOLERANCE = 1e-4
@@ -40,7 +38,8 @@ def decide_again(design: Design, events: Sequence[Event]) -> Comparison:
     state, done, near_ties = INITIAL, 0, 0
     for recorded in turns(events):
         try:
-            command = command_behind(recorded)
+            if (command := command_behind(recorded)) is None:
+                return Comparison(near_ties, done + 1, f"no command causes {_brief(recorded[0])}")
             recomputed = decide(design, state, command)
         except (CutscoreError, ValidationError) as refusal:
             cause = refusal if isinstance(refusal, CutscoreError) else "its values are out of range"
@@ -63,17 +62,6 @@ def turns(events: Sequence[Event]) -> Iterator[list[Event]]:
             turn = []
     if turn:
         yield turn
-
-
-def command_behind(recorded: Sequence[Event]) -> Command:
-    match first := recorded[0]:
-        case ResponseRecorded():
-            return RecordResponse(
-                time_ms=first.time_ms, position=first.position, item=first.item, score=first.score
-            )
-        case SessionStarted():
-            return StartSession(**first.model_dump(exclude={"type", "design", "bank", "revision"}))
-    return CloseSession(time_ms=first.time_ms)
 
 
 def _is_near_tie(design: Design, state: State, command: Command, recorded: list[Event]) -> bool:

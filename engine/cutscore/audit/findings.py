@@ -32,6 +32,15 @@ class Finding(NamedTuple):
     near_ties: int = 0
     signer: str | None = None  # the id of the key that sealed the log
 
+    @property
+    def meaning(self) -> str:
+        """The verdict's grounds, in sentences."""
+        if not self.verdict.is_sound:
+            return f"{self.detail[:1].upper()}{self.detail[1:]}."
+        ties = f", with {counted(self.near_ties, 'near-tie')}" if self.near_ties else ""
+        sealed = f"It is sealed by key {self.signer}." if self.signer else "It has no seal."
+        return f"The log is unbroken, and deciding again gives the same steps{ties}. {sealed}"
+
     def __str__(self) -> str:
         subject = "The export" if self.session is None else f"Session {self.session:.200}"
         return printable(": ".join(filter(None, [subject, self.verdict, self.detail])))

@@ -7,6 +7,7 @@ import typer
 
 from cutscore_schemas.errors import CutscoreError
 from cutscore_workers.cli import (
+    appeals,
     audit,
     bank,
     demo,
@@ -31,6 +32,9 @@ app.command()(score.score)
 app.command()(papers.paper)
 app.command()(papers.examples)
 app.command()(audit.audit)
+app.command()(appeals.explain)
+app.command()(appeals.replay)
+app.command()(appeals.rescore)
 app.command()(records.export)
 app.command()(records.archive)
 app.command()(records.erase)

@@ -1,0 +1,115 @@
+"""What a session's recorded answers would have earned under a correction. Logs are only read."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from functools import lru_cache
+from typing import NamedTuple
+
+from cutscore.deadlines import category_at_limit
+from cutscore.kernels.data import NONE, REASONS, Plan, Progress
+from cutscore.plan import plan_for
+from cutscore.state import Outcome, State
+from cutscore.stepping import step
+from cutscore_schemas.bank import Bank
+from cutscore_schemas.design import Design
+from cutscore_schemas.errors import CutscoreError
+from cutscore_schemas.events import Reason
+
+EVERYONE = ""  # in place of a session's id
+
+
+@dataclass(frozen=True, eq=False)
+class Correction:
+    dropped: frozenset[str] = frozenset()  # count towards the length, and score nothing
+    scores: Mapping[tuple[str, str], int] = field(default_factory=dict)  # by session and item
+    parameters: Bank | None = None  # for any of the items
+    cutscores: tuple[float, ...] = ()
+
+
+class Change(StrEnum):
+    SAME = "same decision"
+    CHANGED = "decision changes"
+    NEEDS_MORE = "needs more items"
+
+
+class Rescored(NamedTuple):
+    change: Change
+    outcome: Outcome | None  # None if the test would have gone on
+    items: int  # how many of the answers it takes
+    leaning: str | None = None  # if it would have gone on, the label that those answers favour
+
+
+def rescore(design: Design, state: State, correction: Correction) -> Rescored:
+    """Take an ended session's answers in order, until the corrected rule stops or they run out."""
+    assert state.started and state.outcome
+    before, session, answers = state.outcome, state.started.session, len(state.scores)
+    corrected, plan = _corrected(design, correction)
+    given = correction.scores
+    scores = tuple(
+        given.get((session, item), given.get((EVERYONE, item), score))
+        for item, score in zip(state.items, state.scores, strict=False)
+    )
+    is_untouched = scores == state.scores and correction.dropped.isdisjoint(state.items[:answers])
+    if not answers or (is_untouched and corrected is design):
+        return Rescored(Change.SAME, before, answers)
+    for item, score in zip(state.items, scores, strict=False):
+        design.pool.check_score(item, score)  # the kernels trust their indexes
+    for length in range(min(design.stopping.shortest, answers), answers + 1):
+        # Withdrawals bear only on whether the pool ran out, which it can have done only at the end.
+        withdrawn = state.withdrawn if length == answers else ()
+        so_far = State(state.started, state.items, scores[:length], withdrawn=withdrawn)
+        now = step(corrected, so_far, plan=plan).now
+        if now.item == NONE:
+            break
+    if now.item == NONE:
+        after = _outcome(corrected, now, now.category, REASONS[now.reason])
+    elif before.reason == "time-limit":
+        after = _outcome(corrected, now, category_at_limit(corrected, now), before.reason)
+    elif before.reason == "closed":
+        after = _outcome(corrected, now, NONE, before.reason)
+    else:
+        return Rescored(Change.NEEDS_MORE, None, length, _label(corrected, now.forced))
+    return Rescored(Change.SAME if after.label == before.label else Change.CHANGED, after, length)
+
+
+def _outcome(design: Design, now: Progress, category: int, reason: Reason) -> Outcome:
+    theta, se = (now.theta, now.se) if now.answers else (None, None)
+    return Outcome(
+        None if category == NONE else category, _label(design, category), reason, theta, se
+    )
+
+
+def _label(design: Design, category: int) -> str | None:
+    return None if category == NONE else design.labels[category]
+
+
+@lru_cache(maxsize=8)
+def _corrected(design: Design, correction: Correction) -> tuple[Design, Plan]:
+    if correction.cutscores:
+        if len(correction.cutscores) != len(design.cutscores):
+            raise CutscoreError(
+                f"{design.name} has {len(design.cutscores)} cutscores; give as many"
+            )
+        design = design.revised(cutscores=correction.cutscores)
+    if correction.parameters:
+        design = design.revised(bank=_recalibrated(design.bank, correction.parameters))
+    plan, index = plan_for(design), design.pool.index
+    areas = plan.blueprint.areas.copy()  # an item with no area is not scored, as in a pretest
+    areas[[index[item] for item in correction.dropped if item in index]] = NONE
+    return design, plan._replace(blueprint=plan.blueprint._replace(areas=areas))
+
+
+def _recalibrated(bank: Bank, new: Bank) -> Bank:
+    """`bank` with the parameters of those of its items that are in `new`."""
+    columns = {name: getattr(bank, name).copy() for name in "abcu"}
+    models = list(bank.models)
+    for row, item in enumerate(new.ids):
+        if (at := bank.index.get(item)) is None:
+            continue
+        if (top := new.top_scores[row]) != bank.top_scores[at]:
+            raise CutscoreError(f"item {item} was scored 0 to {bank.top_scores[at]}, not to {top}")
+        models[at], columns["b"][at, :top] = new.models[row], new.b[row, :top]
+        columns["a"][at] = new.a[row] * (new.D / bank.D)
+        columns["c"][at], columns["u"][at] = new.c[row], new.u[row]
+    return replace(bank, models=tuple(models), **columns)

@@ -1,0 +1,84 @@
+from dataclasses import replace
+from math import log
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import cutscore
+from cutscore.audit.rescoring import EVERYONE, Change, Correction, rescore
+from cutscore.reducer import decide, replay
+from cutscore_schemas.commands import CloseSession
+from tests.designs import inline_bank, make_design
+from tests.logs import real_exam, sit, timed_out
+
+DESIGN = make_design()
+EXAM = real_exam()
+seeds = st.integers(0, 10**6)
+
+
+def wald(bank, cutscore, answers, dropped):
+    """The label and length of the SPRT on these answers, or None if it would go on."""
+    ratio = 0
+    for length, (item, score) in enumerate(answers, 1):
+        at, thetas = bank.index[item], np.array([cutscore - 0.3, cutscore + 0.3])
+        p = bank.c[at] + (1 - bank.c[at]) / (
+            1 + np.exp(-bank.D * bank.a[at] * (thetas - bank.b[at]))
+        )
+        ratio += 0 if item in dropped else np.diff(np.log(p if score else 1 - p))[0]
+        if abs(ratio) > log(19) or length == 30:
+            return "pass" if ratio >= 0 else "fail", length
+    return None
+
+
+@given(seeds, st.sampled_from([0.5, 0.2]), st.sampled_from([0, 0.4]), st.data())
+def test_rescoring_agrees_with_a_plain_sprt(seed, cutscore, shift, data):
+    state = replay(sit(DESIGN, seed))
+    dropped, flipped = (data.draw(st.sets(st.sampled_from(state.items), max_size=2)) for _ in "ab")
+    answers = {i: s ^ (i in flipped) for i, s in zip(state.items, state.scores, strict=True)}
+    bank = replace(DESIGN.bank, b=DESIGN.bank.b + shift)
+    scores = {(f"s{seed}", item): answers[item] for item in flipped}
+    rescored = rescore(DESIGN, state, Correction(frozenset(dropped), scores, bank, (cutscore,)))
+    expected = wald(bank, cutscore, answers.items(), dropped)
+    assert (rescored.outcome and (rescored.outcome.label, rescored.items)) == expected
+    same = expected and expected[0] == state.outcome.label
+    assert rescored.change is (
+        Change.SAME if same else Change.CHANGED if expected else Change.NEEDS_MORE
+    )
+
+
+@given(seeds, st.sampled_from([None, 3, 9]))
+def test_a_correction_that_corrects_nothing_gives_the_recorded_outcome(seed, answers):
+    state = replay(timed_out(EXAM, sit(EXAM, seed, answers=answers)))
+    pretest = Correction(frozenset({"P1"}), {(EVERYONE, "P2"): 1}, EXAM.bank, EXAM.cutscores)
+    assert rescore(EXAM, state, pretest)[:3] == (Change.SAME, state.outcome, len(state.scores))
+
+
+def test_a_dropped_item_still_counts_towards_the_length():
+    design = make_design(stopping={"method": "fixed", "max_items": 10})
+    state = replay(sit(design))
+    kept = cutscore.score(design, dict(zip(state.items[1:], state.scores[1:], strict=True)))
+    outcome = rescore(design, state, Correction(frozenset(state.items[:1]))).outcome
+    assert (outcome.label, outcome.theta) == (kept.label, pytest.approx(kept.theta))
+
+
+def test_parameters_on_another_scale_are_converted():
+    design = make_design(bank=inline_bank({"a": 1.702, "b": 0}), stopping={"method": "sprt"})
+    normal = make_design(bank=inline_bank({"a": 1, "b": 0}, D=1.702), stopping={"method": "sprt"})
+    state = replay(sit(design))
+    outcome = rescore(design, state, Correction(parameters=normal.bank)).outcome
+    assert outcome.theta == pytest.approx(state.outcome.theta)
+
+
+def test_a_closed_session_earns_a_category_only_if_the_rule_would_have_stopped_it():
+    events = sit(DESIGN, right=0, answers=2)
+    state = replay(events + decide(DESIGN, replay(events), CloseSession()))
+    rescored = rescore(DESIGN, state, Correction(cutscores=(0.4,)))
+    assert (rescored.change, rescored.outcome.label) == (Change.SAME, None)
+
+
+def test_a_score_out_of_range_is_refused():
+    state = replay(sit(DESIGN))
+    with pytest.raises(cutscore.CutscoreError, match="out of range"):
+        rescore(DESIGN, state, Correction(scores={(EVERYONE, state.items[0]): 2}))

@@ -1,0 +1,80 @@
+import csv
+import json
+from pathlib import Path
+
+import pytest
+
+from cutscore_workers.store import keys
+from tests.designs import make_design
+from tests.logs import keep, log_of, sit
+
+DESIGN = make_design()
+PASSED, FAILED = sit(DESIGN, 0, right=1, reference="[red]ann"), sit(DESIGN, 1, right=0)
+FIRST = PASSED[1].item
+
+
+@pytest.fixture
+def filled(site):
+    sessions = (PASSED, FAILED, sit(DESIGN, 2, answers=1))
+    keep(site, DESIGN, [log_of(events, site.signer) for events in sessions])
+    return site
+
+
+def test_an_export_is_explained_as_the_store_is(cutscore, filled):
+    printed = cutscore("explain", "s0", *filled.at)
+    for words in ("Audit: verified", "The decision is “pass”", "[red]ann", "Highest Fisher", FIRST):
+        assert words in printed
+    cutscore("export", "--out", "all", *filled.at)
+    assert printed in cutscore("explain", "s0", "--file", "all", "--html", "s0.html", *filled.at)
+    assert Path("s0.html").read_text().count("<figure") == 2
+    assert "no session 's9'" in cutscore("explain", "s9", "--file", "all", status=2)
+    filled.redis.rpop(keys.LOG + "s0")
+    assert "pass" not in cutscore("explain", "s0", *filled.at, status=1)
+
+
+def test_replay_gives_the_state_after_any_event(cutscore, filled):
+    state = json.loads(cutscore("replay", "s0", "--after", 5, *filled.at))
+    assert (state["scores"], state["awaiting"], state["outcome"]) == ([1], PASSED[4].item, None)
+    assert state["estimate"]["theta"] == PASSED[3].theta
+    assert json.loads(cutscore("replay", "s0", *filled.at))["outcome"]["label"] == "pass"
+    cutscore("replay", "s0", "--after", 999, *filled.at, status=2)
+
+
+def test_rescore_lists_who_is_affected_and_leaves_the_logs_alone(cutscore, filled):
+    before = list(filled.read(filled.sessions()))
+    rows = [f"s1;{event.item};1" for event in FAILED if event.type == "ResponseRecorded"]
+    Path("scores.csv").write_text("\n".join(["Session ID;Item;Score", *rows]))
+    printed = cutscore("rescore", "--scores", "scores.csv", "--out", "all.csv", *filled.at)
+    assert "s1: fail -> needs more" in printed and "leaning to pass" in printed
+    assert "s0" not in printed and "1 left out, being still open" in printed
+    written = csv.DictReader(Path("all.csv").read_text().splitlines())
+    assert [row["change"] for row in written] == ["same decision", "needs more items"]
+    Path("easier.csv").write_text(f"id,a,b\n{FIRST},10,0.5\n")
+    Path("wrong.csv").write_text(f"item,score\n{FIRST},0\n")
+    both = ("--bank", "easier.csv", "--D", 1.7, "--scores", "wrong.csv")
+    assert "s0 ([red]ann): pass -> fail, after 1 item" in cutscore("rescore", *both, *filled.at)
+    assert list(filled.read(filled.sessions())) == before
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((), "name a correction"),
+        (("--drop", "nothing"), "in none of the sessions' banks: nothing"),
+        (("--scores", "scores.csv"), "session 's7' has no answer"),
+        (("--cutscore", 9), "outside the θ range"),
+        (("--cutscore", 0, "--cutscore", 1), "give as many"),
+        (("--cutscore", 0, "--design", "other"), "no design"),
+    ],
+)
+def test_a_mistyped_correction_is_an_error_not_a_clean_bill(cutscore, filled, arguments, message):
+    Path("scores.csv").write_text(f"session,item,score\ns7,{FIRST},1")
+    assert message in cutscore("rescore", *arguments, "--out", "all.csv", *filled.at, status=2)
+    assert not Path("all.csv").exists()
+
+
+def test_one_cutscore_is_not_applied_to_two_exams(cutscore, filled):
+    other = make_design(name="other")
+    keep(filled, other, [log_of(sit(other, 3), filled.signer)])
+    assert "--design" in cutscore("rescore", "--cutscore", 0, *filled.at, status=2)
+    assert "1 session." in cutscore("rescore", "--cutscore", 0, "--design", "other", *filled.at)

@@ -1,0 +1,150 @@
+"""`cutscore explain`, `replay` and `rescore`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from cutscore_workers.cli.appeal_options import (
+    DesignName,
+    FromExport,
+    PublicKeys,
+    Receipts,
+    SessionId,
+)
+from cutscore_workers.cli.options import Data, Key, RedisUrl
+from cutscore_workers.cli.terminal import DIFFERENCE_FOUND, say
+
+
+def explain(
+    session: SessionId,
+    html: Annotated[
+        Path | None, typer.Option("--html", "--out", metavar="FILE", help="Write a page too.")
+    ] = None,
+    file: FromExport = None,
+    public_key: PublicKeys = None,
+    receipts: Receipts = None,
+    data: Data = None,
+    redis: RedisUrl = None,
+    key: Key = None,
+) -> None:
+    """Audit one session, and show how each item and answer led to its decision."""
+    from cutscore.audit.explanation import explain_log
+    from cutscore.audit.page import explanation_page
+    from cutscore_workers.appeal.durable import durable_file, refuse_read_only
+    from cutscore_workers.appeal.keyring import find_key
+    from cutscore_workers.appeal.printing import print_explanation
+    from cutscore_workers.appeal.sources import open_source
+    from cutscore_workers.appeal.trust import read_trust
+
+    trust = read_trust(find_key(data, key, file), public_key or (), receipts or ())
+    with open_source(file, data, redis) as source:
+        finding, explanation = explain_log(source.log(session), source.designs, trust)
+    if html:
+        refuse_read_only(html)
+        with durable_file(html) as page:
+            page.write(explanation_page(finding, explanation).encode())
+        say(f"Wrote {html}")
+    print_explanation(finding, explanation)
+    if not finding.verdict.is_sound:
+        raise typer.Exit(DIFFERENCE_FOUND)
+
+
+def replay(
+    session: SessionId,
+    after: Annotated[
+        int | None, typer.Option(min=1, metavar="EVENT", help="From 1; the last unless given.")
+    ] = None,
+    file: FromExport = None,
+    data: Data = None,
+    redis: RedisUrl = None,
+) -> None:
+    """Print a session's state, as JSON, as it stood after any event."""
+    import json
+
+    from cutscore import state as states
+    from cutscore.audit.logs import read_events
+    from cutscore_schemas.errors import CutscoreError
+    from cutscore_workers.appeal.sources import open_source
+
+    with open_source(file, data, redis) as source:
+        log = source.log(session)
+    if after and after > len(log.records):
+        raise CutscoreError(f"--after: the session has {len(log.records)} events")
+    _, events = read_events(log._replace(records=log.records[:after]))
+    state = states.replay(events)
+    fields = {
+        "events": len(events),
+        "last": events[-1],
+        "awaiting": state.item,
+        **state._asdict(),
+        "outcome": state.outcome and state.outcome._asdict(),
+    }
+    print(json.dumps(fields, default=vars, indent=2))
+
+
+def rescore(
+    drop: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ITEM", help="Leave it unscored. Repeat for several."),
+    ] = None,
+    scores: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Corrected scores: session, item, score.")
+    ] = None,
+    bank: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="New parameters for any of the items.")
+    ] = None,
+    D: Annotated[float | None, typer.Option("--D", help="The scaling constant of --bank.")] = None,
+    cutscore: Annotated[
+        list[float] | None, typer.Option(metavar="THETA", help="Repeat for each cutscore.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="CSV", help="Write a row for every session.")
+    ] = None,
+    design: DesignName = None,
+    file: FromExport = None,
+    data: Data = None,
+    redis: RedisUrl = None,
+    key: Key = None,
+) -> None:
+    """List whose decision a correction would change, and who would have needed more items."""
+    from cutscore.audit.rescoring import Change, Correction
+    from cutscore_schemas.bank_source import BankSource
+    from cutscore_schemas.csv_writer import write_rows
+    from cutscore_schemas.errors import CutscoreError
+    from cutscore_schemas.readers.bank import load_bank
+    from cutscore_schemas.validation import validate
+    from cutscore_workers.appeal.corrections import COLUMNS, Rescoring, read_scores
+    from cutscore_workers.appeal.durable import refuse_read_only
+    from cutscore_workers.appeal.keyring import find_key
+    from cutscore_workers.appeal.printing import rescored_line
+    from cutscore_workers.appeal.sources import open_source
+    from cutscore_workers.appeal.trust import read_trust
+
+    if not (drop or scores or bank or cutscore):
+        raise CutscoreError("name a correction: --drop, --scores, --bank or --cutscore")
+    if out:
+        refuse_read_only(out)
+    new = (
+        load_bank(validate(BankSource, {"file": bank, "D": D}, "--bank"), Path()) if bank else None
+    )
+    corrected = read_scores(scores) if scores else {}
+    rescoring = Rescoring(Correction(frozenset(drop or ()), corrected, new, tuple(cutscore or ())))
+    lines = []  # held back, since a correction may turn out to be mistyped
+
+    def rows() -> Iterator[list[Any]]:
+        with open_source(file, data, redis) as source:
+            for row in rescoring.rows(source, design, read_trust(find_key(data, key, file)), print):
+                if row["change"] is not Change.SAME:
+                    lines.append(rescored_line(row))
+                yield list(row.values())
+
+    if out:
+        write_rows(out, COLUMNS, rows())
+    else:
+        for _ in rows():
+            pass
+    print(*lines, rescoring, sep="\n")
+    if rescoring.faults:
+        raise typer.Exit(DIFFERENCE_FOUND)

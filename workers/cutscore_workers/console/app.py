@@ -1,0 +1,126 @@
+"""The console's routes. A browser signs in with a token that has the audit scope."""
+
+from collections.abc import Callable
+from http import HTTPStatus
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qs
+
+from markupsafe import Markup
+from redis import Redis, RedisError
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+from starlette.routing import Route
+
+from cutscore.pages import render_page
+from cutscore_schemas.errors import CutscoreError
+from cutscore_workers.console.search import FIELDS, find_sessions
+from cutscore_workers.errors import NotFoundError
+from cutscore_workers.store.events import EventStore
+from cutscore_workers.store.tokens import LEASE_SECONDS, TokenStore
+
+SCOPE = "audit"
+COOKIE = "cutscore_console"
+MAX_FORM_BYTES = 4096
+HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:; "
+    "form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
+    "Cache-Control": "no-store",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+def create_console(redis: Redis, public_keys: Path | None) -> Starlette:
+    """To be mounted under any path. Seals are checked against the keys in `public_keys`."""
+    console = Console(redis, public_keys)
+    return Starlette(
+        routes=[
+            Route("/", console.guarded(console.search)),
+            Route("/session", console.guarded(console.session)),
+            Route("/sign-in", console.sign_in, methods=["POST"]),
+            Route("/sign-out", console.sign_out, methods=["POST"]),
+        ],
+        exception_handlers={CutscoreError: _refusal, RedisError: _refusal},
+    )
+
+
+class Console:
+    def __init__(self, redis: Redis, public_keys: Path | None) -> None:
+        self._store, self._tokens = EventStore(redis), TokenStore(redis)
+        self._public_keys = public_keys
+
+    def guarded(self, view: Callable[[Request], Response]) -> Callable[[Request], Response]:
+        def endpoint(request: Request) -> Response:
+            scheme, _, bearer = request.headers.get("Authorization", "").partition(" ")
+            token = bearer if scheme.lower() == "bearer" else request.cookies.get(COOKIE, "")
+            return self._refuse(token) or view(request)
+
+        return endpoint
+
+    async def sign_in(self, request: Request) -> Response:
+        form = b""
+        async for chunk in request.stream():
+            if len(form := form + chunk) > MAX_FORM_BYTES:
+                return _page("sign_in.html", 413, problem="That is too long for a token.")
+        token = parse_qs(form.decode(errors="replace")).get("token", [""])[0].strip()
+        if refusal := await run_in_threadpool(self._refuse, token):
+            return refusal
+        # The browser keeps a lease, which expires and can only read, never the token itself.
+        lease = await run_in_threadpool(self._tokens.lease, token, [SCOPE])
+        return _going_home(request, lease, LEASE_SECONDS)
+
+    def sign_out(self, request: Request) -> Response:
+        return _going_home(request, "", 0)
+
+    def search(self, request: Request) -> Response:
+        query = {name: request.query_params.get(name, "").strip() for name in (*FIELDS, "after")}
+        rows, older = find_sessions(self._store, query)
+        designs = list(self._store.designs.published())
+        return _page("search.html", query=query, rows=rows, older=older, designs=designs)
+
+    def session(self, request: Request) -> Response:
+        # Imported here, so that an API process loads the engine only if someone asks for this.
+        from cutscore.audit.explanation import explain_log
+        from cutscore.audit.page import explanation_page
+        from cutscore_workers.appeal.sources import StoreSource
+        from cutscore_workers.appeal.trust import read_trust
+
+        source = StoreSource(self._store)
+        log = source.log(request.query_params.get("id", ""))
+        trust = read_trust(None, [self._public_keys] if self._public_keys else [])
+        bar = Markup(render_page(__package__, "bar.html"))
+        page = explanation_page(*explain_log(log, source.designs, trust), bar)
+        return HTMLResponse(page, headers=HEADERS)
+
+    def _refuse(self, token: str) -> Response | None:
+        if (holder := self._tokens.holder(token)) is None:
+            problem = "That token is not valid, or has expired." if token else ""
+            refusal = _page("sign_in.html", 401, problem=problem)
+            refusal.headers["WWW-Authenticate"] = "Bearer"
+            return refusal
+        if SCOPE not in holder.scopes:
+            return _page("sign_in.html", 403, problem=f"That token lacks the {SCOPE} scope.")
+        return None
+
+
+def _page(template: str, status: int = 200, **context: Any) -> Response:
+    return HTMLResponse(render_page(__package__, template, **context), status, HEADERS)
+
+
+def _going_home(request: Request, cookie: str, seconds: int) -> Response:
+    response = RedirectResponse("./", HTTPStatus.SEE_OTHER, HEADERS)
+    # Behind a TLS proxy, only the browser knows that the connection is secure.
+    is_secure = request.headers.get("Origin", "").startswith("https:")
+    response.set_cookie(
+        COOKIE, cookie, seconds, path=None, secure=is_secure, httponly=True, samesite="strict"
+    )
+    return response
+
+
+def _refusal(_: Request, error: Exception) -> Response:
+    if isinstance(error, RedisError):
+        return _page("problem.html", 503, problem="The store is not answering.")
+    return _page("problem.html", 404 if isinstance(error, NotFoundError) else 400, problem=error)

@@ -1,0 +1,70 @@
+"""One page of the sessions that match the console's form, newest first."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import UTC, date, datetime, time
+from itertools import islice
+from typing import Any, NamedTuple
+
+from cutscore.audit.wording import timestamp
+from cutscore.state import replay
+from cutscore_schemas.errors import CutscoreError
+from cutscore_schemas.log import decode
+from cutscore_workers.store import index
+from cutscore_workers.store.events import EventStore, StoredLog
+
+FIELDS = ("who", "design", "status", "outcome", "since", "until")
+PAGE_ROWS = 50
+DAY_MS = 86_400_000
+
+
+class Row(NamedTuple):
+    session: str
+    reference: str = ""
+    design: str = ""
+    started: str = ""
+    answers: int | None = None
+    outcome: str = "cannot be read"
+
+
+def find_sessions(store: EventStore, query: Mapping[str, str]) -> tuple[list[Row], str | None]:
+    """The rows, and the `after` of the next page if there is one. `who` is an id or a reference."""
+    given: dict[str, Any] = {name: value or None for name, value in query.items()}
+    search = index.Search(
+        design=given["design"],
+        status=given["status"],
+        outcome=given["outcome"],
+        reference=given["who"],
+        since_ms=given["since"] and _midnight_ms(given["since"]),
+        until_ms=given["until"] and _midnight_ms(given["until"]) + DAY_MS,
+    )
+    found = index.find(store.redis, search, given["after"], newest_first=True)
+    entries = list(islice(found, PAGE_ROWS + 1))
+    logs = list(store.read(map(index.session_of, entries[:PAGE_ROWS])))
+    if given["who"] and not given["after"]:
+        logs[:0] = (log for log in store.read([given["who"]]) if log.records and log not in logs)
+    older = entries[PAGE_ROWS - 1] if len(entries) > PAGE_ROWS else None
+    return [_row(store, log) for log in logs], older
+
+
+def _row(store: EventStore, log: StoredLog) -> Row:
+    with suppress(CutscoreError):
+        state = replay(decode(log.records))
+        if started := state.started:
+            ended = state.outcome and (state.outcome.label or f"none ({state.outcome.reason})")
+            return Row(
+                log.session,
+                started.reference or "",
+                store.designs.get(started.design).name,
+                timestamp(started.time_ms),
+                len(state.scores),
+                ended or "still open",
+            )
+    return Row(log.session)
+
+
+def _midnight_ms(day: str) -> int:
+    try:
+        return int(datetime.combine(date.fromisoformat(day), time(), UTC).timestamp()) * 1000
+    except ValueError:
+        raise CutscoreError(f"expected a date such as 2026-06-01, got {day!r:.40}") from None
