@@ -8,6 +8,7 @@ AREAS = [
     "files",
     "live",
     "faults",
+    "studies",
 ]
 
 print("| Area | Case | Measured | Against | Peak MiB |\n|---|---|--:|---|--:|")

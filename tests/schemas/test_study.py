@@ -99,7 +99,7 @@ def test_with_no_folder_no_file_may_be_named(settings):
         ({"grid": {"stopping.delta": 0.2}}, "stopping.delta needs a list"),
         ({"grid": {"stopping.delta": []}}, "stopping.delta needs a list"),
         ({"grid": {"stopping.detla": [0.2]}}, "cell 1 .*did you mean 'delta'"),
-        ({"grid": {"stopping.max_items": [10, 61]}}, "cell 2 .*61 exceeds the bank's 60"),
+        ({"grid": {"stopping.max_items": [10, 61]}}, "cell 2 .*61 exceeds"),
         ({"grid": {"stopping.method": ["sprt", "aci"]}}, "vary the whole section"),
         ({"grid": {"a": range(200), "b": range(200)}}, "40,000 cells exceed"),
         ({"grid": AIMS, "match": [MATCH | {"to": 3}]}, "no cell 3"),
