@@ -43,7 +43,9 @@ class Cell:
     @cached_property
     def settings(self) -> dict[str, Any]:
         """The settings in force, by dotted key."""
-        return dotted({"bank": self.written["bank"], **self.design.settings()})
+        settings = self.design.settings()
+        settings.get("exposure", {}).pop("admission", None)  # a number for every item
+        return dotted({"bank": self.written["bank"], **settings})
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -3,24 +3,27 @@
 import numpy as np
 
 from cutscore.models import information
+from cutscore.studies.checks import scored_items
 from cutscore_schemas.arrays import Floats, Indexes
-from cutscore_schemas.bank import Bank
+from cutscore_schemas.design import Design
 
 MOST_VALUES = 250_000  # of item information, in memory at once
 
 
-def efficiency(bank: Bank, thetas: Floats, paths: Indexes) -> Floats:
+def efficiency(design: Design, thetas: Floats, paths: Indexes) -> Floats:
     """The information of each examinee's items at their true θ, over the most that so many have.
 
-    `paths` is [examinee, position]; whatever in it is not a row of the bank counts for nothing.
+    `paths` is [examinee, position], and −1 past the end of a test.
     """
-    scored = (paths >= 0) & (paths < len(bank))
+    bank, eligible = design.bank, scored_items(design)
+    scored = (paths >= 0) & eligible[paths]
     items, lengths = np.where(scored, paths, 0), scored.sum(axis=1)
     values, which = np.unique(thetas, return_inverse=True)
     result = np.empty(len(thetas))
     step = max(MOST_VALUES // len(bank), 1)
     for start in range(0, len(values), step):
         table = np.ascontiguousarray(information(bank, values[start : start + step]).T)
+        table[:, ~eligible[: len(bank)]] = 0
         best = np.sort(table, axis=1)[:, ::-1][:, : max(lengths.max(), 1)].cumsum(axis=1)
         people = np.flatnonzero((which >= start) & (which < start + step))
         rows = which[people] - start

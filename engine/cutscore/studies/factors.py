@@ -2,8 +2,11 @@
 
 from functools import lru_cache
 from typing import Any
+from zlib import crc32
 
 from cutscore_schemas.study import Study
+
+LONGEST_LIST = 80  # characters
 
 
 @lru_cache(maxsize=1)
@@ -15,7 +18,7 @@ def factors(study: Study) -> dict[str, list[Any]]:
     unnamed = (key for cell in study.cells for key in cell.settings)
     varying = {}
     for key in dict.fromkeys([*study.keys, *unnamed]):
-        values = [_plain(cell.settings.get(key)) for cell in study.cells]
+        values = [plain(cell.settings.get(key)) for cell in study.cells]
         distinct = set(values) if key in study.keys else set(values) - {None}
         if len(distinct) > 1:
             varying[key] = values
@@ -48,7 +51,11 @@ def _words(key: str, value: Any) -> str:
     return str(value) if key.endswith(".method") else f"{key.partition('.')[2] or key} {value}"
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
+    """A list as a single value. A long one is known by its checksum."""
     if not isinstance(value, list | tuple):
         return value
-    return _plain(value[0]) if len(value) == 1 else " ".join(map(str, value))
+    text = " ".join(map(str, value))
+    if len(text) > LONGEST_LIST:
+        return f"{len(value)} values ({crc32(text.encode()):08x})"
+    return plain(value[0]) if len(value) == 1 else text or None

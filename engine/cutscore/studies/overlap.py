@@ -5,7 +5,7 @@ import numpy as np
 from cutscore.studies.cohorts import Cohort
 from cutscore.studies.moments import variances, with_total
 from cutscore.studies.strata import Strata
-from cutscore_schemas.arrays import Floats, Ints
+from cutscore_schemas.arrays import Flags, Floats, Ints
 
 MOST_PATHS = 500  # enough to know a standard error to a few percent
 
@@ -19,17 +19,19 @@ def overlap(exposure: Ints, n: Ints) -> Floats:
 
 
 @np.errstate(divide="ignore", invalid="ignore")
-def overlap_variance(cohort: Cohort, exposure: Ints, strata: Strata) -> Floats:
+def overlap_variance(cohort: Cohort, exposure: Ints, strata: Strata, scored: Flags) -> Floats:
     """n times the variance of overlap, overall and then by stratum, by the delta method.
 
     An examinee with L items, who shares S with the average other, moves the overlap T by
     (2S − T·L) / ATL.
     """
-    counts, n = with_total(exposure), with_total(np.bincount(cohort.stratum, None, len(strata)))
+    counts = with_total(exposure) * scored
+    n = with_total(np.bincount(cohort.stratum, None, len(strata)))
     overlaps, atl = overlap(counts, n), counts.sum(axis=1) / n
     paths, stratum = cohort.sittings.items[:MOST_PATHS], cohort.stratum[:MOST_PATHS]
-    lengths = cohort.sittings.length[:MOST_PATHS].astype(np.int64)
-    items, person = paths[paths >= 0], np.repeat(np.arange(len(paths)), lengths)
+    counted = paths >= 0 if scored.all() else (paths >= 0) & scored[paths]
+    items, lengths = paths[counted], np.count_nonzero(counted, axis=1)
+    person = np.repeat(np.arange(len(paths)), lengths)
 
     def variance_among(group: Ints) -> Floats:
         takers = counts.ravel()[np.repeat(group * counts.shape[1], lengths) + items]

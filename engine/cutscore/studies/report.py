@@ -1,7 +1,7 @@
 """A study's report: one self-contained page, for those who must approve a design."""
 
 from cutscore.pages import render_page
-from cutscore.studies.factors import factors
+from cutscore.studies.factors import factors, plain
 from cutscore.studies.figures import Figures
 from cutscore.studies.moments import Z_95
 from cutscore.studies.results import Results
@@ -20,7 +20,7 @@ def report(results: Results) -> str:
         figures=figures,
         who=describe_examinees(study.examinees),
         varying=list(varying),
-        shared={k: v for k, v in study.cells[0].settings.items() if k not in varying},
+        shared={k: plain(v) for k, v in study.cells[0].settings.items() if k not in varying},
         differences=[results.compare(a + 1, b + 1) for a, b in pairs if a > b],
         z=Z_95,
     )

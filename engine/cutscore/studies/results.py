@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from itertools import combinations
+from itertools import combinations, count
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cutscore.studies.checks import cap_check, content_shares, scored_items
 from cutscore.studies.factors import factors
 from cutscore.studies.moments import Z_95, variances
 from cutscore.studies.statistics import measures
@@ -15,6 +16,7 @@ from cutscore.studies.strata import strata_of
 from cutscore.studies.table import Row, Table
 from cutscore.studies.tally import Tally, paired_sample
 from cutscore_schemas.arrays import Floats, Ints
+from cutscore_schemas.design import Design
 from cutscore_schemas.study import Study
 
 MOST_CELLS_FOR_ALL_PAIRS = 20
@@ -38,13 +40,13 @@ class Results:
         self.strata = strata_of(study.examinees)
         self._cells = [
             _Kept(
-                measures(tally, self.strata),
+                measures(tally, self.strata, scored_items(cell.design)),
                 tally.sums[:, 0],
                 tally.exposure.sum(axis=0),
                 tally.categories.sum(axis=0),
                 {"atl": tally.paired_lengths, "pcc": tally.paired_correct},
             )
-            for tally in tallies
+            for tally, cell in zip(tallies, study.cells, strict=True)
         ]
 
     def __repr__(self) -> str:
@@ -91,6 +93,26 @@ class Results:
     def categories(self) -> Table:
         """A row for each cell, true category and assigned category."""
         return Table.from_rows(("cell", "true", "assigned", "n", "share"), self._category_rows())
+
+    @cached_property
+    def content(self) -> Table:
+        """A row for each cell with a blueprint and each of its areas."""
+        rows = (
+            (number, *row)
+            for number, design, kept in self._numbered()
+            for row in content_shares(design, kept.exposure)
+        )
+        return Table.from_rows(("cell", "area", "target", "share"), rows)
+
+    @cached_property
+    def caps(self) -> Table:
+        """A row for each cell with an exposure cap."""
+        rows = (
+            (number, *row)
+            for number, design, kept in self._numbered()
+            for row in cap_check(design, kept.exposure, self.study.examinees.n)
+        )
+        return Table.from_rows(("cell", "cap", "item", "rate", "held"), rows)
 
     @cached_property
     def differences(self) -> Table:
@@ -146,9 +168,12 @@ class Results:
     def _described(self, cells: Ints) -> dict[str, NDArray[Any]]:
         return {"cell": cells + 1} | {key: values[cells] for key, values in self._factors.items()}
 
+    def _numbered(self) -> Iterator[tuple[int, Design, _Kept]]:
+        return zip(count(1), (cell.design for cell in self.study.cells), self._cells)
+
     def _category_rows(self) -> Iterator[tuple[Any, ...]]:
-        for number, (cell, kept) in enumerate(zip(self.study.cells, self._cells, strict=True), 1):
-            labels = cell.design.labels
+        for number, design, kept in self._numbered():
+            labels = design.labels
             for true, counts in zip(labels, kept.categories.tolist(), strict=False):
                 for assigned, n in zip([*labels, None], counts, strict=True):
                     if n or assigned:

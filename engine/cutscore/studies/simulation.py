@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from cutscore.simulation.sittings import REASONS, simulate_log
+from cutscore.simulation.sittings import BLOCK, REASONS, simulate_log
 from cutscore.studies.cohorts import cohorts, true_thetas
 from cutscore.studies.results import Results
 from cutscore.studies.runners import InProcess, Runner
@@ -51,8 +51,9 @@ def examinee_results(study: Study, cell: int = 1) -> Table:
 def examinee_log(study: Study, examinee: int, cell: int = 1) -> list[Event]:
     """The events that a simulated examinee's live session would have recorded."""
     check_examinee(study, examinee)
-    theta = float(true_thetas(study, examinee, 1)[0])
-    return simulate_log(study.cells[study.index(cell)].design, study.seed, examinee, theta)
+    design, before = study.cells[study.index(cell)].design, examinee % BLOCK
+    *earlier, theta = true_thetas(study, examinee - before, before + 1).tolist()
+    return simulate_log(design, study.seed, examinee, theta, earlier)
 
 
 def check_examinee(study: Study, examinee: int) -> None:

@@ -10,7 +10,7 @@ from cutscore.studies.moments import means, quantiles, with_total
 from cutscore.studies.overlap import overlap
 from cutscore.studies.strata import Strata
 from cutscore.studies.tally import EFFICIENCY_STEPS, Tally
-from cutscore_schemas.arrays import Floats, Ints
+from cutscore_schemas.arrays import Flags, Floats, Ints
 
 LENGTH_PERCENTILES = (5, 25, 50, 75, 95)
 
@@ -19,18 +19,19 @@ Moments = tuple[NDArray[Any], NDArray[Any], Ints]  # by stratum: sum, sum of squ
 
 
 @np.errstate(divide="ignore", invalid="ignore")
-def measures(tally: Tally, strata: Strata) -> dict[str, NDArray[Any]]:
+def measures(tally: Tally, strata: Strata, scored: Flags) -> dict[str, NDArray[Any]]:
     """Each has the overall value, and then one for each stratum."""
     by_stratum = tally.lengths.sum(axis=1)
     n = with_total(by_stratum)
     estimates = _averages(tally, by_stratum, strata)
     mse, mse_se = estimates["rmse"]
     estimates["rmse"] = np.sqrt(mse), mse_se / (2 * np.sqrt(mse))
-    estimates |= _exposure(tally, n) | _length_percentiles(tally) | _efficiency(tally)
+    counts = with_total(tally.exposure) * scored
+    estimates |= _exposure(tally, counts, n) | _length_percentiles(tally) | _efficiency(tally)
     columns: dict[str, NDArray[Any]] = {"n": n}
     for name, (value, se) in estimates.items():
         columns[name], columns[f"{name}_se"] = value, se
-    return columns | {"items_used": np.count_nonzero(with_total(tally.exposure), axis=1)}
+    return columns | {"items_used": np.count_nonzero(counts, axis=1)}
 
 
 def pass_rate_name(cutscore: int) -> str:
@@ -72,8 +73,7 @@ def _shares(tally: Tally, n: Ints) -> dict[str, tuple[Ints, Ints]]:
     return shares
 
 
-def _exposure(tally: Tally, n: Ints) -> Estimates:
-    counts = with_total(tally.exposure)
+def _exposure(tally: Tally, counts: Ints, n: Ints) -> Estimates:
     highest = counts.max(axis=1) / n
     return {
         "max_exposure": (highest, np.sqrt(highest * (1 - highest) / n)),

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cutscore.simulation.sittings import REASONS
+from cutscore.studies.checks import scored_items
 from cutscore.studies.cohorts import Cohort, retest
 from cutscore.studies.efficiency import efficiency
 from cutscore.studies.overlap import overlap_variance
@@ -73,7 +74,7 @@ def tally(study: Study, design: Design, cohort: Cohort) -> Tally:
     exposure[: len(sittings.exposure)] = sittings.exposure  # the top strata may be empty
     efficiencies = consistent = np.zeros((len(strata), 0), np.int64)
     if "efficiency" in study.measures:
-        shares = efficiency(design.bank, cohort.true_theta, sittings.items)
+        shares = efficiency(design, cohort.true_theta, sittings.items)
         steps = np.rint(shares * EFFICIENCY_STEPS).astype(np.int64)
         efficiencies = counted(steps, EFFICIENCY_STEPS + 1)
     if "consistency" in study.measures:
@@ -89,7 +90,7 @@ def tally(study: Study, design: Design, cohort: Cohort) -> Tally:
         overlap_variance=(
             np.zeros(len(strata) + 1)
             if cohort.first
-            else overlap_variance(cohort, exposure, strata)
+            else overlap_variance(cohort, exposure, strata, scored_items(design))
         ),
         efficiency=efficiencies,
         consistent=consistent,

@@ -46,7 +46,9 @@ def parse_study(settings: Mapping[str, Any], source: str, folder: Path | None) -
             _check_match(match, cells)
     except CutscoreError as error:
         raise CutscoreError(f"{source}: {error}") from None
-    keys = [key for key, values in written.grid.items() for v in values for key in dotted({key: v})]
+    keys = [
+        key for name, values in written.grid.items() for v in values for key in dotted({name: v})
+    ]
     return Study(
         name=written.name,
         seed=written.seed,
@@ -91,6 +93,7 @@ class _Grid:
         settings = self.design
         for key in sorted(changes, key=lambda key: key.count(".")):  # sections before their keys
             settings = with_setting(settings, key, changes[key])
+        settings = {key: value for key, value in settings.items() if not _is_empty_table(value)}
         # `product` hands out the same objects again, so their identity tells banks apart cheaply.
         choice = tuple(id(v) for key, v in changes.items() if key.partition(".")[0] == "bank")
         if choice in self.banks:
@@ -116,6 +119,11 @@ class _Grid:
             ):
                 settings = with_setting(settings, key, str(self.folder.absolute() / name))
         return settings
+
+
+def _is_empty_table(value: object) -> bool:
+    """TOML has no null, so this is how a grid says "no exposure control"."""
+    return isinstance(value, Mapping) and not value
 
 
 def _in_cell(number: int, changes: Mapping[str, Any], fault: str) -> str:

@@ -47,7 +47,9 @@ def simulate(
     if examinees:
         files.write_examinees(results.study, out / "examinees.csv")
     if log:
-        files.write_logs(results.study, log, out)
+        from cutscore_workers.studies.logs import write_logs
+
+        write_logs(results.study, log, out)
     printing.print_summary(results)
     say(f"The tables and report.html are in {out}")
     if not all(match["met"] for match in results.matches):

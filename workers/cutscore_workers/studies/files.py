@@ -1,7 +1,7 @@
 """Write a study's results to a folder."""
 
-from collections.abc import Iterator, Sequence
-from itertools import chain, product
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 
 from cutscore.studies.report import report
 from cutscore.studies.results import Results
-from cutscore.studies.simulation import examinee_log, examinee_tables
+from cutscore.studies.simulation import examinee_tables
 from cutscore.studies.table import Table
 from cutscore_schemas.csv_writer import write_blocks, write_columns
 from cutscore_schemas.study import Study
 
-TABLES = ("summary", "conditional", "exposure", "categories", "differences")
+TABLES = ("summary", "conditional", "exposure", "categories", "content", "caps", "differences")
 DECIMALS = 9  # past any Monte Carlo error, and shorter to write than every digit
 
 
@@ -32,12 +32,6 @@ def write_examinees(study: Study, path: Path) -> None:
     )
     first = next(blocks)
     write_blocks(path, list(first), (list(block.values()) for block in chain([first], blocks)))
-
-
-def write_logs(study: Study, examinees: Sequence[int], folder: Path) -> None:
-    for cell, examinee in product(range(1, len(study.cells) + 1), examinees):
-        lines = (event.model_dump_json() + "\n" for event in examinee_log(study, examinee, cell))
-        (folder / f"log-{cell}-{examinee}.jsonl").write_text("".join(lines), encoding="utf-8")
 
 
 def _rounded(table: Table) -> dict[str, NDArray[Any]]:

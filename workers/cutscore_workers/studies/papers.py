@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cutscore.pages import number
+from cutscore.pages import number, percent
 from cutscore.studies import thompson as didactic
 from cutscore.studies.results import Results
 from cutscore.studies.table import Table
@@ -31,6 +31,26 @@ def thompson(out: Path) -> None:
             change = results.compare(cell, cell - 1)
             print(f"  {change['atl']:+6.2f} ± {change['atl_se']:.2f} under the {rule}")
         print()
+    _exposure_control(
+        run_study(load_study(EXAMPLES / "thompson" / "exposure.toml"), out / "exposure")
+    )
+
+
+def _exposure_control(results: Results) -> None:
+    rows = []
+    for index in range(0, len(results.summary), 2):
+        cutscore, estimate = results.summary[index : index + 2]
+        change, cap = results.compare(index + 2, index + 1), cutscore["exposure.max_rate"]
+        rows.append(
+            (
+                cutscore["stopping.method"],
+                percent(cap, 0) if cap else "none",
+                *(f"{row['atl']:.1f} / {row['pcc']:.1%}" for row in (cutscore, estimate)),
+                f"{change['atl']:+.2f} ± {change['atl_se']:.2f}",
+            )
+        )
+    headings = "Rule", "Cap", "At the cutscore", "At the estimate", "Change in ATL"
+    print_table("The closest setting under exposure control: ATL / PCC", headings, rows, 2)
 
 
 def weissman(out: Path) -> None:

@@ -51,6 +51,8 @@ def print_summary(results: Results) -> None:
     )
     if len(summary) > MOST_ROWS:
         print(f"{len(summary) - MOST_ROWS:,} more cells are in summary.csv.")
+    for row in results.caps.where(held=False)[:MOST_ROWS]:
+        print(f"Cell {row['cell']} breaks its cap: {row['rate']:.1%} were given {row['item']}.")
     for match in results.matches:
         print(
             f"Cell {match['cell']} {'matches' if match['met'] else 'cannot match'} the PCC of cell "
