@@ -93,6 +93,27 @@ def test_exposure_overlap_and_efficiency_are_those_of_the_logs():
     assert row["efficiency_iqr"] == approx(high - low, abs=0.001)
 
 
+def test_pretest_items_count_towards_length_alone():
+    pretest = {"items": ["I01", "new"], "count": 2}
+    tried, plain = (
+        cutscore.simulate(make_study(design, measures=["efficiency"])).summary[0]
+        for design in (
+            {"pretest": pretest, "stopping": {"method": "fixed", "max_items": 7}},
+            {"pretest": pretest | {"count": 1}, "stopping": {"method": "fixed", "max_items": 6}},
+        )
+    )
+    assert (tried["atl"], plain["atl"]) == (7, 6)
+    for name in ("efficiency_median", "overlap", "overlap_se", "items_used"):
+        assert tried[name] == plain[name], name
+
+
+def test_a_cap_calibrated_on_other_examinees_is_reported_broken():
+    design = {"exposure": {"method": "sympson-hetter", "max_rate": 0.4}}
+    for thetas, held in [({}, True), ({"thetas": [0.5]}, False)]:
+        study = make_study(design, examinees={"n": 3000} | thetas)
+        assert cutscore.simulate(study).caps[0]["held"] == held
+
+
 def test_consistency_is_that_of_two_independent_sittings():
     study = make_study(examinees={"thetas": [0.3, 0.5], "n": 10_000}, measures=["consistency"])
     for row in cutscore.simulate(study).conditional:

@@ -32,6 +32,15 @@ def test_a_default_that_differs_between_cells_is_shown():
     ]
 
 
+def test_each_section_of_a_grid_names_its_own_keys_and_an_empty_one_is_left_out():
+    exposure = [{}, {"method": "randomesque"}, {"method": "randomesque", "size": 2}]
+    assert cell_labels(make_study(grid={"exposure": exposure})) == [
+        "1: no exposure rule",
+        "2: randomesque, size 5",
+        "3: randomesque, size 2",
+    ]
+
+
 def test_a_key_overrides_its_section_whichever_comes_first():
     study = make_study(grid={"stopping.max_items": [7], "stopping": [SPRT, ACI]})
     assert [cell.design.stopping.max_items for cell in study.cells] == [7, 7]

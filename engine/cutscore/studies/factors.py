@@ -30,7 +30,7 @@ def descriptions(study: Study, without: str = "") -> list[str]:
     named = {k: values for k, values in factors(study).items() if k in study.keys and k != without}
     telling = {key: values for key, values in named.items() if not _follows_method(key, named)}
     return [
-        ", ".join(_words(k, values[n]) for k, values in telling.items() if values[n] is not None)
+        ", ".join(filter(None, (_words(key, values[n]) for key, values in telling.items())))
         for n in range(len(study.cells))
     ]
 
@@ -48,7 +48,10 @@ def _follows_method(key: str, varying: dict[str, list[Any]]) -> bool:
 
 
 def _words(key: str, value: Any) -> str:
-    return str(value) if key.endswith(".method") else f"{key.partition('.')[2] or key} {value}"
+    section, _, name = key.partition(".")
+    if name == "method":
+        return str(value or f"no {section} rule")
+    return "" if value is None else f"{name or section} {value}"
 
 
 def plain(value: Any) -> Any:

@@ -7,6 +7,7 @@ import numpy as np
 
 from cutscore.models import information
 from cutscore.pages.charts import MUTED, Axis, Chart
+from cutscore.studies.checks import scored_items
 from cutscore.studies.factors import cell_labels, descriptions
 from cutscore.studies.moments import Z_95
 from cutscore.studies.results import Results
@@ -14,7 +15,7 @@ from cutscore.studies.statistics import pass_rate_name
 from cutscore.studies.table import Table
 from cutscore_schemas.arrays import Floats
 
-MOST_FEATURED = 7  # as many as there are colours
+MOST_FEATURED = 8
 MOST_IN_BACKGROUND = 200
 MOST_SERIES = 12
 MOST_PANELS = 9
@@ -79,14 +80,17 @@ class Figures:
                 yield self._efficiency(f"Efficiency at θ = {theta:g}".replace("-", "−"), at_theta)
 
     def exposure(self) -> Chart:
-        x = Axis("Items, from the most used to the least", low=0, whole=True)
+        x = Axis("Scored items, from the most used to the least", low=0, whole=True)
         chart = Chart("Item exposure", x, Axis("Share of examinees given it", 0, percent=True))
         tables = _by_cell(self.results.exposure)
         for index in self.featured + self.background:
-            rates = np.sort(tables[index]["rate"])[::-1]
+            scored = scored_items(self.study.cells[index].design)
+            rates = np.sort(tables[index]["rate"][scored])[::-1]
             # Closest together at the start, where the rates fall fastest.
             ranks = np.unique(np.linspace(0, (len(rates) - 1) ** 0.5, EXPOSURE_POINTS) ** 2 // 1)
             self._draw(chart, index, ranks + 1, rates[ranks.astype(int)])
+        for cap in np.unique(self.results.caps["cap"])[:MOST_FEATURED]:
+            chart.horizontal(cap, "cap")
         return chart
 
     def bank_information(self) -> Chart:

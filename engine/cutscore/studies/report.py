@@ -29,8 +29,8 @@ def report(results: Results) -> str:
 def describe_examinees(examinees: Examinees) -> str:
     n, thetas = f"{examinees.n:,}", examinees.thetas
     if examinees.answers is not None:
-        missing = "simulated" if examinees.impute else "never asked for"
-        return f"{n} people's real answers, of which missing ones were {missing}"
+        missing = "simulated" if examinees.impute else "avoided"
+        return f"{n} people's real answers, with unanswered items {missing}"
     if thetas is None:
         return f"{n} simulated examinees, θ normal, mean {examinees.mean:g}, SD {examinees.sd:g}"
     values = ", ".join(f"{x:g}" for x in thetas) if len(thetas) < 10 else f"{len(thetas):,} values"

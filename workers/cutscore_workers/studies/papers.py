@@ -27,7 +27,7 @@ def thompson(out: Path) -> None:
         results = run_study(study, out / name)
         print_summary(results)
         print("Aiming at the estimate instead of the cutscore changes the ATL by")
-        for rule, cell in (("SPRT", 2), ("interval rule", 4), ("matched SPRT", 6)):
+        for rule, cell in (("SPRT", 2), ("interval rule", 4)):
             change = results.compare(cell, cell - 1)
             print(f"  {change['atl']:+6.2f} ± {change['atl_se']:.2f} under the {rule}")
         print()

@@ -57,6 +57,6 @@ def print_summary(results: Results) -> None:
         print(
             f"Cell {match['cell']} {'matches' if match['met'] else 'cannot match'} the PCC of cell "
             f"{match['versus']}: at {match['vary']} = {match['value']} it differs by "
-            f"{100 * match['pcc']:+z.2f} points, and its ATL by {match['atl']:+z.1f} "
-            f"± {match['atl_se']:.1f}."
+            f"{100 * match['pcc']:+z.2f} ± {100 * match['pcc_se']:.2f} points, "
+            f"and its ATL by {match['atl']:+z.1f} ± {match['atl_se']:.1f}."
         )
