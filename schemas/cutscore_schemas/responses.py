@@ -1,7 +1,6 @@
 """Real answers. Whatever their shape on file, they come out a block of examinees at a time."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +8,7 @@ import numpy as np
 from cutscore_schemas.arrays import Indexes, Scores
 
 MISSING = -1
-BLOCK_CELLS = 5_000_000
+BLOCK_CELLS = 2_000_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -28,11 +27,10 @@ class Responses(ABC):
         self._fill(block, start, stop)
         return block
 
-    def blocks(self) -> Iterator[tuple[list[str], Scores]]:
-        """Everyone's ids and scores, in blocks of a few megabytes."""
+    def spans(self) -> list[tuple[int, int]]:
+        """Starts and stops that cover everyone, in blocks of a few megabytes."""
         size = BLOCK_CELLS // self.bank_size
-        for start in range(0, len(self), size):
-            yield self.ids[start : start + size], self.block(start, start + size)
+        return [(start, start + size) for start in range(0, len(self), size)]
 
     @abstractmethod
     def _fill(self, block: Scores, start: int, stop: int) -> None: ...

@@ -26,17 +26,19 @@ def run():
         _write_wide(folder / "warm-up.csv", bank, BLOCK)
         _score(folder, "warm-up.csv", "eap")  # so that no row pays for compiling
         _write_wide(folder / "wide.csv", bank, 1_000_000)
+        _write_wide(folder / "gaps.csv", bank, 1_000_000, blank=0.1)
         _write_long(folder / "long.csv", bank, 100_000)
         costs = [
             (f"`cutscore score`, {case}, {method.upper()}", file, _score(folder, file, method))
             for case, file, method in (
                 ("1 million rows of 100 answers", "wide.csv", "map"),
                 ("1 million rows of 100 answers", "wide.csv", "eap"),
+                ("the same with 10% missing", "gaps.csv", "map"),
                 ("10 million answers, a row each", "long.csv", "map"),
             )
         ]
         # Last, since a child process would count this one's tables towards its own peak.
-        reading = {file: _reading_seconds(folder / file) for file in ("wide.csv", "long.csv")}
+        reading = {file: _reading_seconds(folder / file) for _, file, _ in costs[1:]}
         for case, file, cost in costs:
             against = f"{cost.cpu_s / reading[file]:.1f}× pyarrow's read_csv alone"
             yield Row(case, f"{cost.cpu_s:.1f} s CPU", against, cost.peak_mib)
@@ -68,13 +70,15 @@ def _answers(bank, examinees):
         yield (random.random(p.shape) < p).astype(np.uint8)
 
 
-def _write_wide(path, bank, examinees):
+def _write_wide(path, bank, examinees, blank=0.0):
+    random = np.random.default_rng(2)
     with path.open("wb") as file:
         file.write(",".join(bank.ids).encode() + b"\n")
         for scores in _answers(bank, examinees):
             text = np.full((BLOCK, 2 * len(bank)), ord(","), np.uint8)
             text[:, ::2], text[:, -1] = scores + ord("0"), ord("\n")
-            file.write(text.tobytes())
+            text[:, ::2][random.random(scores.shape) < blank] = 0
+            file.write(text[text != 0].tobytes())
 
 
 def _write_long(path, bank, examinees):

@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import numpy as np
@@ -108,6 +109,7 @@ def test_settings_settle_what_a_file_leaves_open(read):
         ("a1,a2,d / 1,0.5,0", "column a2 .* one dimension"),
         ("id,b,tau1,tau2 / M1,0,-1,1", "column tau1 looks like a parameter"),
         ("id,discrimation,b / M1,1.5,0", "is the column 'discrimation' the parameter a"),
+        ("id,a,b,D / M1,1,0,1.702", 'row 2, column D: .* set columns.d = ""'),
         ("id,b,B / M1,0,1", "'b' and 'B' could both be b"),
         ("id,a,c / M1,1,0.2", "no difficulty among the columns"),
         ("B1,1.5,0.5 / B2,1.1,0.2", "no header row"),
@@ -153,6 +155,12 @@ def test_a_file_that_is_no_table_is_refused(tmp_path, name, content, message):
         (tmp_path / name).write_bytes(content)
     with pytest.raises(CutscoreError, match=f"{name}: .*{message}"):
         load(tmp_path, file=name)
+
+
+def test_a_pipe_is_refused_since_it_cannot_be_read_twice(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(CutscoreError, match="not an ordinary file"):
+        load(tmp_path, file="pipe")
 
 
 def test_of_two_sheets_with_items_one_must_be_chosen(tmp_path):

@@ -120,7 +120,9 @@ def test_init_never_overwrites_a_design(run):
 def test_score_writes_a_row_for_each_examinee(run, monkeypatch):
     monkeypatch.setattr(responses, "BLOCK_CELLS", 12)
     Path("answers.csv").write_text("id,M2,=M1,M3\na,NA,0,\n@b,0,0,\nc,,,\nd,1,1,1\n")
-    scores = pd.read_csv(StringIO(run("score", "design.toml", "answers.csv").out))
+    printed = run("score", "design.toml", "answers.csv")
+    assert "fail: 2; pass: 1; not classified, having no answers: 1" in printed.err
+    scores = pd.read_csv(StringIO(printed.out))
     assert scores.examinee.tolist() == ["a", "'@b", "c", "d"]
     assert scores.theta[:2].tolist() == pytest.approx([-0.137, -0.212], abs=0.001)
     assert scores.label.fillna("").tolist() == ["fail", "fail", "", "pass"]

@@ -5,7 +5,7 @@ A million answers hold a handful of distinct texts, so only those need be unders
 
 from collections.abc import Generator, Iterator, Sequence
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -52,28 +52,41 @@ def _regular_blocks(sheet: Sheet, start: int, width: int) -> Generator[Block, No
     from pyarrow import csv
 
     names = list(map(str, range(width)))
-    coded_text = arrow.dictionary(arrow.int32(), arrow.string())
+    size = ARROW_BLOCK_BYTES * (1 + width // 1000)  # each column of a block has a fixed cost
     options = (
         csv.ReadOptions(
-            skip_rows=start - 1, column_names=names, block_size=ARROW_BLOCK_BYTES, use_threads=False
+            skip_rows=start - 1, column_names=names, block_size=size, use_threads=False
         ),
         csv.ParseOptions(delimiter=sheet.separator, ignore_empty_lines=False),
-        csv.ConvertOptions(column_types=dict.fromkeys(names, coded_text)),
+        csv.ConvertOptions(column_types=dict.fromkeys(names, arrow.string())),
     )
     try:
         for batch in csv.open_csv(sheet.path, *options):
             columns = []
-            for column in batch.columns:
-                texts = column.dictionary.to_pylist()
+            for codes, texts in map(_encode, batch.columns):
                 if "\n" in (joined := "".join(texts)) or "\r" in joined or ' "' in joined:
                     return start
-                codes = np.asarray(np.from_dlpack(column.indices), dtype=np.int32)
                 columns.append(Coded(codes, list(map(cell_text, texts))))
             yield _without_empty_rows(Block(np.arange(start, start + len(batch)), columns))
             start += len(batch)
     except arrow.ArrowInvalid:
         return start
     return None
+
+
+def _encode(column: Any) -> Coded:
+    """From an Arrow column of strings. Texts are in order of first appearance."""
+    _, offsets, text = column.buffers()
+    ends = np.frombuffer(offsets, np.int32, len(column) + 1)
+    if len(column) and (np.diff(ends) == 1).all():
+        # A column of just 0 and 1 is the usual case, and needs no hashing.
+        cells = np.frombuffer(text, np.uint8, len(column))
+        if cells.max() - cells.min() == 1:
+            differs = cells != cells[0]
+            return Coded(differs.astype(np.int32), [chr(cells[0]), chr(cells[differs.argmax()])])
+    encoded = column.dictionary_encode()
+    codes = np.asarray(np.from_dlpack(encoded.indices), dtype=np.int32)
+    return Coded(codes, encoded.dictionary.to_pylist())
 
 
 def _without_empty_rows(block: Block) -> Block:

@@ -76,7 +76,11 @@ def _by_name(columns: Columns, row: Row, upper: str = "u") -> Item:
 
 
 def _catr(columns: Columns, row: Row) -> Item:
-    return _by_name(columns, row, upper="d")
+    item = _by_name(columns, row, upper="d")
+    if not 0 < (d := item.u.otherwise(1)) <= 1:
+        cause = f"beside b, d is an upper asymptote, which {d:g} cannot be"
+        raise CellError(item.u.column, f'{cause}; if it is something else, set columns.d = ""')
+    return item
 
 
 def _mirt(columns: Columns, row: Row) -> Item:

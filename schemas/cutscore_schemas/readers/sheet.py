@@ -49,6 +49,8 @@ class Sheet:
 
 def find_sheet(path: Path, weigh: Weigh, tab: str | None = None) -> Sheet | None:
     """None if no row near the top has any weight."""
+    if path.exists() and not path.is_file():  # a pipe would lose its top to the search
+        raise CutscoreError(f"{path}: not an ordinary file; save the table to one")
     if path.suffix.lower() in WORKBOOK_SUFFIXES:
         return _find_in_workbook(path, weigh, tab)
     if tab is not None:

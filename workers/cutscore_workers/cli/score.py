@@ -1,7 +1,6 @@
 """`cutscore score`."""
 
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -32,6 +31,8 @@ def score(
     sheet: Annotated[str | None, typer.Option(help="Which sheet of a workbook to read.")] = None,
 ) -> None:
     """Score and classify real answers, wide or long."""
+    from concurrent.futures import ThreadPoolExecutor
+
     import numpy as np
 
     from cutscore_schemas.csv_writer import write_blocks
@@ -45,23 +46,26 @@ def score(
     say("\n".join(responses.notes))
 
     from cutscore.scoring import score_patterns
+    from cutscore.studies.runners import usable_cores
 
     # Category −1, for none, takes the last place in each of these.
     categories = np.array([*map(str, range(len(design.labels))), ""], dtype=object)
     labels = np.array([*design.labels, ""], dtype=object)
-    counts = np.zeros(len(labels), dtype=int)
+    counts = []
 
-    def scored() -> Iterator[list["Column"]]:
-        for ids, scores in responses.blocks():
-            theta, se, at_bound, category = score_patterns(design, scores)
-            np.add.at(counts, category, 1)
-            answered = (scores != MISSING).sum(axis=1, dtype=np.int32)
-            estimates = [theta.round(DECIMALS) + 0.0, se.round(DECIMALS)]  # + 0.0 clears −0.0
-            yield [ids, *estimates, categories[category], labels[category], answered, at_bound]
+    def scored(span: tuple[int, int]) -> list["Column"]:
+        ids, scores = responses.ids[slice(*span)], responses.block(*span)
+        theta, se, at_bound, category = score_patterns(design, scores)
+        counts.append(np.bincount(category % len(labels), minlength=len(labels)))
+        answered = (scores != MISSING).sum(axis=1, dtype=np.int32)
+        estimates = [theta.round(DECIMALS) + 0.0, se.round(DECIMALS)]  # + 0.0 clears −0.0
+        return [ids, *estimates, categories[category], labels[category], answered, at_bound]
 
-    write_blocks(out or sys.stdout.buffer, HEADER, scored())
+    with ThreadPoolExecutor(usable_cores()) as pool:  # the kernel releases the GIL
+        write_blocks(out or sys.stdout.buffer, HEADER, pool.map(scored, responses.spans()))
     if design.labels:
         names = [*design.labels, "not classified, having no answers"]
-        say("; ".join(f"{name}: {n:,}" for name, n in zip(names, counts, strict=True) if n))
+        totals = zip(names, np.sum(counts, axis=0), strict=True)
+        say("; ".join(f"{name}: {n:,}" for name, n in totals if n))
     if out:
         say(f"Wrote {out}.")
