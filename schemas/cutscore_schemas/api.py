@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from cutscore_schemas.events import Event, Reason
 from cutscore_schemas.receipt import Receipt
-from cutscore_schemas.validation import Count, Name
+from cutscore_schemas.validation import Count, Name, Theta
 
 MAX_WHOLE_NUMBER = 1_000_000  # far above any position or score
 
@@ -17,6 +17,8 @@ class NewSession(BaseModel):
 
     design: Name = Field(description="A published name, or a design's hash.")
     reference: Name | None = Field(None, description="An opaque reference for the examinee.")
+    start: Theta | None = Field(None, description="Replaces the design's starting θ.")
+    excluded: tuple[Name, ...] = Field((), description="Items not to give, as for a retake.")
 
 
 class Answer(BaseModel):
@@ -24,7 +26,9 @@ class Answer(BaseModel):
 
     position: Annotated[Count, Field(le=MAX_WHOLE_NUMBER)]
     item: Name
-    score: Annotated[int, Field(strict=True, ge=0, le=MAX_WHOLE_NUMBER)]
+    score: Annotated[int, Field(strict=True, ge=0, le=MAX_WHOLE_NUMBER)] | None = Field(
+        description="Null for a skipped item, which scores 0."
+    )
 
 
 class Outcome(BaseModel):
@@ -72,6 +76,13 @@ class PublishedDesign(BaseModel):
 
 class PublishedDesigns(BaseModel):
     designs: list[PublishedDesign]
+
+
+class Withdrawal(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    design: Name
+    items: tuple[Name, ...]
 
 
 class StudyProgress(BaseModel):

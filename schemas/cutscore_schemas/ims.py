@@ -37,6 +37,15 @@ class SectionContents(BaseModel):
     items: Items
 
 
+class Prior(BaseModel):
+    key: str
+    value: Any = None
+
+
+class Candidate(BaseModel):
+    priorData: list[Prior] | None = None
+
+
 class Value(BaseModel):
     value: Any = None
     baseType: Any = None

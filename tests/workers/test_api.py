@@ -28,6 +28,7 @@ NEEDED = {
     "GET /v1/sessions/{session}/events": "audit",
     "POST /v1/designs": "configure",
     "GET /v1/designs": "configure",
+    "POST /v1/withdrawals": "configure",
     "POST /v1/studies": "configure",
     "GET /v1/studies/{study}": "configure",
     "GET /v1/studies/{study}/results": "configure",
@@ -103,8 +104,13 @@ def test_each_route_admits_only_its_scope(http, tokens, route, needed):
             assert status == 403
 
 
-def test_the_deliver_scope_sees_only_item_ids_until_the_end(http):
-    reply = http.post("/v1/sessions", json={"design": "exam"})
+def test_the_deliver_scope_sees_only_item_ids_until_the_end(http, client):
+    pretest = {
+        "pretest": {"items": ["P1", "P2"], "count": 2},
+        "stopping": EXAM["stopping"] | {"min_items": 6},
+    }
+    client.publish(EXAM | pretest | {"name": "pretested"})
+    reply = http.post("/v1/sessions", json={"design": "pretested"})
     assert reply.status_code == 201
     while (at := reply.json())["item"]:
         assert at.keys() == {"session", "position", "item", "outcome"}
@@ -125,7 +131,7 @@ def test_an_idempotency_key_starts_one_session_for_each_token(served, client, to
     first = client.start("exam", "ann", key="k1")
     client.answer(first, 1)
     assert client.start("exam", "ann", key="k1") == first
-    with pytest.raises(ApiError, match="another design or reference"):
+    with pytest.raises(ApiError, match="another design or settings"):
         client.start("exam", "bob", key="k1")
     with Client(served.url, tokens["deliver"]) as other:
         assert other.start("exam", "ann", key="k1").session != first.session
@@ -155,6 +161,44 @@ def test_publishing_again_affects_new_sessions_only(client):
     assert finish(client, client.start(old.design)).outcome.label == "pass"
 
 
+def test_a_session_can_have_a_start_exclusions_and_skips(client):
+    usual = client.start("exam").item
+    at = client.start("exam", key="retake", start=1.5, excluded=[usual])
+    assert at.item != usual
+    assert client.start("exam", key="retake", start=1.5, excluded=[usual]) == at
+    client.answer(at, None)
+    started, _, skipped, *_ = client.events(at.session)
+    assert (started.start, skipped.score, skipped.skipped) == (1.5, 0, True)
+
+
+def test_a_withdrawn_item_leaves_open_sessions_and_later_versions(client):
+    client.publish(EXAM | {"name": "leaked"})
+    second = client.answer(client.start("leaked"), 1).item
+    at = client.start("leaked")
+    assert client.withdraw("leaked", [second, at.item]) == tuple(sorted([second, at.item]))
+    assert client.resume(at.session) == at  # what was issued stays issued
+    assert client.answer(at, 1).item != second
+    client.publish(EXAM | {"name": "leaked", "labels": ["no", "yes"]})
+    assert client.start("leaked").item not in (at.item, second)
+    assert client.start("exam").item == at.item
+    with pytest.raises(ApiError, match="not in the bank"):
+        client.withdraw("leaked", ["absent"])
+
+
+def test_a_design_is_calibrated_as_it_is_published(client):
+    client.publish(
+        EXAM | {"name": "capped", "exposure": {"method": "sympson-hetter", "max_rate": 0.3}}
+    )
+    assert len({client.start("capped").item for _ in range(30)}) > 1
+
+
+def test_workers_close_an_abandoned_session_unasked(client):
+    client.publish(EXAM | {"name": "brief", "time": {"abandon_minutes": 0.002}})
+    client.start("brief")
+    (row,) = wait_until(lambda: list(client.sessions(design="brief", status="ended")), 10)
+    assert (row.reason, row.category) == ("closed", None)
+
+
 def test_sessions_are_filtered_and_paged(client):
     client.publish(EXAM | {"name": "listed"})
     passed = finish(client, client.start("listed", "cy")).session
@@ -181,8 +225,8 @@ def test_sessions_are_filtered_and_paged(client):
         ("POST /v1/sessions", {"json": {"design": "absent"}}, 404, "no design"),
         ("POST /v1/sessions", {"json": {"design": "exam", "seed": 1}}, 422, "seed"),
         ("POST /v1/sessions", {"data": {"design": "exam"}}, 415, "Content-Type"),
-        ("POST /v1/sessions", {"json": {"design": "x" * 20_000}}, 413, "limit"),
-        ("POST /v1/sessions", {"content": [b" " * 10_000] * 2}, 413, "limit"),
+        ("POST /v1/sessions", {"json": {"design": "x" * 70_000}}, 413, "limit"),
+        ("POST /v1/sessions", {"content": [b" " * 10_000] * 7}, 413, "limit"),
         ("GET /v1/sessions?refrence=x", {}, 422, "refrence"),
         ("GET /v1/sessions/absent", {}, 404, "no session"),
         ("GET /absent", {}, 404, "Not Found"),
@@ -324,10 +368,12 @@ def submit(http, section, stage, score):
     return http.post(f"{section}/sessions/{stage['sessionIdentifier']}/results", json=body)
 
 
-def test_a_1edtech_session_shows_no_ability_until_it_ends(http):
+def test_a_1edtech_session_shows_no_ability_until_it_ends(http, client):
+    prior = {"priorData": [{"key": "initialEstimatedAbility", "value": "0.25"}]}
     section = new_section(http, EXAM)
     assert len(http.get(section).json()["items"]["itemIdentifiers"]) == 400
-    stage = http.post(f"{section}/sessions", json={"priorData": []}).json()
+    stage = http.post(f"{section}/sessions", json=prior).json()
+    assert client.events(stage["sessionIdentifier"])[0].start == 0.25
     while stage["nextItems"]["stageLength"]:
         assert stage["assessmentResult"] == {}
         reply = submit(http, section, stage, "1.0")
@@ -346,7 +392,7 @@ def test_a_skipped_1edtech_item_scores_0_and_half_a_mark_is_refused(http, client
     other = new_section(http, EXAM | {"cutscores": [0]})
     assert submit(http, other, stage, 1).status_code == 404
     submit(http, section, stage, None)
-    assert client.events(stage["sessionIdentifier"])[2].score == 0
+    assert client.events(stage["sessionIdentifier"])[2].skipped
 
 
 def test_deleting_a_1edtech_section_or_session_ends_it_and_keeps_the_log(http, client):

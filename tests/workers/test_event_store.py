@@ -161,9 +161,10 @@ def test_lost_indexes_hide_no_log_and_can_be_rebuilt(five_sessions):
     assert "".join(store.sessions(Search(outcome="pass"))) == "dab"
 
 
-def test_deleting_sessions_leaves_only_designs_and_banks(five_sessions):
+def test_deleting_sessions_leaves_only_designs_banks_and_counts(five_sessions):
     assert five_sessions.delete(["absent", *"abcde"]) == 5
-    assert {key.decode() for key in contents(five_sessions.redis)} == {keys.DESIGNS, keys.BANKS}
+    left = {key.decode() for key in contents(five_sessions.redis)}
+    assert {key for key in left if not key.startswith(keys.USAGE)} == {keys.DESIGNS, keys.BANKS}
 
 
 def test_a_full_store_can_still_be_read_and_emptied(real_store):

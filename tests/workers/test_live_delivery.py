@@ -1,3 +1,7 @@
+from collections import Counter
+from itertools import islice
+from random import Random
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -11,13 +15,15 @@ from cutscore.simulation.sittings import simulate_sittings
 from cutscore_schemas.errors import ConflictError, CutscoreError
 from cutscore_workers.appeal.keyring import own_public_keys
 from cutscore_workers.errors import NotFoundError, StoreFaultError
-from cutscore_workers.live import orders, sessions
+from cutscore_workers.live import commands, desk, orders, sessions
 from cutscore_workers.live.caller import in_process
 from cutscore_workers.live.desk import Desk
 from cutscore_workers.live.orders import Order
 from cutscore_workers.store import keys
 from cutscore_workers.store.connection import in_memory
 from cutscore_workers.store.events import EventStore
+from cutscore_workers.store.index import Search
+from cutscore_workers.store.usage import read_usage
 from tests.designs import ACI, SPRT, make_design
 from tests.logs import SIGNER
 
@@ -173,3 +179,55 @@ def test_a_worker_forgets_the_least_recent_session_when_its_cache_is_full(store,
     for fetched in cache.fetch(ids).values():
         cache.catch_up(*fetched)
     assert [len(log.records) for _, log in cache.fetch(ids).values()] == [2, 0, 0]
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Sets the workers' time, in minutes."""
+
+    def set_to(minutes):
+        for module in (commands, desk):
+            monkeypatch.setattr(module, "now_ms", lambda: round(minutes * 60_000))
+
+    set_to(0)
+    return set_to
+
+
+def test_past_its_time_limit_a_session_offers_no_item_and_takes_no_answer(store, caller, clock):
+    store.designs.publish(make_design(time={"limit_minutes": 30}))
+    looked_at, answered = caller.start("exam", [1, 2])
+    clock(31)
+    asked = [Order("look", looked_at.session), answering(answered, 1), answering(answered, 1)]
+    for late in caller.ask(asked):
+        assert (late.item, late.outcome.reason, late.outcome.category) == (None, "time-limit", None)
+        assert late.receipt.length == 3
+
+
+def test_the_sweep_closes_only_sessions_that_have_been_silent_too_long(
+    store, new_desk, caller, clock
+):
+    store.designs.publish(make_design(time={"abandon_minutes": 10}))
+    silent, busy, broken = caller.start("exam", [1, 2, 3])
+    store.redis.lset(keys.LOG + broken.session, 1, b"?")
+    clock(8)
+    caller.answer([(busy, 1)])
+    for minutes, ended in [(9, []), (11, [silent]), (17, [silent]), (19, [silent, busy])]:
+        clock(minutes)
+        new_desk().sweep()
+        assert set(store.sessions(Search(status="ended"))) == {at.session for at in ended}
+    assert store.redis.zrange(keys.DEADLINES, 0, -1) == [broken.session.encode()]
+
+
+@pytest.mark.parametrize("exposure", [None, {"method": "eligibility", "max_rate": 0.25}])
+def test_eligibility_holds_its_cap_on_two_workers(real_store, live_caller, exposure):
+    design = make_design(stopping={"method": "fixed", "max_items": 5}, exposure=exposure)
+    store, random, sessions = EventStore(real_store.redis), Random(1), 2000 if exposure else 20
+    store.designs.put(design)
+    seeds, under_way, given = iter(range(sessions)), [], Counter()
+    while under_way := under_way + live_caller.start(design.digest, islice(seeds, 40)):
+        given.update(at.item for at in under_way)
+        answered = live_caller.answer((at, random.randrange(2)) for at in under_way)
+        under_way = [at for at in answered if at.item]
+    used = read_usage(store.redis, design.digest)
+    assert (used.ended, used.items) == (sessions, given)
+    assert (max(given.values()) / sessions <= 0.27) == bool(exposure)

@@ -60,7 +60,7 @@ def test_tokens_are_created_listed_and_revoked_while_it_runs(served):
     assert "already" in cutscore("token", "create", "ann", "--scope", "audit", *data).stderr
     assert "'audit'?" in cutscore("token", "create", "bo", "--scope", "adit", *data).stderr
     with Client(served.url, token) as client:
-        assert list(client.sessions()) == []
+        assert list(client.sessions(reference="nobody")) == []
         cutscore("token", "revoke", "ann", *data)
         with pytest.raises(ApiError) as refusal:
             list(client.sessions())
@@ -101,3 +101,16 @@ def test_the_environments_token_is_never_widened_or_brought_back(real_store, mon
     assert not tokens.scopes("old")
     tokens.revoke("first")
     assert not start_with("new")
+
+
+def test_designs_are_published_watched_and_cut_from_the_command_line(served, exam, tmp_path):
+    data = ("--data", served.data)
+    assert cutscore("publish", exam, *data).stdout.split()[1] == "exam"
+    with Client(served.url, served.TOKEN) as client:
+        first = client.start("exam")
+        client.close_session(first.session)
+        assert cutscore("withdraw", "exam", first.item, *data).stdout.split() == [first.item]
+        assert client.start("exam").item != first.item
+    shown = cutscore("rates", "exam", "--out", tmp_path / "rates.csv", *data).stdout
+    assert "2 started, 1 ended" in shown
+    assert f"{first.item},1,1" in (tmp_path / "rates.csv").read_text()

@@ -2,7 +2,7 @@
 
 import random
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from secrets import token_hex
 from typing import Any, Self
 from urllib.parse import quote
@@ -18,6 +18,7 @@ from cutscore_schemas.api import (
     SessionSummary,
     StudyProgress,
     StudyResults,
+    Withdrawal,
 )
 from cutscore_schemas.errors import CutscoreError
 from cutscore_schemas.events import Event
@@ -52,14 +53,22 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self._http.close()
 
-    def start(self, design: str, reference: str | None = None, key: str | None = None) -> Progress:
+    def start(
+        self,
+        design: str,
+        reference: str | None = None,
+        *,
+        key: str | None = None,
+        start: float | None = None,
+        excluded: Sequence[str] = (),
+    ) -> Progress:
         """Give your own idempotency `key` to get the same session after a crash of your own."""
-        body = {"design": design, "reference": reference}
+        body = {"design": design, "reference": reference, "start": start, "excluded": excluded}
         headers = {"Idempotency-Key": key or token_hex(16)}
         return self._progress("POST", "/v1/sessions", json=body, headers=headers)
 
-    def answer(self, at: Progress, score: int) -> Progress:
-        """Score the item that `at` asked for."""
+    def answer(self, at: Progress, score: int | None) -> Progress:
+        """Score the item that `at` asked for. None means that it was skipped."""
         body = {"position": at.position, "item": at.item, "score": score}
         return self._progress("POST", f"{_path(at.session)}/responses", json=body)
 
@@ -90,6 +99,11 @@ class Client:
 
     def designs(self) -> list[PublishedDesign]:
         return PublishedDesigns.model_validate_json(self._send("GET", "/v1/designs")).designs
+
+    def withdraw(self, design: str, items: Sequence[str]) -> tuple[str, ...]:
+        """Returns all that are now withdrawn from the design."""
+        reply = self._send("POST", "/v1/withdrawals", json={"design": design, "items": items})
+        return Withdrawal.model_validate_json(reply).items
 
     def simulate(self, study: Mapping[str, Any]) -> StudyResults:
         """Run a study on the server's workers, and wait for its results."""

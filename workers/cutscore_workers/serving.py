@@ -27,12 +27,15 @@ log = logging.getLogger(__name__)
 
 
 def load_designs(paths: list[Path]) -> list[Design]:
+    """Ready to publish."""
+    from cutscore.simulation.calibration import calibrated  # which loads the engine
+
     files: dict[str, Path] = {}
     designs = [load_design(path) for path in paths]
     for path, design in zip(paths, designs, strict=True):
         if files.setdefault(design.name, path) != path:
             raise CutscoreError(f"{files[design.name]} and {path} are both named {design.name!r}")
-    return designs
+    return list(map(calibrated, designs))
 
 
 def listen(host: str, port: int) -> socket.socket:

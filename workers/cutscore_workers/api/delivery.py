@@ -13,6 +13,7 @@ from cutscore_workers.live.orders import Order, Shown
 
 router = APIRouter(prefix="/v1/sessions", tags=["Deliver"], route_class=GuardedRoute)
 DELIVER = needs("deliver")
+START_BYTES = 64 * 2**10  # room for some thousand excluded items
 
 
 @router.post("/{session}/responses", response_model=Progress, openapi_extra=DELIVER)
@@ -22,14 +23,16 @@ async def answer(request: Request, session: str, given: Answer) -> Response:
     return _reply(await service(request).ask(order))
 
 
-@router.post("", status_code=201, response_model=Progress, openapi_extra=DELIVER)
+@router.post(
+    "", status_code=201, response_model=Progress, openapi_extra=needs("deliver", START_BYTES)
+)
 async def start_session(
     request: Request,
     new: NewSession,
     idempotency_key: Annotated[str | None, Header(min_length=1, max_length=255)] = None,
 ) -> Response:
     """Start a session. Requests from one token with one `Idempotency-Key` start only one."""
-    shown = await service(request).start(new.design, new.reference, request.auth, idempotency_key)
+    shown = await service(request).start(new, request.auth, idempotency_key)
     return _reply(shown, 201)
 
 

@@ -1,19 +1,16 @@
-"""Publish and list designs."""
+"""Publish and list designs, and withdraw items from them."""
 
 from typing import Any
 
 from fastapi import APIRouter, Request
-from fastapi.concurrency import run_in_threadpool
-from pydantic_core import from_json
 
-from cutscore_schemas.api import PublishedDesign, PublishedDesigns
-from cutscore_schemas.errors import CutscoreError
-from cutscore_schemas.readers.design import parse_design
+from cutscore_schemas.api import PublishedDesign, PublishedDesigns, Withdrawal
+from cutscore_workers.api import design_work
 from cutscore_workers.api.guard import LARGE_BODY_BYTES, GuardedRoute, needs
 from cutscore_workers.api.service import service
-from cutscore_workers.store import room
+from cutscore_workers.store import withdrawals
 
-router = APIRouter(prefix="/v1/designs", tags=["Configure"], route_class=GuardedRoute)
+router = APIRouter(prefix="/v1", tags=["Configure"], route_class=GuardedRoute)
 
 EXAMPLE = {
     "name": "example",
@@ -29,35 +26,23 @@ def takes_settings(example: dict[str, Any]) -> dict[str, Any]:
     return needs("configure", LARGE_BODY_BYTES, requestBody={"required": True, "content": content})
 
 
-def read_json(body: bytes, source: str) -> dict[str, Any]:
-    try:
-        settings = from_json(body, allow_inf_nan=False)
-    except ValueError as error:
-        raise CutscoreError(f"{source}: not JSON: {error}") from None
-    if not isinstance(settings, dict):
-        raise CutscoreError(f"{source}: expected a JSON object")
-    return settings
-
-
-@router.post("", status_code=201, openapi_extra=takes_settings(EXAMPLE))
+@router.post("/designs", status_code=201, openapi_extra=takes_settings(EXAMPLE))
 async def publish_design(request: Request) -> PublishedDesign:
     """Publish a design, with its items inline. Open sessions keep the version they started on."""
-    store = service(request).store
-
-    def publish(body: bytes) -> PublishedDesign:
-        room.require_room(room.fullness(store.redis), room.NEW_SESSIONS, "new designs")
-        settings = read_json(body, "design")
-        design = parse_design(settings, "design", folder=None)
-        if "name" not in settings:  # the default name could replace another exam
-            raise CutscoreError("design: name is required")
-        store.designs.publish(design)
-        return PublishedDesign(name=design.name, design=design.digest)
-
-    return await run_in_threadpool(publish, await request.body())
+    return await service(request).aside(design_work.publish, await request.body())
 
 
-@router.get("", openapi_extra=needs("configure"))
+@router.get("/designs", openapi_extra=needs("configure"))
 def list_designs(request: Request) -> PublishedDesigns:
     """Each published name, and the design that its new sessions get."""
     published = service(request).store.designs.published().items()
     return PublishedDesigns(designs=[PublishedDesign(name=n, design=d) for n, d in published])
+
+
+@router.post("/withdrawals", openapi_extra=needs("configure", 2**20))
+def withdraw_items(request: Request, asked: Withdrawal) -> Withdrawal:
+    """Stop issuing items at once, in open sessions too. The reply lists all that are withdrawn."""
+    store = service(request).store
+    design = store.designs.resolve(asked.design)
+    withdrawals.withdraw(store.redis, design, asked.items)
+    return Withdrawal(design=design.name, items=withdrawals.withdrawn(store.redis, design))

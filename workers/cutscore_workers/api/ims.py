@@ -5,26 +5,25 @@ the pending item, which is all that an answer needs.
 """
 
 import json
-import tomllib
 from base64 import b64encode
 from contextlib import suppress
 from secrets import token_hex
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, Header, Request
 from fastapi.concurrency import run_in_threadpool
 
 from cutscore_schemas import ims
-from cutscore_schemas.api import MAX_WHOLE_NUMBER
+from cutscore_schemas.api import MAX_WHOLE_NUMBER, NewSession
 from cutscore_schemas.errors import CutscoreError
-from cutscore_schemas.readers.design import parse_design
-from cutscore_workers.api.designs import read_json
+from cutscore_schemas.validation import validate
+from cutscore_workers.api.design_work import configure_section
 from cutscore_workers.api.guard import LARGE_BODY_BYTES, GuardedRoute, needs
 from cutscore_workers.api.service import service
 from cutscore_workers.errors import NotFoundError
 from cutscore_workers.live import orders
 from cutscore_workers.live.orders import Order, Shown
-from cutscore_workers.store import keys, room
+from cutscore_workers.store import keys
 
 router = APIRouter(prefix=f"{ims.IMS_ROOT}/sections", tags=["1EdTech"], route_class=GuardedRoute)
 DELIVER = needs("deliver", 2**20)  # some platforms send every result so far
@@ -32,18 +31,11 @@ ENDED = "ended"
 
 
 @router.post("", status_code=201, openapi_extra=needs("configure", LARGE_BODY_BYTES))
-def create_section(request: Request, section: ims.Section) -> ims.SectionCreated:
+async def create_section(request: Request, section: ims.Section) -> ims.SectionCreated:
     """The configuration is a design in JSON or TOML, or `{"design": name or hash}`."""
-    store = service(request).store
-    room.require_room(room.fullness(store.redis), room.NEW_SESSIONS, "new sections")
-    settings = _settings(section.sectionConfiguration)
-    if list(settings) == ["design"]:
-        design = store.designs.resolve(str(settings["design"]))
-    else:
-        design = parse_design(settings, "sectionConfiguration", folder=None)
-        store.designs.put(design)
-    identifier = f"{design.digest}-{token_hex(8)}"
-    store.redis.sadd(keys.SECTIONS, identifier)
+    design = await service(request).aside(configure_section, section.sectionConfiguration)
+    identifier = f"{design}-{token_hex(8)}"
+    await run_in_threadpool(service(request).redis.sadd, keys.SECTIONS, identifier)
     return ims.SectionCreated(sectionIdentifier=identifier)
 
 
@@ -53,7 +45,7 @@ def get_section(request: Request, section: str) -> ims.SectionContents:
     configuration = b64encode(json.dumps({"design": design.digest}).encode())
     return ims.SectionContents(
         section=ims.Section(sectionConfiguration=configuration),
-        items=ims.Items(itemIdentifiers=list(design.bank.ids)),
+        items=ims.Items(itemIdentifiers=list(design.item_ids)),
     )
 
 
@@ -68,11 +60,13 @@ def end_section(request: Request, section: str) -> None:
 async def create_session(
     request: Request,
     section: str,
+    asked: ims.Candidate | None = None,
     idempotency_key: Annotated[str | None, Header(min_length=1, max_length=255)] = None,
 ) -> ims.Stage:
-    """Prior data, demographics and preferences are neither read nor kept."""
+    """The prior `initialEstimatedAbility` is the starting θ. The rest is neither read nor kept."""
     design = await run_in_threadpool(_open_design, request, section)
-    return _stage(await service(request).start(design, None, request.auth, idempotency_key))
+    new = validate(NewSession, {"design": design, "start": asked and _start(asked)}, "priorData")
+    return _stage(await service(request).start(new, request.auth, idempotency_key))
 
 
 @router.post("/{section}/sessions/{session}/results", status_code=201, openapi_extra=DELIVER)
@@ -102,21 +96,23 @@ def _open_design(request: Request, section: str) -> str:
     return _design(section)
 
 
-def _settings(configuration: bytes) -> dict[str, Any]:
-    if configuration.lstrip().startswith(b"{"):
-        return read_json(configuration, "sectionConfiguration")
-    try:
-        return tomllib.loads(configuration.decode("utf-8-sig"))
-    except (ValueError, RecursionError) as error:
-        raise CutscoreError(f"sectionConfiguration: neither JSON nor TOML: {error}") from None
+def _start(asked: ims.Candidate) -> float | None:
+    for prior in asked.priorData or ():
+        if prior.key == "initialEstimatedAbility":
+            with suppress(TypeError, ValueError, OverflowError):
+                return float(prior.value)
+            raise CutscoreError(f"priorData: {prior.key} must be a number, not {prior.value!r:.60}")
+    return None
 
 
-def _score(results: ims.Results, item: str) -> int:
+def _score(results: ims.Results, item: str) -> int | None:
     attempts = [r for r in results.assessmentResult.itemResult if r.identifier == item]
     if not attempts:
         raise CutscoreError(f"itemResult has no entry for the pending item, {item!r:.80}")
     scores = [v for v in attempts[-1].outcomeVariables if v.identifier.upper() == "SCORE"]
-    values = [entry.value for variable in scores for entry in variable.value] or [0]
+    values = [entry.value for variable in scores for entry in variable.value]
+    if not values:
+        return None
     with suppress(TypeError, ValueError, OverflowError):
         (score,) = map(float, values)
         if score.is_integer() and 0 <= score <= MAX_WHOLE_NUMBER:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from cachetools import TTLCache
 from fastapi import Request
 
+from cutscore_schemas.api import NewSession
 from cutscore_workers.api.aside import Aside
 from cutscore_workers.api.metrics import Metrics
 from cutscore_workers.errors import BusyError, UnavailableError
@@ -30,8 +31,8 @@ T = TypeVar("T")
 
 class Service:
     def __init__(self, url: str) -> None:
-        self.url = url
-        self.aside = Aside()
+        self._url = url
+        self._aside = Aside()
         self.redis: Any = connect(url, STORE_TIMEOUT_SECONDS)
         self.store = EventStore(self.redis)
         self.tokens = TokenStore(self.redis)
@@ -41,7 +42,7 @@ class Service:
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[None]:
-        with closing(self.aside):
+        with closing(self._aside):
             async with self.line.opened():
                 yield
 
@@ -54,9 +55,7 @@ class Service:
             raise BusyError("too many requests are waiting for a worker")
         return await self.line.ask(order)
 
-    async def start(
-        self, design: str, reference: str | None, holder: Holder, idempotency_key: str | None
-    ) -> Shown:
+    async def start(self, new: NewSession, holder: Holder, idempotency_key: str | None) -> Shown:
         used = await self._recently(room.fullness, self.redis)
         room.require_room(used, room.NEW_SESSIONS, "new sessions")
         session = None
@@ -65,8 +64,11 @@ class Service:
             secret = await self._recently(_id_secret, self.redis)
             named = f"{holder.name}\0{idempotency_key}".encode()
             session = hmac.new(secret, named, "sha256").hexdigest()[:32]
-        order = orders.start(design, session=session, reference=reference)
-        return await self.ask(order)
+        return await self.ask(orders.start(session=session, **dict(new)))
+
+    async def aside(self, work: Callable[[str, Any], T], argument: object) -> T:
+        """`work(url, argument)`, in another process."""
+        return await self._aside.run(work, self._url, argument)
 
     async def require_workers(self) -> None:
         """Anyone may ask this, so all who ask at about one time share one round trip."""

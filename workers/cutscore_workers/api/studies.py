@@ -1,8 +1,5 @@
 """Submit a study, follow it and fetch its results."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
-
 from fastapi import APIRouter, Request, Response
 
 from cutscore_schemas.api import StudyProgress, StudyResults
@@ -14,32 +11,28 @@ router = APIRouter(prefix="/v1/studies", tags=["Configure"], route_class=Guarded
 
 EXAMPLE = {"design": designs.EXAMPLE, "seed": 1, "examinees": {"n": 1000}}
 
-T = TypeVar("T")
-
 
 @router.post("", status_code=202, openapi_extra=designs.takes_settings(EXAMPLE))
 async def submit_study(request: Request) -> StudyProgress:
     """Queue a study, with its design inline. The same study again gets the same id."""
-    return await _aside(request, study_work.submit, await request.body())
+    return await service(request).aside(study_work.submit, await request.body())
 
 
 @router.get("/{study}", openapi_extra=needs("configure"))
 async def follow_study(request: Request, study: str) -> StudyProgress:
     """Ask until it has finished: asking is also what queues lost shards again."""
-    return await _aside(request, study_work.follow, study)
+    return await service(request).aside(study_work.follow, study)
 
 
 @router.get("/{study}/results", response_model=StudyResults, openapi_extra=needs("configure"))
 async def collect_study(request: Request, study: str) -> Response:
     """409 until the study has finished. A minute after this, the store deletes it."""
-    return Response(await _aside(request, study_work.collect, study), media_type="application/json")
+    return Response(
+        await service(request).aside(study_work.collect, study), media_type="application/json"
+    )
 
 
 @router.delete("/{study}", status_code=204, openapi_extra=needs("configure"))
 async def discard_study(request: Request, study: str) -> None:
     """Stop a study, and delete what it has stored."""
-    await _aside(request, study_work.discard, study)
-
-
-async def _aside(request: Request, work: Callable[[str, Any], T], argument: object) -> T:
-    return await service(request).aside.run(work, service(request).url, argument)
+    await service(request).aside(study_work.discard, study)

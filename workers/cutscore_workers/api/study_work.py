@@ -1,6 +1,5 @@
 """The work behind the study routes. It runs aside, and only that process loads the engine."""
 
-from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from pydantic_core import to_json
@@ -8,9 +7,8 @@ from pydantic_core import to_json
 from cutscore_schemas.api import StudyProgress
 from cutscore_schemas.errors import ConflictError, CutscoreError
 from cutscore_schemas.readers.study import parse_study
-from cutscore_workers.api.designs import read_json
+from cutscore_workers.api.design_work import read_json, redis_at
 from cutscore_workers.store import room
-from cutscore_workers.store.connection import connect
 
 if TYPE_CHECKING:
     from cutscore_workers.studies.queue import StudyQueue
@@ -19,11 +17,9 @@ MAX_RESULT_ROWS = 1_000_000  # cells × items, since results are sent as one doc
 STORE_SHARE = 0.1  # of maxmemory, for all studies together
 COLLECTED_SECONDS = 60  # in which a request whose reply was lost can be repeated
 
-_redis = cache(connect)
-
 
 def submit(url: str, body: bytes) -> StudyProgress:
-    room.require_room(room.fullness(_redis(url)), room.STUDIES, "studies")
+    room.require_room(room.fullness(redis_at(url)), room.STUDIES, "studies")
     study = parse_study(read_json(body, "study"), "study", None)
     if sum(len(cell.design.bank) for cell in study.cells) > MAX_RESULT_ROWS:
         raise CutscoreError(
@@ -46,7 +42,7 @@ def collect(url: str, study: str) -> bytes:
     except ConflictError as unfinished:  # as its base class, which can cross between processes
         raise ConflictError(str(unfinished)) from None
     tables = to_json({name: getattr(results, name).records() for name in TABLES})
-    _redis(url).expire(Record(_redis(url), study).key, COLLECTED_SECONDS)
+    redis_at(url).expire(Record(redis_at(url), study).key, COLLECTED_SECONDS)
     return tables
 
 
@@ -57,6 +53,6 @@ def discard(url: str, study: str) -> None:
 def _queue(url: str) -> "StudyQueue":
     from cutscore_workers.studies.queue import QUOTA_BYTES, StudyQueue
 
-    redis: Any = _redis(url)
+    redis: Any = redis_at(url)
     share = int(STORE_SHARE * redis.info("memory").get("maxmemory", 0))
     return StudyQueue(redis, min(share or QUOTA_BYTES, QUOTA_BYTES))

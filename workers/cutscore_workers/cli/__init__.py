@@ -11,6 +11,7 @@ from cutscore_workers.cli import (
     audit,
     bank,
     demo,
+    designs,
     key,
     papers,
     records,
@@ -44,7 +45,9 @@ app.command()(serve.api)
 app.command()(worker.worker)
 app.command()(bank.schema)
 app.add_typer(key.app, name="key")
-app.command()(store.publish)
+app.command()(designs.publish)
+app.command()(designs.withdraw)
+app.command()(designs.rates)
 app.command()(store.backup)
 app.command()(store.reindex)
 app.add_typer(token.app, name="token")

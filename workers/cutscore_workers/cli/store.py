@@ -23,23 +23,6 @@ def backup(
     say(f"Backed up to {out}. It holds the signing key, so keep it private.")
 
 
-def publish(
-    designs: Annotated[list[Path], typer.Argument(help="Design files.")],
-    data: Data = None,
-    redis: RedisUrl = None,
-) -> None:
-    """Publish designs. Open sessions keep the version that they started on."""
-    from cutscore_workers.serving import load_designs
-    from cutscore_workers.store.designs import DesignStore
-    from cutscore_workers.store.opening import open_store
-
-    loaded = load_designs(designs)
-    with open_store(data, redis) as store:
-        for design in loaded:
-            DesignStore(store.redis).publish(design)
-            print(design.digest, design.name)
-
-
 def reindex(data: Data = None, redis: RedisUrl = None) -> None:
     """Rebuild the indexes of sessions from their logs."""
     from cutscore_workers.store.events import EventStore

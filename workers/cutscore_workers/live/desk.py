@@ -1,25 +1,26 @@
 """Carry out a batch of orders: read the logs, decide, and commit with one call to the store."""
 
 import logging
-import time
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Sequence
 
 from redis import RedisError
 
 from cutscore.audit.seals import Signer
+from cutscore.deadlines import deadline
 from cutscore.reducer import decide, replay
-from cutscore_schemas.commands import CloseSession, Command, RecordResponse, StartSession
-from cutscore_schemas.design import Design
 from cutscore_schemas.errors import ConflictError, CutscoreError
 from cutscore_schemas.events import SessionStarted
 from cutscore_schemas.log import BrokenLogError, encode
 from cutscore_schemas.receipt import Receipt
-from cutscore_schemas.validation import validate
 from cutscore_workers.errors import NotFoundError, StoreFaultError
+from cutscore_workers.live.commands import Commands, now_ms
 from cutscore_workers.live.orders import Order, Reply, Shown, refusal
 from cutscore_workers.live.sessions import Known, SessionCache
+from cutscore_workers.store import keys
 from cutscore_workers.store.events import Append, EventStore
+
+SWEEP_SESSIONS = 32  # few, since answers wait meanwhile
+FAULT_PAUSE_MS = 600_000  # before a session that cannot be served is swept again
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +29,7 @@ class Desk:
     def __init__(self, store: EventStore, signer: Signer) -> None:
         self.store = store
         self._signer = signer
+        self._commands = Commands(store)
         self._sessions = SessionCache(store)
 
     def handle(self, orders: Sequence[Order]) -> list[Reply]:
@@ -37,10 +39,28 @@ class Desk:
             replies |= self._attempt(waiting)
         return [replies[n] for n in range(len(orders))]
 
+    def sweep(self) -> bool:
+        """End some of the sessions that are past their deadline. True if more may be waiting."""
+        redis, now = self.store.redis, now_ms()
+        found = redis.zrangebyscore(keys.DEADLINES, "-inf", f"({now}", 0, SWEEP_SESSIONS)
+        due = [session.decode() for session in found]
+        replies = self.handle([Order("look", session) for session in due])
+        later = {}  # answers have moved their deadlines since
+        for session, reply in zip(due, replies, strict=True):
+            state = self._sessions.last_known(session).state
+            later[session] = now + FAULT_PAUSE_MS
+            if reply.shown and state.started:
+                later[session] = deadline(
+                    self.store.designs.get(state.started.design), state
+                ).time_ms
+        if later:
+            redis.zadd(keys.DEADLINES, later, xx=True)  # those that ended have left it
+        return len(due) == SWEEP_SESSIONS
+
     def _attempt(self, orders: dict[int, Order]) -> dict[int, Reply]:
         """Leaves out an order if another, here or in another worker, changed its session first."""
         fetched = self._sessions.fetch({order.session for order in orders.values()})
-        resolve = cache(self.store.designs.resolve)
+        self._commands.begin_batch(orders.values())
         replies: dict[int, Reply] = {}
         changes: dict[str, tuple[int, Known, Append]] = {}
         for n, order in orders.items():
@@ -48,7 +68,7 @@ class Desk:
                 continue
             try:
                 known = self._sessions.catch_up(*fetched[order.session])
-                known, append = self._decide(order, known, resolve)
+                known, append = self._decide(order, known)
                 replies[n] = Reply(_show(order, known))
                 if append:
                     changes[order.session] = n, known, append
@@ -64,46 +84,37 @@ class Desk:
                 del replies[n]
         return replies
 
-    def _decide(
-        self, order: Order, known: Known, resolve: Callable[[str], Design]
-    ) -> tuple[Known, Append | None]:
+    def _decide(self, order: Order, known: Known) -> tuple[Known, Append | None]:
         started = known.state.started
         if order.kind == "start":
             if started:
                 self._require_same_start(order, started)
                 return known, None
-            design = resolve(order.design or "")
+            design = self._commands.design_named(order.design or "")
         elif started and order.design in (None, started.design):
             design = self.store.designs.get(started.design)
         else:
             raise NotFoundError(f"no session {order.session!r:.80}")
-        if order.kind == "look" or not (events := decide(design, known.state, _command(order))):
+        if not (events := decide(design, known.state, self._commands.command(order, design))):
             return known, None
         state = replay(events, known.state)
         assert state.started
         records, head = encode(events, known.head)
         seal = self._signer.seal(order.session, head) if state.outcome else None
-        append = Append(state.started, known.last_record, records, events[-1], seal)
+        append = Append(state.started, known.last_record, records, events[-1], seal, state.items)
         return Known(state, head, records[-1], seal), append
 
     def _require_same_start(self, order: Order, started: SessionStarted) -> None:
         """A repeat brings a new seed, and its name may stand for a newer design by now."""
         names = (started.design, self.store.designs.get(started.design).name)
-        if order.design not in names or (order.fields or {}).get("reference") != started.reference:
-            raise ConflictError("this key has started a session with another design or reference")
-
-
-def _command(order: Order) -> Command:
-    """The caller's fields, with whatever the pure engine may not look up for itself."""
-    fields = {**(order.fields or {}), "time_ms": time.time_ns() // 1_000_000}
-    match order.kind:
-        case "start":
-            return validate(StartSession, {**fields, "session": order.session}, "start")
-        case "answer":
-            return validate(RecordResponse, fields, "answer")
-        case "close":
-            return validate(CloseSession, fields, "close")
-    raise StoreFaultError(f"this worker knows no order {order.kind!r}; upgrade it")
+        asked = order.fields or {}
+        settings = (asked.get("reference"), asked.get("start"), tuple(asked.get("excluded", ())))
+        if order.design not in names or settings != (
+            started.reference,
+            started.start,
+            started.excluded,
+        ):
+            raise ConflictError("this key has started a session with another design or settings")
 
 
 def _show(order: Order, known: Known) -> Shown:

@@ -27,6 +27,7 @@ from cutscore_workers.store.opening import OpenStore
 JOB_SECONDS = 30
 JOB_TIMEOUT_SECONDS = 300
 IDLE_SECONDS = 0.25  # how long an idle job takes to notice that it should stop
+SWEEP_SECONDS = 1
 PARCELS_PER_BATCH = 8
 
 _worker: ContextVar["LiveWorker"] = ContextVar("worker")
@@ -56,17 +57,20 @@ def work_live(store: OpenStore, signer: Signer) -> None:
 
 def drain() -> None:
     worker = _worker.get()
-    until = time.monotonic() + JOB_SECONDS
-    while time.monotonic() < until and not worker.told_to_stop:
-        if parcels := _take(worker.desk.store.redis):
-            _serve(worker.desk, parcels)
+    desk, until, sweep_at = worker.desk, time.monotonic() + JOB_SECONDS, 0.0
+    while (now := time.monotonic()) < until and not worker.told_to_stop:
+        if now >= sweep_at and not desk.sweep():
+            sweep_at = now + SWEEP_SECONDS
+        if parcels := _take(desk.store.redis, wait=now < sweep_at):
+            _serve(desk, parcels)
 
 
-def _take(redis: Any) -> list[bytes]:
+def _take(redis: Any, wait: bool) -> list[bytes]:
     with redis.pipeline(transaction=False) as reads:
-        reads.blpop(keys.INBOX, IDLE_SECONDS).lpop(keys.INBOX, PARCELS_PER_BATCH - 1)
-        first, rest = reads.execute()
-    return [*(first or ())[1:], *(rest or ())]
+        if wait:
+            reads.blpop(keys.INBOX, IDLE_SECONDS)
+        *waited, rest = reads.lpop(keys.INBOX, PARCELS_PER_BATCH).execute()
+    return [*(parcel for _, parcel in filter(None, waited)), *(rest or ())]
 
 
 def _serve(desk: Desk, packed: list[bytes]) -> None:

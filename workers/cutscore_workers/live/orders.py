@@ -36,16 +36,17 @@ def refusal(error: CutscoreError) -> Reply:
 
 
 def start(
-    design: str,
-    *,
-    session: str | None = None,
-    seed: int | None = None,
-    reference: str | None = None,
+    design: str, *, session: str | None = None, seed: int | None = None, **settings: Any
 ) -> Order:
-    """Unless they are given, the id and the seed come from the operating system."""
-    fields = {"seed": randbits(63) if seed is None else seed, "reference": reference}
+    """`settings` are the reference, start and excluded of `StartSession`.
+
+    Unless they are given, the id and the seed come from the operating system.
+    """
+    fields = {**settings, "seed": randbits(63) if seed is None else seed}
     return Order("start", session or token_hex(16), fields, design)
 
 
-def answer(session: str, position: int, item: str, score: int, design: str | None = None) -> Order:
+def answer(
+    session: str, position: int, item: str, score: int | None, design: str | None = None
+) -> Order:
     return Order("answer", session, {"position": position, "item": item, "score": score}, design)

@@ -11,7 +11,7 @@ from cutscore_workers.store.events import EventStore, StoredLog
 
 CACHE_BYTES = 512 * 2**20
 SESSION_BYTES = 2500
-ITEM_BYTES = 50
+ITEM_BYTES = 70
 
 
 class Known(NamedTuple):
@@ -31,9 +31,12 @@ class SessionCache:
         self._store = store
         self._known: LRUCache[str, Known] = LRUCache(capacity_bytes, _size_bytes)
 
+    def last_known(self, session: str) -> Known:
+        return self._known.get(session, UNSTARTED)
+
     def fetch(self, sessions: Iterable[str]) -> dict[str, tuple[Known, StoredLog]]:
         """For each session, what is known of it and the part of its log that follows."""
-        known = {session: self._known.get(session, UNSTARTED) for session in sessions}
+        known = {session: self.last_known(session) for session in sessions}
         # From the last known record on, to see that the log still holds it.
         logs = self._store.read_from([(s, max(k.head.length - 1, 0)) for s, k in known.items()])
         fetched = {}
@@ -64,4 +67,7 @@ class SessionCache:
 
 
 def _size_bytes(known: Known) -> int:
-    return SESSION_BYTES + ITEM_BYTES * len(known.state.items)
+    state = known.state
+    assert state.started
+    items = len(state.items) + len(state.withdrawn) + len(state.started.excluded)
+    return SESSION_BYTES + ITEM_BYTES * items + len(state.started.admission or "")

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 from cutscore_schemas.events import Classified, Event, SessionEnded, SessionStarted
 from cutscore_schemas.log import Head, decode, head_after
 from cutscore_workers.errors import NotFoundError
-from cutscore_workers.store import index, keys
+from cutscore_workers.store import index, keys, usage
 from cutscore_workers.store.designs import DesignStore
 from cutscore_workers.store.index import Search, Write
 
@@ -26,6 +26,7 @@ class Append(NamedTuple):
     records: list[bytes]
     last: Event  # the event in the last of the records
     seal: bytes | None = None
+    items: Sequence[str] = ()  # all that the session was given, to be counted if it has ended
 
 
 class StoredLog(NamedTuple):
@@ -141,11 +142,16 @@ class EventStore:
         return [bool(written) for written in self._script(logs, words)] if changes else []
 
     def _writes(self, append: Append) -> list[Write]:
-        started, after, records, last, seal = append
+        started, after, records, last, seal, items = append
         log = keys.LOG + started.session
         writes: list[Write] = [("RPUSH", log, *some) for some in batched(records, PUSH_BATCH)]
-        if not after or not records or isinstance(last, Classified | SessionEnded):
-            writes += index.listing(started, self.designs.get(started.design).name, last)
+        has_ended = isinstance(last, Classified | SessionEnded)
+        if has_ended or not after or not records:
+            writes += index.listing(started, self.designs.get(started.design), last)
+        if not after:
+            writes += usage.counting_start(started.design)
+        if has_ended and records:
+            writes += usage.counting_end(started.design, last, items)
         if seal is not None:
             writes.append(("HSET", keys.SEALS, started.session, seal))
         return writes

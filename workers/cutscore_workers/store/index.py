@@ -6,6 +6,9 @@ from typing import Any, Literal
 
 import msgpack
 
+from cutscore.deadlines import deadline
+from cutscore.state import State
+from cutscore_schemas.design import Design
 from cutscore_schemas.events import Classified, Event, SessionEnded, SessionStarted
 from cutscore_workers.store import keys
 
@@ -36,27 +39,36 @@ def session_of(entry: str) -> str:
     return entry.partition(":")[2]
 
 
-def listing(started: SessionStarted, design_name: str, last: Event) -> list[Write]:
+def listing(started: SessionStarted, design: Design, last: Event) -> list[Write]:
     """The writes that index a session whose log ends with `last`."""
-    entry = f"{_sortable(started.time_ms)}:{started.session}"
-    status = "ended" if isinstance(last, Classified | SessionEnded) else "open"
-    facets = [("design", started.design), ("design", design_name), ("status", status)]
+    session = started.session
+    entry = f"{_sortable(started.time_ms)}:{session}"
+    status: Status = "open"
+    timing: Write = ("ZADD", keys.DEADLINES, deadline(design, State(started)).time_ms, session)
+    if isinstance(last, Classified | SessionEnded):
+        status, timing = "ended", ("ZREM", keys.DEADLINES, session)
+    facets = [("design", started.design), ("design", design.name), ("status", status)]
     if started.reference is not None:
         facets.append(("reference", started.reference))
     if isinstance(last, Classified):
         facets.append(("outcome", last.label))
     indexes = [keys.ALL_SESSIONS, *(keys.index(*facet) for facet in facets)]
     return [
+        timing,
         ("ZREM", keys.index("status", "open"), entry),
         *(("ZADD", index, 0, entry) for index in indexes),
-        ("HSET", keys.LISTINGS, started.session, msgpack.packb((entry, indexes))),
+        ("HSET", keys.LISTINGS, session, msgpack.packb((entry, indexes))),
     ]
 
 
 def unlisting(session: str, listed: bytes | None) -> list[Write]:
     """The writes that undo `listing`, given what it left in `keys.LISTINGS`."""
     entry, indexes = msgpack.unpackb(listed) if listed else ("", [])
-    return [*(("ZREM", index, entry) for index in indexes), ("HDEL", keys.LISTINGS, session)]
+    return [
+        *(("ZREM", index, entry) for index in indexes),
+        ("ZREM", keys.DEADLINES, session),
+        ("HDEL", keys.LISTINGS, session),
+    ]
 
 
 def find(

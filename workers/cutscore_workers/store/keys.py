@@ -10,6 +10,8 @@ SEALS = PREFIX + "seals"  # session id -> seal
 DESIGNS = PREFIX + "designs"  # digest -> stored design
 BANKS = PREFIX + "banks"  # digest -> stored bank
 PUBLISHED = PREFIX + "published"  # name -> digest of the design that new sessions get
+WITHDRAWN = PREFIX + "withdrawn:"  # + design's name: a set of item ids
+USAGE = PREFIX + "usage:"  # + design's digest: counts of sessions, labels and items
 TOKENS = PREFIX + "tokens"  # hash of a token -> its name and scopes
 REVOKED = PREFIX + "revoked"  # hashes, so that a restart cannot bring a token back
 ID_SECRET = PREFIX + "id-secret"  # makes session ids from idempotency keys
@@ -23,6 +25,7 @@ LEASE = PREFIX + "lease:"  # + hash of an OAuth2 access token
 # Rebuilt from the logs by `EventStore.reindex`.
 INDEX = PREFIX + "index:"  # + facet: "start time:session id", in that order
 ALL_SESSIONS = INDEX + "all"
+DEADLINES = INDEX + "deadlines"  # open session -> a time at or before its deadline
 LISTINGS = INDEX + "listings"  # session id -> its entry, and the indexes that hold it
 
 

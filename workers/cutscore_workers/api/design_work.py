@@ -1,0 +1,61 @@
+"""The work behind publishing. It runs aside, since calibrating a design can take seconds."""
+
+import tomllib
+from functools import cache
+from hashlib import sha256
+from typing import Any
+
+from pydantic_core import from_json
+
+from cutscore_schemas.api import PublishedDesign
+from cutscore_schemas.design import Design
+from cutscore_schemas.errors import CutscoreError
+from cutscore_schemas.readers.design import parse_design
+from cutscore_workers.store import room
+from cutscore_workers.store.connection import connect
+from cutscore_workers.store.designs import DesignStore
+
+redis_at = cache(connect)
+
+
+def publish(url: str, body: bytes) -> PublishedDesign:
+    settings = read_json(body, "design")
+    if "name" not in settings:  # the default name could replace another exam
+        raise CutscoreError("design: name is required")
+    design = _prepared(url, settings, "design")
+    DesignStore(redis_at(url)).publish(design)
+    return PublishedDesign(name=design.name, design=design.digest)
+
+
+def configure_section(url: str, configuration: bytes) -> str:
+    """The digest of the design that a 1EdTech section names or holds."""
+    source, designs = "sectionConfiguration", DesignStore(redis_at(url))
+    if configuration.lstrip().startswith(b"{"):
+        settings = read_json(configuration, source)
+    else:
+        try:
+            settings = tomllib.loads(configuration.decode("utf-8-sig"))
+        except (ValueError, RecursionError) as error:
+            raise CutscoreError(f"{source}: neither JSON nor TOML: {error}") from None
+    if list(settings) == ["design"]:
+        return designs.resolve(str(settings["design"])).digest
+    name = f"section-{sha256(configuration).hexdigest()[:12]}"  # withdrawals go by name
+    designs.put(design := _prepared(url, {"name": name, **settings}, source))
+    return design.digest
+
+
+def read_json(body: bytes, source: str) -> dict[str, Any]:
+    try:
+        settings = from_json(body, allow_inf_nan=False)
+    except ValueError as error:
+        raise CutscoreError(f"{source}: not JSON: {error}") from None
+    if not isinstance(settings, dict):
+        raise CutscoreError(f"{source}: expected a JSON object")
+    return settings
+
+
+def _prepared(url: str, settings: dict[str, Any], source: str) -> Design:
+    from cutscore.simulation.calibration import calibrated
+
+    room.require_room(room.fullness(redis_at(url)), room.NEW_SESSIONS, "new designs")
+    return calibrated(parse_design(settings, source, folder=None))

@@ -1,0 +1,82 @@
+"""Commands on the designs in a store."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cutscore_workers.cli.options import Data, RedisUrl
+from cutscore_workers.cli.terminal import say
+
+Published = Annotated[str, typer.Argument(help="A published name, or a design's hash.")]
+MOST_USED = 10
+
+
+def publish(
+    designs: Annotated[list[Path], typer.Argument(help="Design files.")],
+    data: Data = None,
+    redis: RedisUrl = None,
+) -> None:
+    """Publish designs. Open sessions keep the version that they started on."""
+    from cutscore_workers.serving import load_designs
+    from cutscore_workers.store.designs import DesignStore
+    from cutscore_workers.store.opening import open_store
+
+    loaded = load_designs(designs)
+    with open_store(data, redis) as store:
+        for design in loaded:
+            DesignStore(store.redis).publish(design)
+            print(design.digest, design.name)
+
+
+def withdraw(
+    design: Published,
+    items: Annotated[list[str] | None, typer.Argument(help="Item ids.")] = None,
+    undo: Annotated[bool, typer.Option("--undo", help="Give them to new sessions again.")] = False,
+    data: Data = None,
+    redis: RedisUrl = None,
+) -> None:
+    """Stop issuing items at once, in open sessions too, and print all that are withdrawn."""
+    from cutscore_workers.store import withdrawals
+    from cutscore_workers.store.designs import DesignStore
+    from cutscore_workers.store.opening import open_store
+
+    with open_store(data, redis) as store:
+        found = DesignStore(store.redis).resolve(design)
+        withdrawals.withdraw(store.redis, found, items or [], undo)
+        withdrawn = withdrawals.withdrawn(store.redis, found)
+    say(f"Withdrawn from every version of {found.name}: {len(withdrawn)}")
+    for item in withdrawn:
+        print(item)
+
+
+def rates(
+    design: Published,
+    out: Annotated[Path | None, typer.Option(help="Write every item's rate to this CSV.")] = None,
+    data: Data = None,
+    redis: RedisUrl = None,
+) -> None:
+    """Show a live design's pass rates and item exposure, over its ended sessions."""
+    from cutscore_schemas.csv_writer import write_rows
+    from cutscore_workers.store.designs import DesignStore
+    from cutscore_workers.store.opening import open_store
+    from cutscore_workers.store.usage import read_usage
+
+    with open_store(data, redis) as store:
+        found = DesignStore(store.redis).resolve(design)
+        used = read_usage(store.redis, found.digest)
+    ended = max(used.ended, 1)
+    exposure = [(item, used.items.get(item, 0)) for item in found.item_ids]
+    if out:
+        write_rows(out, ("item", "sessions", "rate"), ((i, n, n / ended) for i, n in exposure))
+
+    print(f"{found.name} ({found.digest[:12]}): {used.started:,} started, {used.ended:,} ended")
+    outcomes = [(label, used.labels.get(label, 0)) for label in found.labels]
+    outcomes.append(("no category", used.ended - sum(used.labels.values())))
+    most_used = sorted(exposure, key=lambda row: -row[1])[:MOST_USED]
+    width = max(len(name) for name, _ in outcomes + most_used)
+    in_use = f"Most exposed of the {len(used.items):,} items used, out of {len(exposure):,}"
+    for title, rows in (("Outcomes", outcomes), (in_use, most_used)) if used.ended else ():
+        print(f"\n{title}")
+        for name, count in rows:
+            print(f"  {name:{width}}  {count:9,}  {count / ended:6.1%}")
