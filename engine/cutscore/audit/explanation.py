@@ -27,7 +27,7 @@ class Turn:
     runner_up: tuple[str, float] | None  # the best item that was passed over, and its value
     answer: ResponseRecorded | None = None
     estimate: EstimateUpdated | None = None  # after the answer
-    change: str = "Not answered."
+    change: str = "nothing: it was not answered"
 
     @property
     def score(self) -> str:

@@ -38,16 +38,20 @@ def facts(explanation: Explanation) -> dict[str, str]:
         "Ended": state.outcome and timestamp(explanation.last_ms),
         "Cutscores": ", ".join(map(number, design.cutscores)),
         "Stopping rule": f"{rule.method}, {rule.shortest} to {rule.longest} items",
-        "Estimate": estimate and _interval(design.estimation.method, estimate),
+        "Estimate": estimate and _estimate(design.estimation.method, estimate),
     }
     return {name: value for name, value in listed.items() if value}
 
 
-def _interval(method: str, estimate: EstimateUpdated) -> str:
-    theta, reach = estimate.theta, INTERVAL_Z * estimate.se
+def interval(estimate: EstimateUpdated) -> str:
+    reach = INTERVAL_Z * estimate.se
+    return f"{number(estimate.theta - reach)} to {number(estimate.theta + reach)}"
+
+
+def _estimate(method: str, estimate: EstimateUpdated) -> str:
     return (
-        f"θ = {number(theta)} ({method.upper()}), standard error {number(estimate.se)}, "
-        f"95% interval {number(theta - reach)} to {number(theta + reach)}"
+        f"θ = {number(estimate.theta)} ({method.upper()}), standard error {number(estimate.se)}, "
+        f"95% interval {interval(estimate)}"
     )
 
 
@@ -62,7 +66,8 @@ def _charts(explanation: Explanation) -> list[Chart]:
         _drawn([getattr(estimate, name) for estimate in estimates])
         for name in ("theta", "se", "lower", "upper")
     )
-    ability = Chart("Ability after each item", _ITEMS, "θ")
+    note = "A dashed line is a cutscore." if design.cutscores else ""
+    ability = Chart("Ability after each item", _ITEMS, "θ", note)
     ability.band(x, theta - INTERVAL_Z * se, theta + INTERVAL_Z * se, "95% interval", style=0)
     ability.line(x, theta, "Estimate", style=0)
     marks = np.array(list(map(_mark, turns)))
@@ -71,7 +76,7 @@ def _charts(explanation: Explanation) -> list[Chart]:
         if (has := marks == mark).any():
             ability.points(x[has], theta[has], mark, style, tips[has].tolist())
     for cutscore in design.cutscores:
-        ability.horizontal(cutscore, "cutscore")
+        ability.horizontal(cutscore)
     if not design.cutscores:
         return [ability]
     note = f"The statistic is the {design.stopping.statistic}."
@@ -81,7 +86,7 @@ def _charts(explanation: Explanation) -> list[Chart]:
         label = f"At the cutscore {number(cutscore)}"
         evidence.line(x, values, label).points(x[-1], values[-1], label)
     if not np.isnan(upper).all():
-        evidence.line(x, upper, "Bounds", MUTED).line(x, lower, "Bounds", MUTED)
+        evidence.line(x, upper, "Bounds").line(x, lower, "Bounds")
     if 1 < design.stopping.shortest <= len(x):
         evidence.vertical(design.stopping.shortest, "earliest stop")
     return [ability, evidence]

@@ -68,10 +68,10 @@ def choice(design: Design, issued: ItemAdministered) -> str:
 
 def change(before: State, issued: ItemAdministered, now: EstimateUpdated) -> str:
     if issued.role == "pretest":
-        return "Nothing: it is not scored."
+        return "nothing: it is not scored"
     then = before.estimate
     if then is None:
-        return "The first estimate."
+        return "the first estimate"
     moves = [f"θ {_signed(now.theta - then.theta)}"]
     if steps := [
         _signed(new - old) for new, old in zip(now.statistics, then.statistics, strict=False)
@@ -131,8 +131,8 @@ def _evidence(design: Design, state: State, outcome: Outcome) -> str:
             side = side if is_by_bounds else f"below {middle}"
         else:
             continue
-        stood = f"the {rule.statistic} was {number(value, 3)}, {side}"
-        clauses.append(f" At the cutscore {number(cutscore)}, {stood}.")
+        where = f"At the cutscore {number(cutscore)}, the" if len(design.cutscores) > 1 else "The"
+        clauses.append(f" {where} {rule.statistic} was {number(value, 3)}, {side}.")
     return "".join(clauses)
 
 

@@ -2,19 +2,14 @@
 
 from typing import Any
 
-from rich import box
-from rich.console import Console
-from rich.table import Column, Table
-from rich.text import Text
-
-from cutscore.audit.explanation import Explanation
+from cutscore.audit.explanation import Explanation, Turn
 from cutscore.audit.findings import Finding
-from cutscore.audit.page import facts
+from cutscore.audit.page import facts, interval
 from cutscore.audit.rescoring import Change
 from cutscore.audit.wording import counted, printable
 from cutscore.pages import number
 
-PIPED_WIDTH = 200
+HEADINGS = ("No.", "Item", "Score", "θ", "95% interval", "Statistic", "Bounds")
 
 
 def print_explanation(finding: Finding, explanation: Explanation | None) -> None:
@@ -24,26 +19,24 @@ def print_explanation(finding: Finding, explanation: Explanation | None) -> None
         return
     lines = [f"{name + ':':<15}{value}" for name, value in facts(explanation).items()]
     print(*map(printable, ["", explanation.decision, "", *lines, *explanation.notes]), sep="\n")
-    figures = ("Score", "θ", "SE", "Statistic", "Bounds")
-    table = Table(
-        Column("No.", justify="right", no_wrap=True),
-        Column("Item", overflow="fold"),
-        *(Column(name, justify="right", overflow="fold") for name in figures),
-        Column("What it changed", overflow="fold"),
-        Column("Why it was chosen", overflow="fold"),
-        Column("Runner-up", overflow="fold"),
-        box=box.SIMPLE_HEAD,
-        pad_edge=False,
-        collapse_padding=True,
+    rows = [HEADINGS, *map(_figures, explanation.turns)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    heading, *figures = ("  ".join(map(str.rjust, row, widths)) for row in rows)
+    print(f"\n{heading}")
+    for line, turn in zip(figures, explanation.turns, strict=True):
+        rival = f" Runner-up: {turn.rival}." if turn.runner_up else ""
+        print(line)
+        for words in (f"Chosen: {turn.why}{rival}", f"Changed: {turn.change}"):
+            print(" " * (widths[0] + 4) + printable(words))
+
+
+def _figures(turn: Turn) -> tuple[str, ...]:
+    now, (theta, _, statistics) = turn.estimate, turn.figures
+    bounds = f"{number(now.lower)} to {number(now.upper)}" if now and now.upper else "–"
+    return (
+        *(str(turn.issued.position), printable(turn.issued.item), turn.score),
+        *(theta, interval(now) if now else "–", statistics, bounds),
     )
-    for turn in explanation.turns:
-        now = turn.estimate
-        bounds = f"{number(now.lower)}, {number(now.upper)}" if now and now.upper else "–"
-        cells = (str(turn.issued.position), turn.issued.item, turn.score, *turn.figures, bounds)
-        table.add_row(*(Text(printable(c)) for c in (*cells, turn.change, turn.why, turn.rival)))
-    console = Console()
-    console.width = console.width if console.is_terminal else PIPED_WIDTH
-    console.print(table)
 
 
 def rescored_line(row: dict[str, Any]) -> str:
