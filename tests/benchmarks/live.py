@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from rq import Queue, SimpleWorker
 
-from cutscore.reducer import warm_up
+from cutscore.stepping import warm_up
 from cutscore_workers.client import Client
 from cutscore_workers.jobs.queues import Msgpack
 from cutscore_workers.live import orders

@@ -315,6 +315,13 @@ def test_no_token_reaches_the_log_or_the_disk_and_no_reference_the_log(served, h
         assert token.encode() not in stored
 
 
+def test_the_console_verifies_a_live_session_for_the_audit_scope_only(client, http, tokens):
+    page = f"/console/session?id={finish(client, client.start('exam')).session}"
+    assert "Audit: verified" in http.get(page, headers=bearer(tokens["audit"])).text
+    assert http.get(page, headers=bearer(tokens["deliver"])).status_code == 403
+    assert http.get("/console", follow_redirects=True).url.path == "/console/"
+
+
 def test_the_manual_needs_no_other_host(http):
     assets = re.findall(r'(?:src|href)="([^"]+)"', http.get("/docs").text)
     assert assets

@@ -65,10 +65,10 @@ def first_token(redis: Any) -> str | None:
     return None
 
 
-def api_process(url: str, listener: socket.socket) -> Child:
+def api_process(url: str, listener: socket.socket, public_key: Path) -> Child:
     """The parent keeps the socket, so connections wait for a restart instead of being refused."""
-    descriptor = listener.fileno()
-    return Child(["api", "--fd", str(descriptor)], {"CUTSCORE_REDIS_URL": url}, [descriptor])
+    arguments = ["api", "--fd", str(listener.fileno()), "--public-key", str(public_key)]
+    return Child(arguments, {"CUTSCORE_REDIS_URL": url}, [listener.fileno()])
 
 
 def supervise(store: OpenStore, children: list[Child]) -> NoReturn:

@@ -3,24 +3,27 @@
 import gc
 import socket
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import uvicorn
 from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
+from starlette.responses import RedirectResponse
 
 from cutscore_schemas.api import Problem
 from cutscore_schemas.ims import IMS_ROOT, Failure
 from cutscore_workers.api import delivery, designs, health, ims, oauth, records, studies
 from cutscore_workers.api.problems import PROBLEM_JSON, reply_to
 from cutscore_workers.api.service import Service
+from cutscore_workers.console.app import create_console
 
 KEEP_ALIVE_SECONDS = 75  # longer than a load balancer's, which then closes first
 DRAIN_SECONDS = 5
 
 
-def create_app(url: str) -> FastAPI:
+def create_app(url: str, public_keys: Path | None = None) -> FastAPI:
     service = Service(url)
     app = FastAPIOffline(
         title="cutscore",
@@ -39,6 +42,8 @@ def create_app(url: str) -> FastAPI:
             for route in module.router.routes
         ],
     )
+    app.mount("/console", create_console(service.redis, public_keys))
+    app.add_route("/console", lambda _: RedirectResponse("console/"), include_in_schema=False)
     app.state.service = service
     _document_errors(app.openapi())
     return app

@@ -33,10 +33,8 @@ def serve(
     vouch: Vouch = False,
 ) -> None:
     """Run the store, the workers and the HTTP API, and publish the designs."""
-    from platformdirs import user_data_path
-
     from cutscore_workers import serving
-    from cutscore_workers.appeal.keyring import ensure_signer, key_path
+    from cutscore_workers.appeal.keyring import ensure_signer, key_path, public_path, user_key_path
     from cutscore_workers.jobs.pool import batch_worker, live_worker
     from cutscore_workers.logs import log_as_json
     from cutscore_workers.store.designs import DesignStore
@@ -47,18 +45,18 @@ def serve(
     loaded = serving.load_designs(designs or [])
     with serving.listen(host, port) as listener, open_store(data, redis, create=True) as store:
         require_durable(store.redis, vouch)
-        key = key_path(data, key) or user_data_path("cutscore") / "signing.key"
+        key = key_path(data, key) or user_key_path()
         say(f"Sealing sessions with key {ensure_signer(key).id}. Back up {key}")
         log_as_json()
         _show(serving.first_token(store.redis))
         for design in loaded:
             DesignStore(store.redis).publish(design)
         children = [
-            serving.api_process(store.url, listener),
+            serving.api_process(store.url, listener, public_path(key)),
             *(live_worker(store.url, key) for _ in range(live_workers)),
             *(batch_worker(store.url, nice=True) for _ in range(study_workers)),
         ]
-        say(f"Starting on {serving.address(listener)}, with the API's own manual at /docs")
+        say(f"Starting on {serving.address(listener)}, with pages at /docs and /console")
         serving.supervise(store, children)
 
 
@@ -68,12 +66,16 @@ def api(
     host: Host = "127.0.0.1",
     port: Port = 8000,
     vouch: Vouch = False,
+    public_key: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The console checks seals against these.")
+    ] = None,
     fd: Annotated[int | None, typer.Option(hidden=True)] = None,
 ) -> None:
     """Run the HTTP API alone. Any number can share a store."""
     from socket import socket
 
     from cutscore_workers import serving
+    from cutscore_workers.appeal.keyring import key_path, public_path
     from cutscore_workers.jobs.pool import exit_with_parent
     from cutscore_workers.logs import log_as_json
     from cutscore_workers.store.durability import require_durable
@@ -89,7 +91,9 @@ def api(
         if fd is None:  # otherwise `serve` has done this
             require_durable(store.redis, vouch)
             _show(serving.first_token(store.redis))
-        run(create_app(store.url), listener)
+        if public_key is None and (key := key_path(data, None)) and key.exists():
+            public_key = public_path(key)
+        run(create_app(store.url, public_key), listener)
 
 
 def _show(token: str | None) -> None:
