@@ -110,6 +110,7 @@ def test_settings_settle_what_a_file_leaves_open(read):
         ("id,b,tau1,tau2 / M1,0,-1,1", "column tau1 looks like a parameter"),
         ("id,discrimation,b / M1,1.5,0", "is the column 'discrimation' the parameter a"),
         ("id,a,b,D / M1,1,0,1.702", 'row 2, column D: .* set columns.d = ""'),
+        ("A1,0.5 / id,b / M1,1", "row 1: looks like data, but is above the table"),
         ("id,b,B / M1,0,1", "'b' and 'B' could both be b"),
         ("id,a,c / M1,1,0.2", "no difficulty among the columns"),
         ("B1,1.5,0.5 / B2,1.1,0.2", "no header row"),

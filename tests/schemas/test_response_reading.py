@@ -107,6 +107,7 @@ def test_items_outside_the_bank_are_left_out_on_request(read):
         ('m1,id / 1,"a / 0,b', "row 2: a quote is never closed"),
         ("m1,M_2,007 / 1,0,1", "'M_2' holds scores, but is no item.*did you mean 'M-2'"),
         ("m1,M_2" + " / 1," * 40 + " / ,1", "'M_2' holds scores"),
+        ("Ann,1,0 / id,m1,007 / Zoe,0,1", "row 1: looks like data, but is above the table"),
         ("m1,M1 / 1,0", "two columns are for the item"),
         ("V1,V2,V3 / 1,0,1", "no column is named after an item"),
         ("1,0 / 0,1", "2 columns for the bank's 3 items"),

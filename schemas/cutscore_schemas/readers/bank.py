@@ -21,6 +21,7 @@ from cutscore_schemas.validation import MAX_THETA
 
 MAX_ID_LENGTH = 200
 
+_MIRT_GROUP = re.compile(r"means|cov|F1?", re.IGNORECASE)
 _SUMMARY_ROW = re.compile(r"totals?|sum|mean|average|median|sd|min|max", re.IGNORECASE)
 
 
@@ -79,8 +80,7 @@ def _from_table(found: BankTable, source: BankSource) -> Reading:
     items = _read_items(table, ids, Columns(table.names, roles, source.model or ""), layout, D)
     used = set(roles.values())
     if key == "mirt":  # a whole coef() list repeats the group's mean and variance on each row
-        lowered = [name.lower() for name in table.names]
-        used |= set(range(lowered.index("means"), len(lowered))) if "means" in lowered else set()
+        used |= {at for at, name in enumerate(table.names) if _MIRT_GROUP.fullmatch(name)}
     bank = replace(_assemble(ids, items, D), attributes=attributes_of(table, used))
     columns = [
         _role_note(table.names[roles[role]], role) for role in sorted(roles, key=roles.__getitem__)

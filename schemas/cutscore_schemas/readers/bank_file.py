@@ -78,7 +78,9 @@ def _is_flexmirt(cells: list[str]) -> bool:
 
 
 def _flexmirt(sheet: Sheet) -> BankTable:
-    lines = [line for line in sheet.lines() if line[1][0] != "0"]  # 0 marks a group
+    # A damaged first item must not pass for a title.
+    above = [line for line in sheet.above if sum(map(bool, line[1])) > len(FLEXMIRT_COLUMNS)]
+    lines = [line for line in (*above, *sheet.lines()) if line[1][0] != "0"]  # 0 marks a group
     refuse(
         [
             f"{sheet.path}, row {number}: not an item as flexMIRT writes one"

@@ -55,14 +55,8 @@ def _weigh(cells: list[str], reader: AnswerReader) -> int:
 
 def _has_other_header(sheet: Sheet) -> bool:
     """Whether the rows of scores stand under more than a title, so that position is no guide."""
-    start, first = sheet.first
-    for number, cells in sheet.lines(1):
-        filled = list(filter(None, cells))
-        if number < start and (len(filled) > len(first) / 2 or all(map(str.isdigit, filled))):
-            return True
-        if number >= start:
-            break
-    return False
+    rows = (list(filter(None, cells)) for _, cells in sheet.above)
+    return any(len(row) > len(sheet.first[1]) / 2 or all(map(str.isdigit, row)) for row in rows)
 
 
 def _no_header(reader: AnswerReader) -> CutscoreError:

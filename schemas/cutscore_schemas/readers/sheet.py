@@ -28,6 +28,7 @@ class Sheet:
     path: Path
     first: Line  # the row that starts the table
     weight: int
+    above: list[Line]
     separator: str = ""  # none in a workbook
     tab: str = ""  # none in a text file
     grid: Sequence[Sequence[object]] = ()
@@ -51,8 +52,28 @@ def find_sheet(path: Path, weigh: Weigh, tab: str | None = None) -> Sheet | None
     """None if no row near the top has any weight."""
     if path.exists() and not path.is_file():  # a pipe would lose its top to the search
         raise CutscoreError(f"{path}: not an ordinary file; save the table to one")
-    if path.suffix.lower() in WORKBOOK_SUFFIXES:
-        return _find_in_workbook(path, weigh, tab)
+    find = _find_in_workbook if path.suffix.lower() in WORKBOOK_SUFFIXES else _find_in_text
+    if (sheet := find(path, weigh, tab)) and sheet.above:
+        _refuse_data_above(sheet)
+    return sheet
+
+
+def _refuse_data_above(sheet: Sheet) -> None:
+    """As when a table was sorted together with its header."""
+    shapes = {_shape(cells) for _, cells in islice(sheet.lines(), 1, MAX_ROWS_ABOVE)}
+    for number, cells in sheet.above:
+        if any(_shape(cells)) and _shape(cells) in shapes:
+            raise CutscoreError(
+                f"{sheet.path}, row {number}: looks like data, but is above the table, which "
+                f"starts at row {sheet.first[0]}; move it or remove it"
+            )
+
+
+def _shape(cells: list[str]) -> tuple[bool, ...]:
+    return tuple(parse_number(cell) is not None for cell in cells if cell)
+
+
+def _find_in_text(path: Path, weigh: Weigh, tab: str | None) -> Sheet | None:
     if tab is not None:
         raise CutscoreError(f"{path}: not a workbook, so it has no sheet {tab!r}")
     head = read_head(path)
@@ -74,13 +95,14 @@ def _credibility(sheet: Sheet) -> tuple[bool, int]:
     return sheet.separator != " " and len(sheet.first[1]) > 1, sheet.weight
 
 
-def _find_start(lines: Iterable[Line], weigh: Weigh) -> tuple[Line, int] | None:
-    best = None
+def _find_start(lines: Iterable[Line], weigh: Weigh) -> tuple[Line, int, list[Line]] | None:
+    best, seen = None, list[Line]()
     for line in islice(lines, MAX_ROWS_ABOVE + 1):
         if (weight := weigh(line[1])) > (best[1] if best else 0):
-            best = line, weight
+            best = line, weight, seen.copy()
         elif best and any(parse_number(cell) is not None for cell in line[1]):
             break  # the data has begun, and a later header must not hide it
+        seen.append(line)
     return best
 
 
@@ -99,7 +121,7 @@ def _read_lines(path: Path) -> Iterator[str]:
 
 def _split(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
     if separator == " ":
-        lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
+        lines = (" ".join(line.split()) + "\n" for line in lines)
     return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 
