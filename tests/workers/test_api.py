@@ -227,6 +227,8 @@ def test_sessions_are_filtered_and_paged(client):
         ("POST /v1/sessions", {"data": {"design": "exam"}}, 415, "Content-Type"),
         ("POST /v1/sessions", {"json": {"design": "x" * 70_000}}, 413, "limit"),
         ("POST /v1/sessions", {"content": [b" " * 10_000] * 7}, 413, "limit"),
+        ("POST /v1/sessions/x/responses", {"json": {"position": 1, "item": "x"}}, 422, "score"),
+        ("POST /v1/sessions/x/responses", {"content": b"{"}, 422, "body: Invalid JSON"),
         ("GET /v1/sessions?refrence=x", {}, 422, "refrence"),
         ("GET /v1/sessions/absent", {}, 404, "no session"),
         ("GET /absent", {}, 404, "Not Found"),

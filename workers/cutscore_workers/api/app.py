@@ -30,6 +30,7 @@ def create_app(url: str, public_keys: Path | None = None) -> FastAPI:
         version=version("cutscore"),
         description="Each operation's `x-scope` is the scope that its token needs.",
         redoc_url=None,
+        telemetry={"tracing": False, "metrics": False, "logs": False},  # URLs hold references
         redirect_slashes=False,
         swagger_ui_parameters={"validatorUrl": None, "showExtensions": True},
         generate_unique_id_function=lambda route: route.name,

@@ -3,10 +3,12 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Header, Request, Response
+from fastapi.exceptions import RequestValidationError
+from pydantic import ValidationError
 from pydantic_core import to_json
 
 from cutscore_schemas.api import Answer, NewSession, Progress
-from cutscore_workers.api.guard import GuardedRoute, needs
+from cutscore_workers.api.guard import DirectRoute, GuardedRoute, needs
 from cutscore_workers.api.service import service
 from cutscore_workers.live import orders
 from cutscore_workers.live.orders import Order, Shown
@@ -16,11 +18,33 @@ DELIVER = needs("deliver")
 START_BYTES = 64 * 2**10  # room for some thousand excluded items
 
 
-@router.post("/{session}/responses", response_model=Progress, openapi_extra=DELIVER)
-async def answer(request: Request, session: str, given: Answer) -> Response:
+async def answer(request: Request) -> Response:
     """Score the pending item. The same answer again gets the same reply; another gets 409."""
-    order = orders.answer(session, given.position, given.item, given.score)
+    try:
+        given = Answer.model_validate_json(await request.body())
+    except ValidationError as error:
+        raise RequestValidationError(error.errors()) from None
+    order = orders.answer(request.path_params["session"], given.position, given.item, given.score)
     return _reply(await service(request).ask(order))
+
+
+router.add_api_route(
+    "/{session}/responses",
+    answer,
+    methods=["POST"],
+    response_model=Progress,
+    route_class_override=DirectRoute,
+    openapi_extra=needs(
+        "deliver",
+        parameters=[
+            {"name": "session", "in": "path", "required": True, "schema": {"type": "string"}}
+        ],
+        requestBody={
+            "required": True,
+            "content": {"application/json": {"schema": Answer.model_json_schema()}},
+        },
+    ),
+)
 
 
 @router.post(

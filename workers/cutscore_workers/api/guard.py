@@ -17,6 +17,8 @@ ANY_SCOPE = "any"
 SMALL_BODY_BYTES = 16 * 2**10
 LARGE_BODY_BYTES = 16 * 2**20
 
+Handler = Callable[[Request], Coroutine[Any, Any, Response]]
+
 log = logging.getLogger(__name__)
 
 
@@ -29,8 +31,11 @@ def needs(scope: str, body_bytes: int = SMALL_BODY_BYTES, **openapi: Any) -> dic
 class GuardedRoute(APIRoute):
     """A route that fails to load unless it says what it `needs`."""
 
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handle, name, rules = super().get_route_handler(), self.name, self.openapi_extra or {}
+    def inner_handler(self) -> Handler:
+        return super().get_route_handler()
+
+    def get_route_handler(self) -> Handler:
+        handle, name, rules = self.inner_handler(), self.name, self.openapi_extra or {}
         scope, body_bytes = rules["x-scope"], rules["x-max-body-bytes"]
 
         async def guarded(request: Request) -> Response:
@@ -51,6 +56,13 @@ class GuardedRoute(APIRoute):
             return response
 
         return guarded
+
+
+class DirectRoute(GuardedRoute):
+    """Its endpoint reads the request itself, which saves a third of the cost of an answer."""
+
+    def inner_handler(self) -> Handler:
+        return self.endpoint
 
 
 async def _authorize(request: Request, scope: str) -> None:

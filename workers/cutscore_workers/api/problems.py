@@ -52,7 +52,7 @@ def _describe(error: Exception) -> tuple[int, str]:
             return 415, "send JSON, with the header Content-Type: application/json"
         case RequestValidationError():
             faults = error.errors()[:20]
-            return 422, "\n".join(f"{'.'.join(map(str, f['loc']))}: {f['msg']}" for f in faults)
+            return 422, "\n".join(f"{_place(fault['loc'])}: {fault['msg']}" for fault in faults)
         case CutscoreError():
             return next(s for kind, s in _STATUSES.items() if isinstance(error, kind)), str(error)
         case RedisError():
@@ -60,3 +60,7 @@ def _describe(error: Exception) -> tuple[int, str]:
             return 503, "the store is not available"
     log.error("a request failed", exc_info=error)
     return 500, "the request failed; the server's log says why"
+
+
+def _place(keys: tuple[str | int, ...]) -> str:
+    return ".".join(map(str, keys)) or "body"

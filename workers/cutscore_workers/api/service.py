@@ -85,7 +85,7 @@ class Service:
         if (reading := self._recent.get((read, argument))) is None:
             reading = asyncio.get_running_loop().run_in_executor(None, read, argument)
             self._recent[read, argument] = reading
-        result: T = await asyncio.shield(reading)
+        result: T = reading.result() if reading.done() else await asyncio.shield(reading)
         return result
 
 

@@ -51,7 +51,7 @@ def work_live(store: OpenStore, signer: Signer) -> None:
     """Join only once ready, so that no examinee waits for a compilation."""
     desk = Desk(EventStore(store.redis), signer)
     warm_up()
-    gc.freeze()  # or each full collection would stop the inbox to walk the imports
+    _settle_memory()
     work(lambda: LiveWorker(store.url, desk))
 
 
@@ -61,8 +61,15 @@ def drain() -> None:
     while (now := time.monotonic()) < until and not worker.told_to_stop:
         if now >= sweep_at and not desk.sweep():
             sweep_at = now + SWEEP_SECONDS
+            _settle_memory()
         if parcels := _take(desk.store.redis, wait=now < sweep_at):
             _serve(desk, parcels)
+
+
+def _settle_memory() -> None:
+    """Or a full collection would stop the inbox to walk every session, though none is cyclic."""
+    gc.collect()
+    gc.freeze()
 
 
 def _take(redis: Any, wait: bool) -> list[bytes]:
