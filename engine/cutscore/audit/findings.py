@@ -25,7 +25,7 @@ class Verdict(StrEnum):
 
 
 class Finding(NamedTuple):
-    session: str | None  # None for a fault of an export as a whole
+    session: str | None  # None for an export as a whole
     verdict: Verdict
     detail: str = ""
     answers: int = 0
@@ -42,7 +42,8 @@ class Finding(NamedTuple):
         return f"The log is unbroken, and deciding again gives the same steps{ties}. {sealed}"
 
     def __str__(self) -> str:
-        subject = "The export" if self.session is None else f"Session {self.session:.200}"
+        whole = "The manifest" if self.verdict.is_sound else "The export"
+        subject = whole if self.session is None else f"Session {self.session:.200}"
         return printable(": ".join(filter(None, [subject, self.verdict, self.detail])))
 
 
