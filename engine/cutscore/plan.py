@@ -91,9 +91,11 @@ def _estimator(design: Design, lattice: Lattice) -> Estimator:
     estimation, at, thetas = design.estimation, design.selection.at, lattices.nodes(lattice)
     log_prior = estimation.prior.log_density(thetas)
     aims_by_estimate = at is not None and (at != "cutscore" or len(design.cutscores) > 1)
+    reads_posterior = _needs_posterior(design) or design.selection.weights == "posterior"
     return Estimator(
         method=ESTIMATORS[estimation.method],
         every_step=design.stopping.needs_estimate or aims_by_estimate,
+        sums_every_step=design.stopping.method != "sprt" or reads_posterior,
         start=estimation.first_theta,
         critical_z=estimation.critical_z or 0.0,
         prior_precision=estimation.prior.sd**-2,

@@ -25,6 +25,7 @@ from cutscore.kernels.entry_points import History, deliver
 from cutscore.plan import plan_for
 from cutscore.state import State
 from cutscore_schemas.design import Design
+from cutscore_schemas.errors import CutscoreError
 from cutscore_schemas.events import (
     Classified,
     Constraint,
@@ -84,6 +85,8 @@ def candidates(design: Design, state: State, count: int, nudge: float = 0.0) -> 
 def _run(design: Design, plan: Plan, sitting: Sitting, state: State, nudge: float) -> None:
     started = state.started
     assert started
+    if len(state.scores) > design.stopping.longest:  # the kernels have no room for more
+        raise CutscoreError(f"{len(state.scores)} answers are more than the design allows")
     if plan.selector.max_rate:
         sitting.admission[:] = decode_chances(design, started.admission)
     ids = state.items[: len(state.scores)] + started.excluded + state.withdrawn

@@ -53,6 +53,7 @@ class Tables(NamedTuple):
 class Estimator(NamedTuple):
     method: int
     every_step: bool  # some rule reads the estimate
+    sums_every_step: bool  # some rule reads the likelihood
     start: float
     critical_z: float
     prior_precision: float
@@ -117,6 +118,7 @@ class Progress:
     stream: np.uint64  # of this examinee's random draws
     length: int
     answers: int  # those that are scored
+    summed: int  # those that the running sums hold
     total_score: int
     on_target_sum: float
     on_target_variance: float
@@ -146,6 +148,8 @@ class Sitting(NamedTuple):
     """One examinee's working state. Curves are running sums over the lattice."""
 
     now: Progress
+    items: Ints  # [answer]
+    rows: Ints  # [answer]
     log_likelihood: Floats
     posterior: Floats  # up to a constant
     information: Floats
@@ -171,6 +175,8 @@ def new_sitting(plan: Plan, shortlist: int = 1, admission: Chances | None = None
         admission = plan.selector.admission.copy()
     return Sitting(
         now=cast(Progress, np.zeros(1, PROGRESS)[0]),
+        items=np.empty(len(plan.stopper.bounds), np.int64),
+        rows=np.empty(len(plan.stopper.bounds), np.int64),
         log_likelihood=np.empty(nodes),
         posterior=np.empty(plan.tables.probability.shape[1]),
         information=np.empty(plan.tables.information.shape[1]),

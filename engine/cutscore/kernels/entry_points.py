@@ -11,8 +11,7 @@ from cutscore.kernels import draws
 from cutscore.kernels.curves import Stencil, place_of, read, stencil_at
 from cutscore.kernels.data import BARRED, NONE, Lattice, Plan, Sitting
 from cutscore.kernels.eligibility import admit_by_counts
-from cutscore.kernels.estimation import estimate
-from cutscore.kernels.step import begin, record, step
+from cutscore.kernels.step import begin, catch_up, record, step
 from cutscore.kernels.stopping import forced_category, weigh_evidence
 from cutscore.kernels.vectors import fill
 from cutscore_schemas.arrays import Chances, Flags, Floats, Indexes, Ints, Scores
@@ -105,8 +104,8 @@ def simulate(plan: Plan, sitting: Sitting, cohort: Cohort, out: Sittings) -> Non
             out.exposure[cohort.strata[e], now.item] += 1
             cohort.given[now.item] += 1
             record(plan, sitting, now.item, score)
-        if now.answers and not plan.estimator.every_step:
-            estimate(plan, sitting)
+        if not plan.estimator.every_step:
+            catch_up(plan, sitting, now.answers > 0)
         out.length[e], out.category[e], out.reason[e] = now.length, now.category, now.reason
         out.theta[e], out.se[e] = now.theta, now.se
         for j in range(out.log_likelihood.shape[1]):
@@ -121,8 +120,8 @@ def score_rows(plan: Plan, sitting: Sitting, scores: Scores, out: Patterns) -> N
         for item in range(scores.shape[1]):
             if scores[e, item] != NONE:
                 record(plan, sitting, item, scores[e, item])
+        catch_up(plan, sitting, now.answers > 0)
         if now.answers:
-            estimate(plan, sitting)
             weigh_evidence(plan, sitting)
         out.theta[e], out.se[e] = (now.theta, now.se) if now.answers else (nan, nan)
         out.at_bound[e], out.category[e] = now.at_bound, forced_category(plan, sitting)

@@ -9,14 +9,14 @@ from cutscore.kernels.eligibility import bar_with_enemies
 from cutscore.kernels.estimation import estimate
 from cutscore.kernels.selection import select
 from cutscore.kernels.stopping import force_decision, stop_if_due, weigh_evidence
-from cutscore.kernels.vectors import add_row, fill, multiply_by_row
+from cutscore.kernels.vectors import add_row, add_rows, fill, multiply_by_rows
 
 
 @kernel
 def begin(plan: Plan, sitting: Sitting, seed: int, examinee: int) -> None:
     now = sitting.now
     now.stream = stream_of(seed, examinee)
-    now.length = now.answers = now.total_score = 0
+    now.length = now.answers = now.summed = now.total_score = 0
     now.on_target_sum = now.on_target_variance = 0.0
     now.theta, now.at_bound = plan.estimator.start, False
     now.se = 1 / sqrt(plan.estimator.prior_precision)
@@ -41,20 +41,16 @@ def begin(plan: Plan, sitting: Sitting, seed: int, examinee: int) -> None:
 
 @kernel
 def record(plan: Plan, sitting: Sitting, item: int, score: int) -> None:
-    """Fold one answer into the running sums. It costs the same at any length."""
     now, tables = sitting.now, plan.tables
     now.length += 1
     bar_with_enemies(plan, sitting, item)
     if plan.blueprint.areas[item] == NONE:
         return
+    row = tables.first_row[item] + score
+    sitting.items[now.answers], sitting.rows[now.answers] = item, row
     now.answers += 1
     sitting.given[plan.blueprint.areas[item]] += 1
-    row = tables.first_row[item] + score
-    add_row(sitting.log_likelihood, tables.log_probability, row)
-    add_row(sitting.information, tables.information, item)
-    add_row(sitting.warm_j, tables.warm_j, item)
     add_row(sitting.log_ratio, tables.log_ratio, row)
-    multiply_by_row(sitting.posterior, tables.probability, row)
     if len(tables.on_target):
         p = tables.on_target[item]
         now.total_score += score
@@ -64,13 +60,27 @@ def record(plan: Plan, sitting: Sitting, item: int, score: int) -> None:
 
 
 @kernel
+def catch_up(plan: Plan, sitting: Sitting, estimating: bool) -> None:
+    """Fold the answers recorded since last time into the running sums over the lattice."""
+    now, tables = sitting.now, plan.tables
+    items, rows = sitting.items[now.summed : now.answers], sitting.rows[now.summed : now.answers]
+    now.summed = now.answers
+    add_rows(sitting.log_likelihood, tables.log_probability, rows)
+    add_rows(sitting.information, tables.information, items)
+    add_rows(sitting.warm_j, tables.warm_j, items)
+    multiply_by_rows(sitting.posterior, tables.probability, rows)
+    if estimating:
+        estimate(plan, sitting)
+
+
+@kernel
 def step(plan: Plan, sitting: Sitting, estimating: bool) -> None:
     """Decide what follows the answers so far: the next item, or a reason and a category."""
     now = sitting.now
     now.item, now.listed = NONE, 0
     if now.answers:
-        if estimating:
-            estimate(plan, sitting)
+        if estimating or plan.estimator.sums_every_step:
+            catch_up(plan, sitting, estimating)
         weigh_evidence(plan, sitting)
         stop_if_due(plan, sitting)
     if now.reason == NONE:

@@ -5,7 +5,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from cutscore.jit import kernel, summing_kernel
-from cutscore_schemas.arrays import Floats
+from cutscore_schemas.arrays import Floats, Ints
 
 
 @kernel
@@ -15,15 +15,28 @@ def fill(target: NDArray[Any], value: float) -> None:
 
 
 @kernel
+def add_rows(total: Floats, table: Floats, rows: Ints) -> None:
+    """Four at a time saves memory traffic. The order of additions, and so the sum, is the same."""
+    whole = len(rows) & ~3 if len(total) else 0
+    for k in range(0, whole, 4):
+        a, b, c, d = table[rows[k]], table[rows[k + 1]], table[rows[k + 2]], table[rows[k + 3]]
+        for j in range(len(total)):
+            total[j] = total[j] + a[j] + b[j] + c[j] + d[j]
+    for k in range(whole, len(rows) if len(total) else 0):
+        add_row(total, table, rows[k])
+
+
+@kernel
 def add_row(total: Floats, table: Floats, row: int) -> None:
     for j in range(len(total)):
         total[j] += table[row, j]
 
 
 @kernel
-def multiply_by_row(product: Floats, table: Floats, row: int) -> None:
-    for j in range(len(product)):
-        product[j] *= table[row, j]
+def multiply_by_rows(product: Floats, table: Floats, rows: Ints) -> None:
+    for row in rows:
+        for j in range(len(product)):
+            product[j] *= table[row, j]
 
 
 @summing_kernel

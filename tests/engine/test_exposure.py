@@ -1,0 +1,76 @@
+"""Exposure control holds its cap, which is broken without it."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from cutscore import CutscoreError, Session
+from cutscore.exposure import admission_now
+from cutscore.reducer import INITIAL, decide
+from cutscore.simulation.calibration import calibrated
+from cutscore.simulation.sittings import simulate_sittings, standard_normal
+from cutscore_schemas.commands import StartSession
+from tests.designs import make_design, varied_bank
+
+SETTINGS = {
+    "bank": varied_bank(1, 300),
+    "content": {"targets": {"A": 0.5, "B": 0.3, "C": 0.2}},
+    "stopping": {"method": "sprt", "delta": 0.3, "max_items": 50},
+}
+
+
+def capped(method, max_rate=0.25, **changes):
+    return make_design(**SETTINGS | changes, exposure={"method": method, "max_rate": max_rate})
+
+
+def highest_rate(design, n=20_000):
+    return simulate_sittings(design, 8, 0, standard_normal(8, 0, n)).exposure.max() / n
+
+
+@pytest.mark.parametrize("at", ["cutscore", "estimate"])
+@pytest.mark.parametrize("method", ["sympson-hetter", "eligibility"])
+def test_a_cap_of_a_quarter_holds_with_the_blueprint_on(method, at):
+    assert highest_rate(make_design(**SETTINGS, selection={"at": at}), n=500) == 1
+    assert 0.24 < highest_rate(capped(method, selection={"at": at})) <= 0.27
+
+
+def test_eligibility_holds_when_everyone_starts_at_once():
+    design, n = capped("eligibility"), 4000
+    chances = [admission_now(design, 0, under_way) for under_way in range(n)]
+    first = Counter(Session(design, seed, admission=chances[seed]).item for seed in range(n))
+    assert max(first.values()) / n <= 0.27
+
+
+def test_calibration_is_stored_in_the_design_and_redone_after_an_edit():
+    design = calibrated(capped("sympson-hetter"))
+    assert design.exposure.admission and calibrated(design) == design
+    loosened = design.revised(exposure=design.settings()["exposure"] | {"max_rate": 0.5})
+    assert 0.45 < highest_rate(loosened, n=4000) <= 0.53
+
+
+def test_an_uncalibrated_design_is_never_delivered_uncontrolled():
+    with pytest.raises(CutscoreError, match="not been calibrated"):
+        decide(capped("sympson-hetter"), INITIAL, StartSession(session="s", seed=1))
+    with pytest.raises(CutscoreError, match="chance of admission"):
+        decide(capped("eligibility"), INITIAL, StartSession(session="s", seed=1))
+
+
+def test_a_cap_that_the_tests_turn_out_too_long_for_is_refused():
+    with pytest.raises(CutscoreError, match=r"0.05 cannot be held. Tests draw \d+\.\d of 300"):
+        calibrated(capped("sympson-hetter", 0.05))
+
+
+def test_when_the_cap_must_give_way_it_is_recorded():
+    admission = dict.fromkeys(make_design().bank.ids, 0.0)
+    exposure = {"method": "sympson-hetter", "max_rate": 0.5, "admission": admission}
+    issued = [Session(make_design(exposure=exposure), seed).events[-1] for seed in range(200)]
+    assert {event.gave_way for event in issued} == {("exposure",)}
+    assert len({event.item for event in issued}) > 50  # and it does not fall on the best items
+
+
+def test_opening_items_are_exempt_and_the_rest_stay_capped():
+    design = capped("sympson-hetter", content={"opening": ["M1"]})
+    rates = simulate_sittings(design, 8, 0, standard_normal(8, 0, 20_000)).exposure[0] / 20_000
+    assert rates[0] == 1
+    assert np.max(rates[1:]) <= 0.27

@@ -1,0 +1,116 @@
+"""What holds for every combination of methods and constraints."""
+
+from itertools import combinations
+
+import numba
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pytest import approx
+
+from cutscore.audit.decisions import decide_again
+from cutscore.kernels.data import new_sitting
+from cutscore.plan import plan_for
+from cutscore.reducer import replay
+from cutscore.simulation.sittings import (
+    BLOCK,
+    REASONS,
+    simulate_log,
+    simulate_sittings,
+    standard_normal,
+)
+from cutscore.stepping import candidates
+from cutscore_schemas import log
+from cutscore_schemas.bank import Bank
+from cutscore_schemas.design import Design
+from tests.designs import make_design, of_type
+from tests.strategies import designs
+
+seeds = st.integers(0, 2**63 - 1)
+COHORT = 6
+
+
+def cohort_logs(design, seed):
+    thetas = 1.5 * standard_normal(seed, 0, COHORT)
+    return thetas, [simulate_log(design, seed, e, thetas[e], thetas[:e]) for e in range(COHORT)]
+
+
+@settings(max_examples=150)
+@given(designs(), seeds)
+def test_what_is_simulated_is_what_is_delivered_and_passes_audit(design, seed):
+    thetas, logs = cohort_logs(design, seed)
+    simulated = simulate_sittings(design, seed, 0, thetas, keep_paths=True)
+    stored = Design.from_stored(design.stored, Bank.from_stored(design.bank.stored))
+    for e, events in enumerate(logs):
+        state = replay(events)
+        assert [design.pool.index[i] for i in state.items] == [
+            *simulated.items[e, : simulated.length[e]]
+        ]
+        assert state.outcome.category == simulated.category[e]
+        assert state.outcome.reason == REASONS[simulated.reason[e]]
+        assert (state.outcome.theta, state.outcome.se) == (simulated.theta[e], simulated.se[e])
+        assert decide_again(stored, list(log.decode(log.encode(events)[0]))) == (0, None, "")
+
+
+@settings(max_examples=150)
+@given(designs(), seeds)
+def test_every_constraint_holds_unless_it_is_recorded_as_giving_way(design, seed):
+    bank, targets = design.bank, design.content.targets
+    column = lambda name: dict(zip(bank.ids, bank.attributes.get(name, ()), strict=False))  # noqa: E731
+    enemy, area = column("enemies"), column("content")
+    pretest = design.pretest.items if design.pretest else ()
+    for events in cohort_logs(design, seed)[1]:
+        issued = of_type(events, "ItemAdministered")
+        items = [event.item for event in issued]
+        gave_way = {constraint for event in issued for constraint in event.gave_way}
+        assert len(set(items)) == len(items)
+        assert design.stopping.min_items <= len(items) <= design.stopping.max_items
+        assert not any(enemy.get(a) == b or enemy.get(b) == a for a, b in combinations(items, 2))
+        assert tuple(items[: len(design.content.opening)]) == design.content.opening
+        assert [event.role == "pretest" for event in issued] == [i in pretest for i in items]
+        scored = [area[item] for item in items if item not in pretest]
+        assert len(items) - len(scored) == design.pretest_count
+        for name, percent in targets.items() if "content" not in gave_way else ():
+            assert abs(scored.count(name) - percent / 100 * len(scored)) <= (1 if percent else 0)
+
+
+@settings(max_examples=60)
+@given(designs(), seeds)
+def test_a_scan_that_stops_early_finds_what_a_full_one_does(design, seed):
+    events = cohort_logs(design, seed)[1][-1]
+    for place, event in enumerate(events):
+        if event.type == "ItemAdministered":
+            state = replay(events[:place])
+            few, every = candidates(design, state, 4), candidates(design, state, len(design.bank))
+            assert list(few.values()) == approx(list(every.values())[:4], rel=1e-7)
+
+
+@settings(max_examples=12)
+@given(designs(), seeds)
+def test_results_do_not_depend_on_where_a_study_is_split(design, seed):
+    thetas = standard_normal(seed, 0, BLOCK + 50)
+    whole = simulate_sittings(design, seed, 0, thetas)
+    rest = simulate_sittings(design, seed, BLOCK, standard_normal(seed, BLOCK, 50))
+    assert np.array_equal(whole.theta[BLOCK:], rest.theta)
+    assert np.array_equal(whole.length[BLOCK:], rest.length)
+
+
+@settings(max_examples=40)
+@given(designs())
+def test_one_compilation_serves_every_design(design):
+    def types(plan):
+        return numba.typeof(plan), numba.typeof(new_sitting(plan))
+
+    assert types(plan_for(design)) == types(plan_for(make_design()))
+
+
+def test_every_design_meets_the_same_examinees_giving_the_same_answers():
+    thetas, stopping = standard_normal(3, 0, 200), {"method": "fixed", "max_items": 60}
+    answers = []
+    for estimator, selection in [("map", "fisher"), ("eap", "random")]:
+        rules = {"estimation": {"method": estimator}, "selection": {"method": selection}}
+        paths = simulate_sittings(
+            make_design(stopping=stopping, **rules), 3, 0, thetas, keep_paths=True
+        )
+        answers.append(np.take_along_axis(paths.scores, paths.items.argsort(axis=1), axis=1))
+    assert np.array_equal(*answers)

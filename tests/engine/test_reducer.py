@@ -1,0 +1,205 @@
+"""Given events, when a command, then events."""
+
+import pytest
+
+from cutscore import CutscoreError, Session, score
+from cutscore.audit.decisions import decide_again
+from cutscore.reducer import INITIAL, decide, replay
+from cutscore_schemas.commands import CloseSession, ExpireSession, RecordResponse, StartSession
+from cutscore_schemas.errors import ConflictError
+from tests.designs import inline_bank, make_design, of_type, varied_bank
+
+MINUTE = 60_000
+FIXED = {"method": "fixed", "max_items": 6}
+
+
+class Log:
+    """A session driven by commands. Whatever it records must pass audit."""
+
+    def __init__(self, start=None, **settings):
+        self.design, self.events = make_design(**settings), []
+        self.send(StartSession(session="s", seed=1, **start or {}))
+
+    @property
+    def state(self):
+        return replay(self.events)
+
+    def send(self, command):
+        events = decide(self.design, self.state, command)
+        self.events += events
+        assert decide_again(self.design, self.events) == (0, None, "")
+        return events
+
+    def awaited(self, score=1, **more):
+        return RecordResponse(
+            position=self.state.position, item=self.state.item, score=score, **more
+        )
+
+    def answer(self, *scores, **more):
+        return [self.send(self.awaited(score, **more)) for score in scores][-1]
+
+    def finish(self, score=1):
+        while self.state.item:
+            self.answer(score)
+        return self.state.outcome
+
+
+def types(events):
+    return [event.type for event in events]
+
+
+def test_a_log_reads_started_then_item_answer_estimate_then_classified():
+    log = Log(stopping=FIXED)
+    assert log.finish()[:3] == (1, "pass", "max-items")
+    turn = ["ItemAdministered", "ResponseRecorded", "EstimateUpdated"]
+    assert types(log.events) == ["SessionStarted", *turn * 6, "Classified"]
+
+
+def test_every_command_can_arrive_twice():
+    log = Log(stopping=FIXED)
+    first = log.awaited()
+    log.send(first)
+    assert log.send(first) == log.send(StartSession(session="s", seed=2)) == []
+    log.finish()
+    assert log.send(first) == log.send(CloseSession()) == []
+
+
+@pytest.mark.parametrize(
+    "change", [{"position": 1}, {"position": 3}, {"item": "I00"}], ids=lambda change: str(change)
+)
+def test_an_answer_other_than_the_awaited_one_conflicts(change):
+    log = Log()
+    log.answer(0)
+    with pytest.raises(ConflictError, match="position"):
+        log.send(log.awaited().model_copy(update=change))
+
+
+def test_there_is_no_answer_before_the_start_or_after_the_end():
+    log = Log()
+    late = log.awaited()
+    with pytest.raises(ConflictError, match="not started"):
+        decide(log.design, INITIAL, late)
+    log.send(CloseSession())
+    with pytest.raises(ConflictError, match="has ended"):
+        log.send(late)
+
+
+def test_a_session_cannot_go_on_under_another_design():
+    log = Log()
+    with pytest.raises(CutscoreError, match="another design"):
+        decide(make_design(cutscores=[0]), log.state, log.awaited())
+
+
+def test_closing_early_never_earns_a_pass():
+    log = Log(stopping=FIXED)
+    log.answer(1, 1, 1, 1, 1)
+    assert types(log.send(CloseSession())) == ["SessionEnded"]
+    assert log.state.outcome[:3] == (None, None, "closed")
+
+
+def test_a_value_exactly_on_the_cutscore_passes():
+    bank = inline_bank({"b": 0.1}, {"b": 0.9})
+    for stopping in ("fixed", "sprt", "glr", "aci"):
+        rules = {"stopping": {"method": stopping, "max_items": 2}, "estimation": {"method": "ml"}}
+        assert score(make_design(bank=bank, **rules), {"M1": 1, "M2": 0})[::3] == (0.5, 1)
+
+
+def test_a_skipped_item_scores_zero():
+    skipped, wrong = Log(), Log()
+    answer, *rest = skipped.answer(None)
+    assert (answer.score, answer.skipped) == (0, True)
+    assert rest == wrong.answer(0)[1:]
+
+
+def test_a_starting_theta_aims_the_first_item():
+    assert Log({"start": 1.5}, stopping=FIXED).events[-1].at == 1.5
+    with pytest.raises(CutscoreError, match="outside the θ range"):
+        Log({"start": 5.0})
+
+
+def test_excluded_items_are_never_given():
+    first = Log()
+    first.finish()
+    retake = Log({"excluded": first.state.items})
+    retake.finish()
+    assert not {*retake.state.items} & {*first.state.items}
+    with pytest.raises(CutscoreError, match="'I1O' is not in the bank"):
+        Log({"excluded": ["I1O"]})
+    with pytest.raises(CutscoreError, match="leaves 5 items, and a test needs 6"):
+        Log({"excluded": first.design.bank.ids[5:]}, stopping=FIXED)
+
+
+def test_a_withdrawal_is_recorded_once_and_an_issued_item_stays_issued():
+    usual, log = Log(stopping=FIXED), Log(stopping=FIXED)
+    usual.answer(1)
+    withdrawn = usual.state.items
+    assert types(log.answer(1, withdrawn=withdrawn))[:2] == ["ResponseRecorded", "ItemsWithdrawn"]
+    assert "ItemsWithdrawn" not in types(log.answer(1, withdrawn=withdrawn))
+    log.finish()
+    assert log.state.items[0] == withdrawn[0]
+    assert withdrawn[1] not in log.state.items
+
+
+def test_an_empty_pool_forces_the_decision():
+    bank = inline_bank({"b": 0, "enemies": "M2 M3"}, {"b": 2}, {"b": 3})
+    assert Log(bank=bank, stopping={"method": "sprt"}).finish()[:3] == (1, "pass", "pool-exhausted")
+
+
+def test_constraints_that_give_way_are_recorded():
+    bank = varied_bank(1, 12)
+    content = {"targets": {"A": 34, "B": 33, "C": 33}, "opening": ["M1"]}
+    settings = {"bank": bank, "content": content, "pretest": {"items": ["P"], "count": 1}}
+    log = Log({"withdrawn": ["M1", "M3", "M6", "M9", "M12", "P"]}, stopping=FIXED, **settings)
+    log.finish()
+    issued = of_type(log.events, "ItemAdministered")
+    assert len(issued) == 6
+    assert {name for e in issued for name in e.gave_way} == {"opening", "content", "pretest"}
+
+
+def test_pretest_answers_count_for_nothing():
+    settings = {"stopping": FIXED, "pretest": {"items": ["I01", "I02", "P"], "count": 3}}
+    outcomes = []
+    for pretest_score in (0, 1):
+        log = Log(**settings)
+        while log.state.item:
+            log.answer(pretest_score if log.events[-1].role == "pretest" else 1)
+        answers = dict(zip(log.state.items, log.state.scores, strict=True))
+        assert score(log.design, answers).theta == log.state.outcome.theta
+        outcomes.append((log.state.items, log.state.outcome))
+    assert outcomes[0] == outcomes[1]
+
+
+def test_an_answer_after_the_time_limit_ends_the_session_with_no_category():
+    log = Log(time={"limit_minutes": 10})
+    log.answer(1, 1, 1, time_ms=10 * MINUTE)
+    assert log.send(ExpireSession(time_ms=10 * MINUTE)) == []
+    late = log.awaited(time_ms=10 * MINUTE + 1)
+    assert types(log.send(late)) == ["SessionEnded"]
+    assert log.state.outcome[:3] == (None, None, "time-limit")
+    assert log.send(late) == []
+
+
+@pytest.mark.parametrize(("answers", "category"), [(2, None), (3, 1)])
+def test_a_decision_at_the_time_limit_needs_the_stated_answers(answers, category):
+    log = Log(time={"limit_minutes": 10, "at_limit": "decide", "min_answers": 3})
+    log.answer(*[1] * answers)
+    log.send(ExpireSession(time_ms=11 * MINUTE))
+    assert (log.state.outcome.category, log.state.outcome.reason) == (category, "time-limit")
+
+
+def test_a_session_is_abandoned_a_day_after_its_last_answer():
+    log, day = Log(), 24 * 60 * MINUTE
+    log.answer(1, time_ms=day)
+    assert log.send(ExpireSession(time_ms=2 * day)) == []
+    log.send(ExpireSession(time_ms=2 * day + 1))
+    assert log.state.outcome[:3] == (None, None, "closed")
+
+
+def test_a_session_in_memory_keeps_time_by_the_clock_it_is_given():
+    ticks = iter([0, 5 * MINUTE, 11 * MINUTE])
+    session = Session(make_design(time={"limit_minutes": 10}), clock_ms=lambda: next(ticks))
+    session.respond(True)
+    session.respond(1.0)
+    assert (session.state.scores, session.outcome.reason) == ((1,), "time-limit")
+    with pytest.raises(CutscoreError, match="has ended"):
+        session.respond(1)

@@ -1,0 +1,72 @@
+"""Random designs that combine every method and constraint."""
+
+from hypothesis import strategies as st
+
+from tests.designs import make_design, varied_bank
+
+ITEMS = 60
+RIGHT_WRONG = ("Rasch", "2PL", "3PL", "Rasch")
+MIXED = ("Rasch", "3PL", "4PL", "GRM", "GPCM")
+STOPPING = [
+    {"method": "sprt", "delta": 0.4},
+    {"method": "glr", "delta": 0.2},
+    {"method": "aci", "confidence": 0.8},
+    {"method": "fixed"},
+    {"method": "precision", "se": 0.45},
+]
+AIMED = [
+    {"method": "fisher"},
+    {"method": "kl"},
+    {"method": "log-odds"},
+    {"method": "mutual-information"},
+    {"method": "mutual-information", "weights": "posterior"},
+    {"method": "interval-fisher"},
+]
+EXPOSURE = [
+    None,
+    {"method": "randomesque", "size": 4},
+    {"method": "eligibility", "max_rate": 0.6},
+    # Chances that are given, not calibrated, and low enough that they sometimes must give way.
+    {
+        "method": "sympson-hetter",
+        "max_rate": 0.6,
+        "admission": {f"M{n}": 0.3 for n in range(1, 61)},
+    },
+]
+
+
+@st.composite
+def designs(draw):
+    def one_of(options):
+        return draw(st.sampled_from(options))
+
+    estimator = one_of(["map", "ml", "eap", "wle", "gss", "ml-alt", "map-alt"])
+    is_alt = estimator.endswith("alt")
+    selection = one_of(AIMED) | {"at": one_of(["cutscore", "estimate", "midway"])}
+    if is_alt:
+        selection["at"] = "estimate"
+    else:
+        selection = one_of([selection] * 4 + [{"method": "weighted-fisher"}, {"method": "random"}])
+    is_right_wrong = is_alt or selection["method"] == "log-odds"
+    bank = varied_bank(draw(st.integers(0, 3)), ITEMS, RIGHT_WRONG if is_right_wrong else MIXED)
+    pairs = st.tuples(st.integers(3, ITEMS), st.integers(3, ITEMS))
+    for item, enemy in draw(st.lists(pairs, max_size=12)):
+        bank["items"][item - 1]["enemies"] = f"M{enemy}"
+    content = {"opening": one_of([[], ["M1"], ["M2", "M1"]])}
+    if draw(st.booleans()):
+        content["targets"] = dict(
+            zip("ABC", one_of([(50, 30, 20), (34, 33, 33), (45, 55, 0)]), strict=True)
+        )
+    exposure = one_of(EXPOSURE)
+    if selection["method"] == "random" and exposure == EXPOSURE[1]:
+        exposure = None
+    return make_design(
+        bank=bank,
+        cutscores=one_of([[0.5], [-0.7, 0.4], [-1, 0, 1]]),
+        estimation={"method": estimator},
+        selection=selection,
+        stopping=one_of(STOPPING) | {"min_items": one_of([6, 9]), "max_items": one_of([9, 18])},
+        content=content,
+        pretest=one_of([None, {"items": ["M59", "M60", "P1", "P2", "P3"], "count": 2}]),
+        exposure=exposure,
+    )
