@@ -87,7 +87,7 @@ def _check_log_odds(design: Design) -> None:
     if design.selection.method == "log-odds" and bank.top_scores.max() > 1:
         raise ValueError(
             "selection.method: log-odds is defined for right/wrong items; "
-            f"{bank.ids[bank.top_scores.argmax()]} has partial credit, which kl can use"
+            f"{bank.ids[(bank.top_scores > 1).argmax()]} has partial credit, which kl can use"
         )
 
 

@@ -5,6 +5,7 @@ from importlib import import_module
 
 AREAS = [
     "peers",
+    "rules",
     "files",
     "audit",
     "live",

@@ -196,7 +196,7 @@ def test_a_session_is_abandoned_a_day_after_its_last_answer():
 
 
 def test_a_session_in_memory_keeps_time_by_the_clock_it_is_given():
-    ticks = iter([0, 5 * MINUTE, 11 * MINUTE])
+    ticks = iter([0, 5 * MINUTE, 11 * MINUTE, 12 * MINUTE])
     session = Session(make_design(time={"limit_minutes": 10}), clock_ms=lambda: next(ticks))
     session.respond(True)
     session.respond(1.0)

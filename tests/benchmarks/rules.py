@@ -1,0 +1,194 @@
+"""Every method, constraint, bank and length through `cutscore.simulate` and `Session`."""
+
+import time
+import tracemalloc
+import warnings
+
+import numpy as np
+
+import cutscore
+from cutscore.simulation.calibration import calibrated
+from cutscore.simulation.sittings import simulate_sittings, standard_normal
+from cutscore.studies.runners import InProcess
+from tests.benchmarks.harness import Row, cpu_seconds
+from tests.benchmarks.workloads import (
+    INTERVAL,
+    W2,
+    design,
+    mirt_engine,
+    mirt_seconds_per_item,
+    settings,
+)
+from tests.designs import varied_bank
+
+N = 4000
+SPRT = {"method": "sprt", "max_items": 200}
+AREAS = varied_bank(577, 400, slope=(0.6, 1.4))
+ENEMIES = AREAS | {
+    "items": [
+        item | {"enemies": f"M{(7 * n) % 400 + 1}"} if n % 4 == 0 else item
+        for n, item in enumerate(AREAS["items"])
+    ]
+}
+
+
+def recipe(n, **more):
+    return {"recipe": {"n": n, "seed": 1618, **more}, "D": 1}
+
+
+def selecting(method, **more):
+    return {"selection": {"method": method, **more}}
+
+
+def estimating(method):
+    return {"estimation": {"method": method}}
+
+
+def fixed(length):
+    return {"stopping": {"method": "fixed", "max_items": length}}
+
+
+# Each case changes W2. The third entry is how mirt does the same, where it can.
+CASES = [
+    ("Fisher, MAP, 400 items (W2)", {}, {}),
+    ("Fisher at the cutscore", selecting("fisher", at="cutscore"), None),
+    ("Fisher midway", selecting("fisher", at="midway"), None),
+    ("kl", selecting("kl"), {"selection": "KL"}),
+    ("log-odds", selecting("log-odds"), None),
+    ("mutual-information", selecting("mutual-information"), None),
+    ("… with posterior weights", selecting("mutual-information", weights="posterior"), None),
+    ("weighted-fisher", selecting("weighted-fisher"), {"selection": "MEI"}),
+    ("interval-fisher", selecting("interval-fisher"), None),
+    ("random", selecting("random"), {"selection": "random"}),
+    ("ml", estimating("ml"), {"estimator": "ML"}),
+    ("eap", estimating("eap"), {"estimator": "EAP"}),
+    ("wle", estimating("wle"), {"estimator": "WLE"}),
+    ("gss", estimating("gss"), None),
+    ("ml-alt", estimating("ml-alt"), None),
+    ("map-alt", estimating("map-alt"), None),
+    ("sprt", {"stopping": SPRT}, None),
+    ("glr", {"stopping": SPRT | {"method": "glr"}}, None),
+    ("precision", {"stopping": {"method": "precision", "se": 0.3, "max_items": 200}}, None),
+    (
+        "optimal",
+        {
+            "stopping": {
+                "method": "optimal",
+                "false_pass_cost": 2000,
+                "false_fail_cost": 2000,
+                "max_items": 200,
+            }
+        },
+        None,
+    ),
+    ("Three cutscores", {"cutscores": [-1, 0, 1]}, None),
+    ("Blueprint", {"bank": AREAS, "content": {"targets": {"A": 40, "B": 35, "C": 25}}}, None),
+    ("Enemies", {"bank": ENEMIES}, None),
+    (
+        "Pretest items",
+        {
+            "pretest": {"items": [f"P{n}" for n in range(60)], "count": 15},
+            "stopping": INTERVAL | {"min_items": 30},
+        },
+        None,
+    ),
+    ("randomesque", {"exposure": {"method": "randomesque"}}, {"exposure_control": "randomesque"}),
+    ("sympson-hetter", {"exposure": {"method": "sympson-hetter", "max_rate": 0.25}}, None),
+    ("eligibility", {"exposure": {"method": "eligibility", "max_rate": 0.25}}, None),
+    ("50 items", {"bank": recipe(50), "stopping": INTERVAL | {"max_items": 50}}, {}),
+    ("10,000 items", {"bank": recipe(10_000)}, {}),
+    ("10,000 Rasch items", {"bank": recipe(10_000, a={"mean": 1, "sd": 0}, c=0)}, None),
+    ("Steep items, D·a to 10", {"bank": varied_bank(314, 400, slope=(2, 10))}, None),
+    ("Graded and partial credit", {"bank": varied_bank(159, 400, ("GRM", "GPCM"))}, None),
+    ("Tests of 5 items", fixed(5), {"fixed_length": 5}),
+    ("Tests of 200 items", fixed(200), {"fixed_length": 200}),
+]
+
+
+def simulation(changes, n):
+    """CPU seconds an item, on one thread, statistics included."""
+    study = cutscore.load_study(
+        {"design": settings(W2, changes), "seed": 97, "examinees": {"n": n}}
+    )
+    results = []
+    seconds = cpu_seconds(lambda: results.append(cutscore.simulate(study, InProcess(1))), 2)
+    return seconds / (n * next(iter(results[0].summary))["atl"])
+
+
+def session_seconds(exam):
+    """CPU seconds a `respond`, over simulated examinees' answers."""
+    paths = simulate_sittings(exam, 3, 0, standard_normal(3, 0, 40), keep_paths=True)
+    random = np.random.RandomState(3)
+
+    def respond_to_all():
+        spent, answers = 0.0, 0
+        for e, scores in enumerate(paths.scores.tolist()):
+            session, start = cutscore.Session(exam, 3, examinee=e), time.process_time()
+            for score in scores:
+                if session.item is None:
+                    break
+                session.respond(score if exam.exposure is None else random.randint(2))
+            spent, answers = (
+                spent + time.process_time() - start,
+                answers + len(session.state.scores),
+            )
+        return spent / answers
+
+    return min(respond_to_all() for _ in range(3))
+
+
+def mirt_step_seconds(bank):
+    engine, random = mirt_engine(bank), np.random.RandomState(3)
+    start, steps = time.process_time(), 0
+    for theta in random.normal(size=30):
+        engine.reset()
+        while not engine.get_current_state().is_complete:
+            item = engine.select_next_item()
+            p = 0.25 + 0.75 / (1 + np.exp(bank.a[item] * (bank.b[item, 0] - theta)))
+            engine.administer_item(int(random.rand() < p))
+            steps += 1
+    return (time.process_time() - start) / steps
+
+
+def catsim_seconds_per_item(bank):
+    from catsim.estimation import NumericalSearchEstimator
+    from catsim.initialization import FixedPointInitializer
+    from catsim.item_bank import ItemBank
+    from catsim.selection import MaxInfoSelector
+    from catsim.simulation import SimulationRunner
+    from catsim.stopping import TestLengthStopper
+
+    items = ItemBank(np.column_stack([bank.a, bank.b[:, 0], bank.c, bank.u]))
+    parts = FixedPointInitializer(0), MaxInfoSelector(), NumericalSearchEstimator()
+    runner = SimulationRunner(items, *parts, TestLengthStopper(max_items=25))
+    with warnings.catch_warnings(action="ignore"):
+        return cpu_seconds(lambda: runner.run(60), 1) / (60 * 25)
+
+
+def run():
+    plain = None
+    for case, changes, as_mirt in CASES:
+        tracemalloc.start()
+        exam = calibrated(design(W2, changes))
+        simulation(changes, N // 10)
+        peak_mib = tracemalloc.get_traced_memory()[1] / 2**20
+        tracemalloc.stop()
+        usual, tenfold = simulation(changes, N), simulation(changes, 10 * N)
+        plain = plain or tenfold
+        against = f"{tenfold / plain:.1f} × W2"
+        if as_mirt is not None:
+            n = 1 if as_mirt.get("selection") == "MEI" else 12
+            peer = mirt_seconds_per_item(mirt_engine(exam.bank, **as_mirt), n)
+            against += f"; {peer / tenfold:,.0f} × as fast as mirt"
+        measured = (
+            f"{usual * 1e9:.0f} ns, {tenfold * 1e9:.0f} ns; {session_seconds(exam) * 1e6:.0f} µs"
+        )
+        yield Row(case, measured, against, peak_mib)
+    exam = design(W2)
+    ours, peer = session_seconds(exam), mirt_step_seconds(exam.bank)
+    yield Row(
+        "`Session.respond`, W2", f"{ours * 1e6:.0f} µs", f"{peer / ours:.0f} × as fast as mirt"
+    )
+    ours = simulation(fixed(25) | estimating("ml"), 10 * N)
+    peer = catsim_seconds_per_item(exam.bank)
+    yield Row("25 items, ML", f"{ours * 1e9:.0f} ns", f"{peer / ours:,.0f} × as fast as catsim")
