@@ -155,14 +155,14 @@ def catsim_seconds_per_item(bank):
     from catsim.initialization import FixedPointInitializer
     from catsim.item_bank import ItemBank
     from catsim.selection import MaxInfoSelector
-    from catsim.simulation import SimulationRunner
+    from catsim.simulation import Simulator
     from catsim.stopping import TestLengthStopper
 
     items = ItemBank(np.column_stack([bank.a, bank.b[:, 0], bank.c, bank.u]))
     parts = FixedPointInitializer(0), MaxInfoSelector(), NumericalSearchEstimator()
-    runner = SimulationRunner(items, *parts, TestLengthStopper(max_items=25))
+    simulator = Simulator(items, 60, *parts, TestLengthStopper(max_items=25))
     with warnings.catch_warnings(action="ignore"):
-        return cpu_seconds(lambda: runner.run(60), 1) / (60 * 25)
+        return cpu_seconds(simulator.simulate, 1) / (60 * 25)
 
 
 def run():
