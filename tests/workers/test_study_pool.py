@@ -81,6 +81,15 @@ def test_a_job_that_was_popped_and_never_started_is_queued_again(queue, monkeypa
     assert jobs.count == 1
 
 
+def test_a_lost_shard_goes_to_the_front_of_the_queue(queue, study):
+    study_id, jobs = queue.submit(study), open_queue(queue.redis)
+    order = jobs.get_job_ids()
+    for lost in jobs.get_jobs(0, 2):
+        lost.delete()
+    queue.progress(study_id)
+    assert jobs.get_job_ids() == order
+
+
 def test_an_interrupted_study_resumes_without_repeating_a_shard(queue, study, expected):
     study_id = queue.submit(study)
     work(queue, jobs=3)

@@ -14,11 +14,13 @@ from cutscore.simulation.sittings import BLOCK
 from cutscore.studies.cohorts import cohorts
 from cutscore.studies.tally import Tally, tally
 from cutscore_schemas.design import Design
+from cutscore_schemas.errors import CutscoreError
 from cutscore_schemas.study import Study
 
 # The unit of work is an item under the cheapest rules, as if every test ran to its greatest length.
 ESTIMATE_WORK = 10  # an item after which θ is estimated
 CELL_WORK = 200_000  # setting up and summarising a cell
+CALIBRATION_SITTINGS = 40_000  # for a design that must first be completed by simulation
 LEAST_WORK, MOST_WORK = 4 * 10**6, 2 * 10**8  # in a shard: worth queueing, and cheap to lose
 USUAL_SHARDS, MOST_SHARDS = 128, 10_000
 
@@ -44,10 +46,11 @@ def plan_shards(study: Study) -> list[Shard]:
     size = max(min(max(total // USUAL_SHARDS, LEAST_WORK), MOST_WORK), total // MOST_SHARDS)
     shards, parts, work = [], [], 0
     for cell, cost in enumerate(costs):
+        calibration = 0 if study.cells[cell].design.is_calibrated else CALIBRATION_SITTINGS
         step = BLOCK * -(-size // (BLOCK * cost))
         for first in range(0, n, step):
             parts.append(Part(cell, first, min(step, n - first)))
-            work += CELL_WORK + parts[-1].n * cost
+            work += CELL_WORK + (parts[-1].n + (0 if first else calibration)) * cost
             if work >= size:
                 shards.append(Shard(tuple(parts), work))
                 parts, work = [], 0
@@ -75,4 +78,7 @@ def _sitting_work(design: Design) -> int:
 def _run_part(study: Study, part: Part) -> Tally:
     design = study.cells[part.cell].design
     sat = cohorts(study, design, part.first, part.n)
-    return reduce(add, (tally(study, design, cohort) for cohort in sat))
+    try:
+        return reduce(add, (tally(study, design, cohort) for cohort in sat))
+    except CutscoreError as error:  # such as a cap that calibration finds it cannot hold
+        raise CutscoreError(f"cell {part.cell + 1}: {error}") if study.keys else error from None

@@ -60,7 +60,8 @@ class Run:
             self.record.keep(self.id, self.study.stored)
             self._enqueue(list(range(self.total)))
         elif not self._failure():
-            self._enqueue([number for number in self._lost() if self._may_retry(number)])
+            # At the front, since results are read in order and later ones would wait for these.
+            self._enqueue(list(filter(self._may_retry, reversed(self._lost()))), at_front=True)
 
     def _lost(self) -> list[int]:
         """A shard moves from the queue to a worker to the results, so look in that order."""
@@ -94,13 +95,14 @@ class Run:
         failure = self.record.get(f"{self.id}:failed")
         return failure.decode() if failure else None
 
-    def _enqueue(self, numbers: list[int]) -> None:
+    def _enqueue(self, numbers: list[int], at_front: bool = False) -> None:
         jobs = [
             Queue.prepare_data(
                 shard_job,
                 (self.record.id, self.id, number, VERSION),
                 job_id=self._job_id(number),
                 timeout=JOB_SECONDS,
+                at_front=at_front,
                 result_ttl=0,
                 failure_ttl=JOB_SECONDS,
             )
