@@ -1,7 +1,7 @@
 """A study with its files read and its grid laid out in cells, and its stored form."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
@@ -33,12 +33,13 @@ class Examinees:
 class Cell:
     design: Design
     written: Mapping[str, Any]  # its settings with their defaults still open
+    searched: tuple[Mapping[str, Any], ...] = ()  # if a search chose it, the summaries it tried
 
     def varied(self, key: str, value: Any) -> Self:
         """With one dotted key changed, and with it the defaults that follow from it."""
         written = with_setting(self.written, key, value)
         design = validate(Design, {**written, "bank": self.design.bank}, f"{key} = {value}")
-        return replace(self, design=design, written=written)
+        return type(self)(design, written)
 
     @cached_property
     def settings(self) -> dict[str, Any]:

@@ -197,6 +197,8 @@ def test_matching_makes_the_pccs_equal():
     results = matching([SPRT | {"delta": 0.9}, ACI | {"confidence": 0.8}], between=[0.2, 1.0])
     (match,) = results.matches
     assert match["met"] and 0 <= match["pcc"] < 0.002
+    assert match["atl_low"] < match["atl"] < match["atl_high"]
+    assert match["atl_high"] - match["atl_low"] > 4 * match["atl_se"]
     assert 0.2 < match["value"] == results.summary[0]["stopping.delta"] < 0.9
 
 

@@ -143,6 +143,7 @@ def test_a_file_of_thetas_is_read_however_it_was_saved(tmp_path, text):
     ("text", "message"),
     [
         ("theta\n1\nhigh\n", "row 3"),
+        ("id,theta\na,1\nTotal,1\n", "row 3: this looks like a summary"),
         ("theta\n500\n", "row 2"),
         ("id,theta\na,\n", "row 2"),
         ("id,theta\na,1,5\n", "row 2"),

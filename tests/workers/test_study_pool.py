@@ -124,6 +124,13 @@ def test_matching_advances_as_progress_is_asked(queue):
     assert tables(queue.collect(study_id)) == tables(cutscore.simulate(study))
 
 
+def test_workers_get_real_answers_from_the_store(queue):
+    responses = [{"I01": 1, "I02": 0, "I07": 1}, {"I02": 1}]
+    study = make_study(examinees={"responses": responses, "missing": "simulate"}, grid=AIMS)
+    finish(queue, study_id := queue.submit(study))
+    assert tables(queue.collect(study_id)) == tables(cutscore.simulate(study))
+
+
 def test_a_discarded_study_leaves_nothing_even_when_its_shards_then_run(queue, study):
     queue.discard(study_id := queue.submit(study))
     work(queue)

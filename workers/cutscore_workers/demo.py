@@ -68,9 +68,8 @@ def run_demo(out: Path) -> bool:
             tally.add(finding)
     print(f"{tally}\n\nThe study's report is {out / 'report.html'}")
     if data:
-        print(
-            f"The sessions are kept: try\n  cutscore explain {shown} --data {shlex.quote(str(data))}"
-        )
+        print("The sessions are kept. Try:")
+        print(f"  cutscore explain {shown} --data {shlex.quote(str(data))}")
     else:
         print("With no Redis or Valkey on PATH, sessions ran on fakeredis: nothing was kept.")
     return tally.is_sound and same == SESSIONS

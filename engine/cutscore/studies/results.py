@@ -128,13 +128,23 @@ class Results:
 
     @cached_property
     def matches(self) -> list[Row]:
-        """For each match: the value found, the differences there, and whether the PCCs agree."""
+        """For each match: the value found, the differences there, and whether the PCCs agree.
+
+        Chance in the PCCs moves the value, and so the ATL by far more than its standard error.
+        `atl_low` and `atl_high` bound the differences at which the PCCs would agree within chance.
+        """
         found = []
         for match in self.study.matches:
-            row = self.compare(match.cell, match.to)
-            value = self.study.cells[match.cell - 1].settings[match.vary]
-            is_met = abs(row["pcc"]) <= Z_95 * row["pcc_se"]
-            found.append(row | {"vary": match.vary, "value": value, "met": is_met})
+            row, cell = self.compare(match.cell, match.to), self.study.cells[match.cell - 1]
+            target, margin = self.summary[match.to - 1], Z_95 * row["pcc_se"]
+            atl, pcc = np.array(sorted((tried["atl"], tried["pcc"]) for tried in cell.searched)).T
+            reached, first = np.unique(np.maximum.accumulate(pcc), return_index=True)
+            ends = np.interp(target["pcc"] + np.array([-margin, margin]), reached, atl[first])
+            row["atl_low"], row["atl_high"] = (ends - target["atl"]).tolist()
+            is_met = abs(row["pcc"]) <= margin
+            found.append(
+                row | {"vary": match.vary, "value": cell.settings[match.vary], "met": is_met}
+            )
         return found
 
     def compare(self, cell: int, versus: int) -> Row:

@@ -55,7 +55,7 @@ def shortest_meeting(
         place = values.index(best)
         shorter = min(values[max(place - 1, 0) : place + 2], key=lambda value: tried[value]["atl"])
         points = np.linspace(best, shorter, LATER_POINTS + 2)
-    return cell.varied(key, best)
+    return replace(cell.varied(key, best), searched=tuple(tried.values()))
 
 
 def matched(study: Study, runner: Runner) -> Study:

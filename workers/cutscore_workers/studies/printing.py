@@ -54,9 +54,13 @@ def print_summary(results: Results) -> None:
     for row in results.caps.where(held=False)[:MOST_ROWS]:
         print(f"Cell {row['cell']} breaks its cap: {row['rate']:.1%} were given {row['item']}.")
     for match in results.matches:
-        print(
-            f"Cell {match['cell']} {'matches' if match['met'] else 'cannot match'} the PCC of cell "
-            f"{match['versus']}: at {match['vary']} = {match['value']} it differs by "
-            f"{100 * match['pcc']:+z.2f} ± {100 * match['pcc_se']:.2f} points, "
-            f"and its ATL by {match['atl']:+z.1f} ± {match['atl_se']:.1f}."
-        )
+        pair = f"cell {match['versus']} at {match['vary']} = {match['value']}"
+        if match["met"]:
+            print(
+                f"Cell {match['cell']} matches the PCC of {pair}.\n"
+                f"  Its ATL differs by {match['atl']:+z.1f}; allowing for chance in the match, "
+                f"by {match['atl_low']:+z.1f} to {match['atl_high']:+z.1f}."
+            )
+        else:
+            gap = f"{100 * match['pcc']:+.2f} points"
+            print(f"Cell {match['cell']} cannot match the PCC of {pair}, its best: {gap}.")
