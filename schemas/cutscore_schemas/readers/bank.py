@@ -13,7 +13,7 @@ from cutscore_schemas.errors import CutscoreError
 from cutscore_schemas.readers.attributes import attributes_of, read_attributes
 from cutscore_schemas.readers.bank_columns import Roles, assign_roles, refuse_near_misses
 from cutscore_schemas.readers.bank_file import BankTable, read_bank_table
-from cutscore_schemas.readers.cells import CellError, parse_number, refuse, some_of
+from cutscore_schemas.readers.cells import CellError, is_summary, parse_number, refuse, some_of
 from cutscore_schemas.readers.item import MAX_SLOPE, POLYTOMOUS, Item, item_faults
 from cutscore_schemas.readers.layouts import LAYOUTS, Columns, Layout, detect_layout
 from cutscore_schemas.readers.table import Table
@@ -22,7 +22,6 @@ from cutscore_schemas.validation import MAX_THETA
 MAX_ID_LENGTH = 200
 
 _MIRT_GROUP = re.compile(r"means|cov|F1?", re.IGNORECASE)
-_SUMMARY_ROW = re.compile(r"totals?|sum|mean|average|median|sd|min|max", re.IGNORECASE)
 
 
 class Reading(NamedTuple):
@@ -157,7 +156,7 @@ def _read_items(
             errors.append(CellError(id_column, f"an id is 1 to {MAX_ID_LENGTH} visible characters"))
         elif (first := first_rows.setdefault(name, number)) != number:
             errors.append(CellError(id_column, f"the id repeats that of row {first}"))
-        elif number == table.rows[-1][0] and _SUMMARY_ROW.fullmatch(name):
+        elif number == table.rows[-1][0] and is_summary(name):
             errors.append(CellError(id_column, "this looks like a summary, not an item; remove it"))
         try:
             items.append(layout.read(columns, row))

@@ -14,6 +14,7 @@ MISSING_MARKS = frozenset(
     ["", "na", "n/a", "#n/a", "<na>", "nan", "null", "#null!", "none", ".", "-", "–", "—"]
 )
 
+_SUMMARY = re.compile(r"totals?|sum|mean|average|median|sd|min|max", re.IGNORECASE)
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
@@ -37,6 +38,11 @@ def cell_text(value: object) -> str:
 
 def is_missing(text: str) -> bool:
     return text.lower() in MISSING_MARKS
+
+
+def is_summary(text: str) -> bool:
+    """Whether this is how a spreadsheet's row of totals or means would be labelled."""
+    return bool(_SUMMARY.fullmatch(text))
 
 
 def parse_number(text: str) -> float | None:

@@ -10,8 +10,7 @@ import numpy as np
 from cutscore_schemas.arrays import Floats, Scores
 from cutscore_schemas.bank import Bank
 from cutscore_schemas.errors import CutscoreError
-from cutscore_schemas.readers.bank import _SUMMARY_ROW
-from cutscore_schemas.readers.cells import parse_number, refuse
+from cutscore_schemas.readers.cells import is_summary, parse_number, refuse
 from cutscore_schemas.readers.table import MAX_TABLE_ROWS, find_small_sheet
 from cutscore_schemas.responses import MISSING
 from cutscore_schemas.study import Examinees
@@ -55,7 +54,7 @@ def read_thetas(path: Path) -> Floats:
         is_strange_header = row == sheet.first[0] and theta is None
         if is_strange_header or any(cells[1 if column is None else len(names) :]):
             raise CutscoreError(f"{path}, row {row}: name every column, and call one theta")
-        if _SUMMARY_ROW.fullmatch(cells[0]):
+        if is_summary(cells[0]):
             faults.append(f"{path}, row {row}: this looks like a summary, not a person; remove it")
         elif theta is None or abs(theta) > MAX_THETA:
             faults.append(f"{path}, row {row}: expected a θ within ±{MAX_THETA}, got {text!r:.40}")
