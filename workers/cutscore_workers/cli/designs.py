@@ -1,5 +1,6 @@
 """Commands on the designs in a store."""
 
+from collections import Counter
 from pathlib import Path
 from typing import Annotated
 
@@ -73,7 +74,7 @@ def rates(
     print(f"{found.name} ({found.digest[:12]}): {used.started:,} started, {used.ended:,} ended")
     outcomes = [(label, used.labels.get(label, 0)) for label in found.labels]
     outcomes.append(("no category", used.ended - sum(used.labels.values())))
-    most_used = sorted(exposure, key=lambda row: -row[1])[:MOST_USED]
+    most_used = Counter(used.items).most_common(MOST_USED)
     width = max(len(name) for name, _ in outcomes + most_used)
     in_use = f"Most exposed of the {len(used.items):,} items used, out of {len(exposure):,}"
     for title, rows in (("Outcomes", outcomes), (in_use, most_used)) if used.ended else ():
