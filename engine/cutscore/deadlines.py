@@ -17,13 +17,12 @@ def deadline(design: Design, state: State) -> Deadline:
     """The earlier of the time limit and abandonment. Every design has at least one of them."""
     assert state.started
     limit, abandon = design.time.limit_minutes, design.time.abandon_minutes
-    deadlines = []
-    if limit:
-        deadlines.append(Deadline(state.started.time_ms + round(limit * 60_000), "time-limit"))
+    limit_ms = state.started.time_ms + round(limit * 60_000) if limit else 0
     if abandon:
-        last_heard_ms = (state.estimate or state.started).time_ms
-        deadlines.append(Deadline(last_heard_ms + round(abandon * 60_000), "closed"))
-    return min(deadlines)
+        abandoned_ms = (state.estimate or state.started).time_ms + round(abandon * 60_000)
+        if not limit or abandoned_ms <= limit_ms:
+            return Deadline(abandoned_ms, "closed")
+    return Deadline(limit_ms, "time-limit")
 
 
 def category_at_limit(design: Design, now: Progress) -> int:

@@ -5,8 +5,18 @@ from collections.abc import Sequence
 from cutscore.deadlines import category_at_limit, deadline
 from cutscore.kernels.data import NONE
 from cutscore.state import INITIAL, State, evolve, replay
-from cutscore.stepping import ending_event, estimate_event, next_event, step
+from cutscore.stepping import (
+    Fields,
+    Step,
+    ending_event,
+    estimate_event,
+    estimate_fields,
+    item_fields,
+    next_event,
+    step,
+)
 from cutscore_schemas.commands import (
+    LAST_MS,
     CloseSession,
     Command,
     ExpireSession,
@@ -56,6 +66,26 @@ def decide(design: Design, state: State, command: Command, nudge: float = 0.0) -
     if command.type == "CloseSession":
         return [SessionEnded(time_ms=command.time_ms, reason="closed")]
     return []
+
+
+def continuation(
+    design: Design, state: State, answered: ResponseRecorded, taken: Step
+) -> list[Fields] | None:
+    """What `decide` gives for an awaited, timely answer after which the test goes on; else None.
+
+    `taken` is the step that follows that answer. Audit finds a whole log's steps in one pass.
+    """
+    time_ms = answered.time_ms
+    is_awaited = answered.position == state.position and answered.item == state.items[-1]
+    if not is_awaited or answered.skipped or taken.now.item == NONE:
+        return None
+    if not 0 <= time_ms <= min(deadline(design, state).time_ms, LAST_MS):
+        return None
+    return [
+        vars(answered),
+        estimate_fields(taken, time_ms),
+        item_fields(design, taken.now, time_ms),
+    ]
 
 
 def command_behind(events: Sequence[Event]) -> Command | None:

@@ -3,16 +3,19 @@
 import threading
 from collections.abc import Callable
 from functools import cache
+from itertools import starmap
 from math import isfinite
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cutscore.exposure import decode_chances
 from cutscore.jit import bound
 from cutscore.kernels.data import (
     CONSTRAINTS,
     NONE,
+    PROGRESS,
     REASONS,
     ROLES,
     Plan,
@@ -24,6 +27,7 @@ from cutscore.kernels.data import (
 from cutscore.kernels.entry_points import History, deliver
 from cutscore.plan import plan_for
 from cutscore.state import State
+from cutscore_schemas.arrays import Floats
 from cutscore_schemas.design import Design
 from cutscore_schemas.errors import CutscoreError
 from cutscore_schemas.events import (
@@ -36,6 +40,10 @@ from cutscore_schemas.events import (
     SessionEnded,
 )
 from cutscore_schemas.readers.design import load_design
+
+Fields = dict[str, Any]  # all of an event's, which audit can compare without building the event
+Trace = tuple[NDArray[np.void], Floats]  # room for each step's progress and statistics
+UNTRACED: Trace = np.empty(0, PROGRESS), np.empty((0, 0))
 
 
 class Step(NamedTuple):
@@ -56,17 +64,22 @@ class _Bench(threading.local):
 _bench = _Bench()
 
 
-def step(design: Design, state: State, nudge: float = 0.0, plan: Plan | None = None) -> Step:
-    """Summing the answers afresh takes less time than building events, and keeps `State` small.
+def step(design: Design, state: State, nudge: float = 0.0) -> Step:
+    """Summing the answers afresh takes less time than building events, and keeps `State` small."""
+    plan, sitting = _room_for(design)
+    _run(design, plan, sitting, state, nudge)
+    return Step(progress_of(sitting), tuple(sitting.statistics.tolist()))
+
+
+def steps_along(design: Design, state: State, plan: Plan | None = None) -> list[Step]:
+    """The step after each answer in turn, from one pass. Those after a stop mean nothing.
 
     `plan` replaces the design's own with one of the same shapes, as rescoring does to drop items.
     """
-    if _bench.design is not design:
-        own = plan_for(design)
-        _bench.design, _bench.plan, _bench.sitting = design, own, new_sitting(own)
-    sitting = _bench.sitting
-    _run(design, plan or _bench.plan, sitting, state, nudge)
-    return Step(progress_of(sitting), tuple(sitting.statistics.tolist()))
+    (own, sitting), answers = _room_for(design), len(state.scores)
+    trail, statistics = np.empty(answers, PROGRESS), np.empty((answers, len(design.cutscores)))
+    _run(design, plan or own, sitting, state, 0.0, (trail, statistics))
+    return list(map(Step, starmap(Progress, trail.tolist()), map(tuple, statistics.tolist())))
 
 
 def candidates(design: Design, state: State, count: int, nudge: float = 0.0) -> dict[str, float]:
@@ -82,7 +95,21 @@ def candidates(design: Design, state: State, count: int, nudge: float = 0.0) -> 
     return {design.pool.ids[item]: value for item, value in zip(items, values, strict=True)}
 
 
-def _run(design: Design, plan: Plan, sitting: Sitting, state: State, nudge: float) -> None:
+def _room_for(design: Design) -> tuple[Plan, Sitting]:
+    if _bench.design is not design:
+        plan = plan_for(design)
+        _bench.design, _bench.plan, _bench.sitting = design, plan, new_sitting(plan)
+    return _bench.plan, _bench.sitting
+
+
+def _run(
+    design: Design,
+    plan: Plan,
+    sitting: Sitting,
+    state: State,
+    nudge: float,
+    trace: Trace = UNTRACED,
+) -> None:
     started = state.started
     assert started
     if len(state.scores) > design.stopping.longest:  # the kernels have no room for more
@@ -92,7 +119,8 @@ def _run(design: Design, plan: Plan, sitting: Sitting, state: State, nudge: floa
     ids = state.items[: len(state.scores)] + started.excluded + state.withdrawn
     items = np.fromiter(map(design.pool.index.__getitem__, ids), np.int64, len(ids))
     start = plan.estimator.start if started.start is None else started.start
-    history = History(started.seed, started.examinee, start, nudge, items, bytes(state.scores))
+    scores = bytes(state.scores)
+    history = History(started.seed, started.examinee, start, nudge, items, scores, *trace)
     _deliver()(plan, sitting, history)
 
 
@@ -101,7 +129,7 @@ def _deliver() -> Callable[[Plan, Sitting, History], None]:
     """Every plan has the same types, so any design will do to find them."""
     bank = {"recipe": {"n": 1}, "D": 1}
     plan = plan_for(load_design({"bank": bank, "stopping": {"method": "fixed", "max_items": 1}}))
-    history = History(0, 0, 0.0, 0.0, np.empty(0, np.int64), b"")
+    history = History(0, 0, 0.0, 0.0, np.empty(0, np.int64), b"", *UNTRACED)
     return bound(deliver, plan, new_sitting(plan), history)
 
 
@@ -111,32 +139,42 @@ def warm_up() -> None:
 
 
 def estimate_event(step: Step, time_ms: int) -> EstimateUpdated:
-    now = step.now
-    return EstimateUpdated(
-        time_ms=time_ms,
-        theta=now.theta,
-        se=now.se,
-        at_bound=now.at_bound,
-        statistics=step.statistics,
-        lower=_if_finite(now.lower),
-        upper=_if_finite(now.upper),
-    )
+    return EstimateUpdated(**estimate_fields(step, time_ms))
 
 
 def next_event(design: Design, now: Progress, time_ms: int) -> Event:
     """The next item, or the end."""
     if now.item == NONE:
         return ending_event(design, now.category, REASONS[now.reason], time_ms)
-    return ItemAdministered(
-        time_ms=time_ms,
-        position=now.length + 1,
-        item=design.pool.ids[now.item],
-        criterion=_if_finite(now.criterion),
-        at=_if_finite(now.aim),
-        alt_z=_if_finite(now.alt_z),
-        role=ROLES[now.role],
-        gave_way=_constraints(now.gave_way),
-    )
+    return ItemAdministered(**item_fields(design, now, time_ms))
+
+
+def estimate_fields(step: Step, time_ms: int) -> Fields:
+    now = step.now
+    return {
+        "type": "EstimateUpdated",
+        "time_ms": time_ms,
+        "theta": now.theta,
+        "se": now.se,
+        "at_bound": now.at_bound,
+        "statistics": step.statistics,
+        "lower": _if_finite(now.lower),
+        "upper": _if_finite(now.upper),
+    }
+
+
+def item_fields(design: Design, now: Progress, time_ms: int) -> Fields:
+    return {
+        "type": "ItemAdministered",
+        "time_ms": time_ms,
+        "position": now.length + 1,
+        "item": design.pool.ids[now.item],
+        "criterion": _if_finite(now.criterion),
+        "at": _if_finite(now.aim),
+        "alt_z": _if_finite(now.alt_z),
+        "role": ROLES[now.role],
+        "gave_way": _constraints(now.gave_way),
+    }
 
 
 def ending_event(design: Design, category: int, reason: Reason, time_ms: int) -> Event:

@@ -6,7 +6,9 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from cutscore_schemas.validation import Count, Name, Seed, Theta
 
-Milliseconds = Annotated[int, Field(strict=True, ge=0, lt=2**63)]
+LAST_MS = 2**63 - 1
+
+Milliseconds = Annotated[int, Field(strict=True, ge=0, le=LAST_MS)]
 
 
 class _Command(BaseModel):

@@ -1,48 +1,41 @@
 """Audit beside merely reading, hashing and decoding the same logs; and its memory."""
 
-from collections import deque
-from collections.abc import Iterable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
+
 from cutscore.audit.findings import Tally
+from cutscore.simulation.sittings import simulate_log
 from cutscore_schemas.log import decode
 from cutscore_workers.appeal.export_file import ExportFile
 from cutscore_workers.appeal.exporting import ExportWriter
 from cutscore_workers.store.connection import in_memory
 from cutscore_workers.store.events import EventStore, StoredLog
+from tests.benchmarks import workloads
 from tests.benchmarks.harness import Row, command_cost, cpu_seconds
-from tests.designs import make_design
 from tests.logs import SIGNER, TRUST, changed, log_of, real_exam, sit
 
-BANK = {"recipe": {}, "D": 1}
 DESIGNS = {
-    "W1": make_design(bank=BANK, stopping={"method": "sprt", "max_items": 200}),
-    "W2": make_design(bank=BANK, stopping={"method": "aci", "min_items": 1, "max_items": 200}),
-    "W3": make_design(
-        bank=BANK, stopping={"method": "fixed", "max_items": 25}, estimation={"method": "eap"}
-    ),
-    "blueprint, pretest, randomesque": real_exam(exposure={"method": "randomesque"}),
+    "W1": workloads.design(workloads.W1),
+    "W2": workloads.design(workloads.W2),
+    "W3": workloads.design(workloads.W3),
+    "Blueprint and pretest, 12 to 30 items": real_exam(exposure={"method": "randomesque"}),
 }
 
 
-def run() -> Iterable[Row]:
+def run():
     with TemporaryDirectory() as folder:
-        path = Path(folder, "export")
+        path, thetas = Path(folder, "export"), np.random.default_rng(1).normal(size=300)
         for name, design in DESIGNS.items():
-            write(path, design, (sit(design, seed) for seed in range(300)))
+            write(path, design, (simulate_log(design, 1, n, t) for n, t in enumerate(thetas)))
             yield speed(name, ExportFile(path))
-        design = make_design(bank=BANK, stopping={"method": "sprt", "max_items": 3})
+        design = workloads.design({"stopping": {"method": "sprt", "max_items": 3}})
         events = sit(design)
         for count in (10_000, 100_000):
             write(path, design, (changed(events, 0, session=f"s{n}") for n in range(count)))
-            cost = command_cost("audit", path)
-            yield Row(
-                f"`cutscore audit`, {count:,} short sessions",
-                f"{cost.wall_s:.1f} s",
-                "",
-                cost.peak_mib,
-            )
+            cost, case = command_cost("audit", path), f"`cutscore audit`, {count:,} short sessions"
+            yield Row(case, f"{cost.wall_s:.1f} s", peak_mib=cost.peak_mib)
 
 
 def speed(name, export):
@@ -55,10 +48,11 @@ def speed(name, export):
 
     def read():
         for log in export.logs():
-            deque(decode(log.records), maxlen=0)
+            list(decode(log.records))
 
-    answers, auditing, reading = audit(), cpu_seconds(audit, 5), cpu_seconds(read, 5)
-    against = f"{auditing / reading:.1f} × the time to read, hash and decode"
+    answers, rounds = audit(), [(cpu_seconds(audit, 1), cpu_seconds(read, 1)) for _ in range(7)]
+    auditing, reading = map(min, zip(*rounds, strict=True))
+    against = f"{auditing / reading:.2f} × the time to read, hash and decode"
     return Row(name, f"{answers / auditing:,.0f} answers/s", against)
 
 

@@ -1,14 +1,20 @@
+from random import Random
+from unittest.mock import patch
+
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from cutscore.audit import decisions
 from cutscore.audit.findings import Verdict
 from cutscore.audit.logs import NO_TRUST, Trust, audit_log
+from cutscore.exposure import admission_now
 from cutscore.reducer import REVISION, decide, replay
 from cutscore_schemas.commands import CloseSession, RecordResponse
 from cutscore_schemas.log import head_after
 from tests.designs import ACI, inline_bank, make_design
 from tests.logs import FORGER, SIGNER, TRUST, changed, log_of, sit
+from tests.strategies import designs
 
 DESIGN = make_design(stopping=ACI | {"min_items": 4, "max_items": 8})
 EVENTS = sit(DESIGN)
@@ -132,3 +138,60 @@ def test_a_stop_just_short_of_the_bound_is_accepted_only_in_a_near_tie(gap, is_n
     finding = audit(log_of(events), design=design)
     assert events[-1].reason == "rule"
     assert (finding.verdict.is_sound, finding.near_ties) == (is_near_tie, is_near_tie)
+
+
+@st.composite
+def sessions(draw):
+    """A design, and a session of it in which items may be skipped and withdrawn."""
+    design = draw(designs())
+    events = sit(design, draw(st.integers(0, 99)), answers=0, admission=admission_now(design))
+    while (state := replay(events)).item:
+        answer = RecordResponse(
+            time_ms=events[-1].time_ms + 1000,
+            position=state.position,
+            item=state.item,
+            score=draw(st.sampled_from([0, 1, 0, 1, None])),
+            withdrawn=draw(st.sampled_from([()] * 9 + [design.item_ids[state.position :: 4]])),
+        )
+        events += decide(design, state, answer)
+    return design, events
+
+
+FORGERIES = [
+    *({"time_ms": time_ms} for time_ms in (-1, 0, 2**62, 2**63)),
+    *({"item": item} for item in ("M1", "M30", "P1", "unknown")),
+    *({"score": score} for score in (-1, 0, 1, 300)),
+    *({"position": 2}, {"skipped": True}, {"theta": 0.1}, {"statistics": ()}, {"role": "pretest"}),
+]
+
+
+@settings(max_examples=25)
+@given(sessions(), st.builds(Random, st.integers()))
+def test_the_short_cut_finds_just_what_decide_alone_finds(session, random):
+    design, events = session
+    assert decisions.decide_again(design, events) == (0, None, "")
+    for fields in FORGERIES:
+        start, forged = random.randrange(len(events)), events
+        # In one event, or in those that follow too, as a forger who is consistent would.
+        places = [n for n in range(start, len(events)) if fields.keys() <= vars(events[n]).keys()]
+        for n in places[: random.choice([1, 3, 99])]:
+            forged = changed(forged, n, **fields)
+        for log in (forged, events[:start] + events[start + 3 :], events + events[start:]):
+            with patch.object(decisions, "continuation", return_value=None):
+                expected = decisions.decide_again(design, log)
+            assert decisions.decide_again(design, log) == expected
+
+
+def test_decide_itself_is_run_for_the_start_and_the_ending():
+    with patch.object(decisions, "decide", wraps=decide) as spy:
+        decisions.decide_again(DESIGN, EVENTS)
+    assert [len(call.args[1].scores) for call in spy.mock_calls] == [
+        0,
+        len(replay(EVENTS).scores) - 1,
+    ]
+
+
+@pytest.mark.parametrize("late_ms", [-(10**13), 2 * 86_400_000])
+def test_an_answer_taken_after_the_deadline_or_before_1970_is_a_difference(late_ms):
+    late = [e.model_copy(update={"time_ms": e.time_ms + late_ms}) for e in EVENTS[5:]]
+    assert audit(log_of(EVENTS[:5] + late)).detail.startswith("event 6: ")

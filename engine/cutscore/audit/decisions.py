@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from cutscore.reducer import command_behind, decide
+from cutscore.reducer import command_behind, continuation, decide
 from cutscore.state import INITIAL, State, replay
-from cutscore.stepping import candidates
+from cutscore.stepping import Step, candidates, steps_along
 from cutscore_schemas.commands import Command
 from cutscore_schemas.design import Design
 from cutscore_schemas.errors import CutscoreError
@@ -21,6 +21,7 @@ from cutscore_schemas.events import (
     Classified,
     Event,
     ItemAdministered,
+    ResponseRecorded,
     SessionEnded,
 )
 
@@ -36,19 +37,17 @@ class Comparison(NamedTuple):
 
 def decide_again(design: Design, events: Sequence[Event]) -> Comparison:
     state, done, near_ties = INITIAL, 0, 0
+    steps: list[Step] = []
     for recorded in turns(events):
-        try:
-            if (command := command_behind(recorded)) is None:
-                return Comparison(near_ties, done + 1, f"no command causes {_brief(recorded[0])}")
-            recomputed = decide(design, state, command)
-        except (CutscoreError, ValidationError) as refusal:
-            cause = refusal if isinstance(refusal, CutscoreError) else "its values are out of range"
-            return Comparison(near_ties, done + 1, f"{recorded[0].type} is refused: {cause}")
-        if recomputed != recorded and (difference := _first_difference(recorded, recomputed)):
-            if not _is_near_tie(design, state, command, recorded):
-                return Comparison(near_ties, done + difference[0], difference[1])
-            near_ties += 1
-        state, done = replay(recorded, state), done + len(recorded)
+        is_routine = _is_routine(design, state, recorded, steps)
+        if not is_routine:
+            is_near_tie, place, difference = _compare(design, state, recorded)
+            if place:
+                return Comparison(near_ties, done + place, difference)
+            near_ties += is_near_tie
+        before, state, done = state, replay(recorded, state), done + len(recorded)
+        if not is_routine and (before is INITIAL or state.withdrawn != before.withdrawn):
+            steps = _steps(design, state, events)
     return Comparison(near_ties)
 
 
@@ -62,6 +61,43 @@ def turns(events: Sequence[Event]) -> Iterator[list[Event]]:
             turn = []
     if turn:
         yield turn
+
+
+def _steps(design: Design, state: State, events: Sequence[Event]) -> list[Step]:
+    """After each recorded answer, as far as the answers are ones that the kernels can take."""
+    index, tops, longest = design.pool.index, design.pool.top_scores, design.stopping.longest
+    items, scores = [], []
+    for answered in [event for event in events if type(event) is ResponseRecorded][:longest]:
+        item, score = answered.item, answered.score
+        if item not in index or not 0 <= score <= tops[index[item]]:
+            break
+        items.append(item)
+        scores.append(score)
+    return steps_along(design, state._replace(items=tuple(items), scores=tuple(scores)))
+
+
+def _is_routine(design: Design, state: State, recorded: list[Event], steps: list[Step]) -> bool:
+    """A short cut that can only accept. Starts, endings and anything doubtful go to `decide`."""
+    answered, answers = recorded[0], len(state.scores)
+    if answered.type != "ResponseRecorded" or answers >= len(steps):
+        return False
+    due = continuation(design, state, answered, steps[answers])
+    return _agree([*map(vars, recorded)], due)
+
+
+def _compare(design: Design, state: State, recorded: list[Event]) -> Comparison:
+    """One command's events against what `decide` gives."""
+    try:
+        if (command := command_behind(recorded)) is None:
+            return Comparison(0, 1, f"no command causes {_brief(recorded[0])}")
+        recomputed = decide(design, state, command)
+    except (CutscoreError, ValidationError) as refusal:
+        cause = refusal if isinstance(refusal, CutscoreError) else "its values are out of range"
+        return Comparison(0, 1, f"{recorded[0].type} is refused: {cause}")
+    if (difference := _first_difference(recorded, recomputed)) is None:
+        return Comparison(0)
+    is_near_tie = _is_near_tie(design, state, command, recorded)
+    return Comparison(1) if is_near_tie else Comparison(0, *difference)
 
 
 def _is_near_tie(design: Design, state: State, command: Command, recorded: list[Event]) -> bool:
@@ -93,7 +129,9 @@ def _contrast(recorded: Event | None, recomputed: Event | None) -> str:
     if recorded is None or recomputed is None or recorded.type != recomputed.type:
         return f"recorded {_brief(recorded)}, recomputed {_brief(recomputed)}"
     given, due = vars(recorded), vars(recomputed)
-    if not (names := [name for name in given if not _agree(given[name], due[name])]):
+    if given == due or not (
+        names := [name for name in given if not _agree(given[name], due[name])]
+    ):
         return ""
     return (
         f"{recorded.type}: recorded {_fields(recorded, names)}, "
@@ -102,11 +140,15 @@ def _contrast(recorded: Event | None, recomputed: Event | None) -> str:
 
 
 def _agree(given: Any, due: Any) -> bool:
+    if given == due:
+        return True
     if isinstance(given, float) and isinstance(due, float):
         return isclose(given, due, rel_tol=TOLERANCE, abs_tol=TOLERANCE)
-    if isinstance(given, tuple) and isinstance(due, tuple):
+    if isinstance(given, tuple | list) and isinstance(due, tuple | list):
         return len(given) == len(due) and all(map(_agree, given, due))
-    return bool(given == due)
+    if isinstance(given, dict) and isinstance(due, dict):
+        return given.keys() == due.keys() and all(_agree(given[name], due[name]) for name in given)
+    return False
 
 
 def _brief(event: Event | None) -> str:

@@ -57,7 +57,7 @@ def audit_log(log: Log, designs: Designs, trust: Trust = NO_TRUST) -> Finding:
         verdict = Verdict.VERIFIED
     else:
         verdict = Verdict.CONSISTENT
-    answers = sum(type(event) is ResponseRecorded for event in events)
+    answers = list(map(type, events)).count(ResponseRecorded)
     return Finding(session, verdict, difference, answers, near_ties, signer)
 
 

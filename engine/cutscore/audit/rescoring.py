@@ -10,7 +10,7 @@ from cutscore.deadlines import category_at_limit
 from cutscore.kernels.data import NONE, REASONS, Plan, Progress
 from cutscore.plan import plan_for
 from cutscore.state import Outcome, State
-from cutscore.stepping import step
+from cutscore.stepping import steps_along
 from cutscore_schemas.bank import Bank
 from cutscore_schemas.design import Design
 from cutscore_schemas.errors import CutscoreError
@@ -55,13 +55,12 @@ def rescore(design: Design, state: State, correction: Correction) -> Rescored:
         return Rescored(Change.SAME, before, answers)
     for item, score in zip(state.items, scores, strict=False):
         design.pool.check_score(item, score)  # the kernels trust their indexes
-    for length in range(min(design.stopping.shortest, answers), answers + 1):
-        # Withdrawals bear only on whether the pool ran out, which it can have done only at the end.
-        withdrawn = state.withdrawn if length == answers else ()
-        so_far = State(state.started, state.items, scores[:length], withdrawn=withdrawn)
-        now = step(corrected, so_far, plan=plan).now
-        if now.item == NONE:
-            break
+    # Withdrawals bear only on whether the pool ran out, which it can have done only at the end.
+    path = State(state.started, state.items, scores)
+    steps = steps_along(corrected, path, plan)
+    if state.withdrawn:
+        steps[-1] = steps_along(corrected, path._replace(withdrawn=state.withdrawn), plan)[-1]
+    now = next((taken for taken in steps if taken.now.item == NONE), steps[-1]).now
     if now.item == NONE:
         after = _outcome(corrected, now, now.category, REASONS[now.reason])
     elif before.reason == "time-limit":
@@ -69,8 +68,10 @@ def rescore(design: Design, state: State, correction: Correction) -> Rescored:
     elif before.reason == "closed":
         after = _outcome(corrected, now, NONE, before.reason)
     else:
-        return Rescored(Change.NEEDS_MORE, None, length, _label(corrected, now.forced))
-    return Rescored(Change.SAME if after.label == before.label else Change.CHANGED, after, length)
+        return Rescored(Change.NEEDS_MORE, None, now.length, _label(corrected, now.forced))
+    return Rescored(
+        Change.SAME if after.label == before.label else Change.CHANGED, after, now.length
+    )
 
 
 def _outcome(design: Design, now: Progress, category: int, reason: Reason) -> Outcome:

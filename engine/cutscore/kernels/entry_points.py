@@ -67,21 +67,28 @@ class History(NamedTuple):
     nudge: float
     items: Ints  # those answered, and after them any that may not be given
     scores: bytes
+    trail: NDArray[np.void]  # [position] of PROGRESS; empty unless every step is wanted
+    statistics: Floats  # [position, cutscore], likewise
 
 
 @entry_point
 def deliver(plan: Plan, sitting: Sitting, history: History) -> None:
-    """Take the step that follows a session's recorded answers."""
-    now = sitting.now
+    """Take the step that follows a session's recorded answers, or the one after each of them."""
+    now, answered, is_traced = sitting.now, len(history.scores), len(history.trail) > 0
     begin(plan, sitting, history.seed, history.examinee)
     now.theta, now.nudge = history.start, history.nudge
-    for position in range(len(history.items)):
-        if position < len(history.scores):
+    for barred in range(answered, len(history.items)):
+        sitting.status[history.items[barred]] = BARRED
+    for position in range(max(answered, 1)):
+        if answered:
             record(plan, sitting, history.items[position], history.scores[position])
-        else:
-            sitting.status[history.items[position]] = BARRED
-    step(plan, sitting, now.answers > 0)
-    now.forced = forced_category(plan, sitting)
+        if is_traced or position >= answered - 1:
+            step(plan, sitting, now.answers > 0)
+            now.forced = forced_category(plan, sitting)
+        if is_traced:
+            history.trail[position] = now
+            for k in range(len(sitting.statistics)):
+                history.statistics[position, k] = sitting.statistics[k]
 
 
 @entry_point

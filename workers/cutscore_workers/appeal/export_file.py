@@ -52,7 +52,8 @@ class ExportFile:
                     manifest = frame.payload
                     content.update(manifest[: export.TOTALS.size])
                     continue
-                content.update(frame.header + frame.payload)
+                content.update(frame.header)
+                content.update(frame.payload)
                 count += frame.kind == export.SESSION
                 with suppress(DamagedExportError):  # the contents and the manifest will tell
                     if frame.kind == export.SESSION:
