@@ -30,18 +30,20 @@ def run():
         small = simulate(SPRT, 1000, grid={"stopping": [SPRT, INTERVAL]})
         yield Row("2 cells of 1,000, with report", f"{small.wall_s:.2f} s", "", small.peak_mib)
 
-        many = simulate(SPRT, 500, grid=GRID)
-        few = simulate(SPRT, 250_000, grid={"selection.at": GRID["selection.at"]})
-        against = f"{many.cpu_s / few.cpu_s:.1f}× the CPU time of 2 cells of 250,000"
-        yield Row("1,000 cells of 500, with report", f"{many.wall_s:.1f} s", against, many.peak_mib)
+        many = simulate(SPRT, 200, grid=GRID)
+        few = simulate(SPRT, 100_000, grid={"selection.at": GRID["selection.at"]})
+        against = f"{many.cpu_s / few.cpu_s:.1f}× the CPU time of 2 cells of 100,000"
+        yield Row("1,000 cells of 200, with report", f"{many.wall_s:.1f} s", against, many.peak_mib)
 
-        million, ten = simulate(SPRT, 10**6), simulate(SPRT, 10**7)
+        million, ten = (simulate(SPRT | {"delta": 0.5}, n) for n in (10**6, 10**7))
         against = f"{ten.peak_mib / million.peak_mib:.2f}× the memory of 1 million"
-        yield Row("10 million examinees, SPRT", f"{ten.wall_s:.1f} s", against, ten.peak_mib)
+        yield Row(
+            "10 million examinees, SPRT with δ = 0.5", f"{ten.wall_s:.1f} s", against, ten.peak_mib
+        )
 
-        one, two = (simulate(INTERVAL, 4 * 10**6, "--workers", count) for count in (1, 2))
+        one, two = (simulate(INTERVAL, 2 * 10**6, "--workers", count) for count in (1, 2))
         against = f"{one.wall_s / two.wall_s:.2f}× as fast as 1 worker"
-        yield Row("4 million, interval rule, 2 workers", f"{two.wall_s:.1f} s", against)
+        yield Row("2 million, interval rule, 2 workers", f"{two.wall_s:.1f} s", against)
 
         for author in ("thompson", "weissman"):
             cost = command_cost("paper", author, "--out", folder)
