@@ -118,6 +118,7 @@ def _selector(design: Design, lattice: Lattice) -> Selector:
         growth=2 * lattices.steepness(design.bank),
         criterion=criterion,
         rankings=rankings,
+        lists_per_cell=(len(rankings) - 1) / (lattice.last - lattice.first),
         randomesque=exposure.size if isinstance(exposure, Randomesque) else 1,
         max_rate=exposure.max_rate if isinstance(exposure, Eligibility) else 0.0,
         admission=admission,

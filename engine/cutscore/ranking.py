@@ -4,26 +4,46 @@ import numpy as np
 
 from cutscore import tables
 from cutscore.criteria import CRITERIA, mutual_information_over
-from cutscore.kernels.data import RANKED, REACH, Lattice, Ranking
+from cutscore.kernels.data import RANKED, Lattice, Ranking
+from cutscore.lattice import interpolation
 from cutscore_schemas.arrays import Floats, Ints
 from cutscore_schemas.bank import Bank
 from cutscore_schemas.pool import Pool
 
-# The kernels' interpolation, at half a cell above the middle of seven nodes.
-_HALFWAY = np.array([-5, 42, -175, 700, 525, -70, 7]) / 1024
+MOST_RIVALS = 24  # items that a scan may have to value before finer lists pay
+MOST_ENTRIES = 2**23
 
 
 @tables.shared
 def by_cell(bank: Bank, pool: Pool, lattice: Lattice, method: str, delta: float) -> Ranking:
-    """A list for each node in the range, valid within half a cell of it."""
-    values = tables.criterion(bank, lattice, method, delta).T
-    around = [values[lattice.first + k : lattice.last + k + 1] for k in range(-REACH, REACH + 1)]
-    above = sum(weight * shifted for weight, shifted in zip(_HALFWAY, around, strict=True))
-    below = sum(weight * shifted for weight, shifted in zip(_HALFWAY[::-1], around, strict=True))
-    sampled = np.maximum(around[REACH], np.maximum(above, below))
-    # Between samples half a cell apart a curve rises by at most 1/32 of its second difference.
-    bend = np.abs(np.diff(around[REACH - 2 : REACH + 3], n=2, axis=0)).max(axis=0)
-    return _ranked(pool, sampled + bend / 24)
+    """Lists for evenly spaced θ across the range, each valid half-way to the next.
+
+    There is one for each node, or several where many items are all but equal, as in a Rasch bank.
+    """
+    values, cells = tables.criterion(bank, lattice, method, delta), lattice.last - lattice.first
+    on_nodes = values[:, lattice.first : lattice.last + 1]
+    ceilings = _ceilings(values, lattice, cells, range(cells + 1))
+    rivals = (ceilings >= on_nodes.max(axis=0)[:, None]).sum(axis=1).max()
+    parts = min(rivals // MOST_RIVALS, MOST_ENTRIES // ceilings.size)
+    if parts <= 1:
+        return _ranked(pool, ceilings)
+    lists = range(parts * cells + 1)
+    pieces = (lists[first : first + cells] for first in lists[::cells])  # to bound the memory
+    return np.concatenate([_ranked(pool, _ceilings(values, lattice, lists[-1], p)) for p in pieces])
+
+
+def _ceilings(values: Floats, lattice: Lattice, steps: int, lists: range) -> Floats:
+    """[list, item]: the most that each item is worth within half a step of each list's θ."""
+    halves = np.arange(2 * lists.start - 1, 2 * lists.stop)
+    thetas = lattice.low + halves * (lattice.high - lattice.low) / (2 * steps)
+    sampled = interpolation(lattice, thetas).T @ values.T
+    below, middle, above = sampled[:-1:2], sampled[1::2], sampled[2::2]
+    # The top of the parabola through the three, and a margin for how the curve departs from it.
+    slope, bend = np.abs(above - below) / 2, 2 * middle - below - above
+    top = np.divide(slope, bend, out=np.ones_like(slope), where=bend > slope)
+    margin = np.abs(bend) / 40 + 1e-9 * np.abs(middle)
+    ceilings: Floats = middle + top * (slope - top * bend / 2) + margin
+    return ceilings
 
 
 @tables.shared

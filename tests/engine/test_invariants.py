@@ -4,11 +4,14 @@ from itertools import combinations
 
 import numba
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
 
+from cutscore import Session
 from cutscore.audit.decisions import decide_again
+from cutscore.criteria import CRITERIA
 from cutscore.kernels.data import new_sitting
 from cutscore.plan import plan_for
 from cutscore.reducer import replay
@@ -114,3 +117,14 @@ def test_every_design_meets_the_same_examinees_giving_the_same_answers():
         )
         answers.append(np.take_along_axis(paths.scores, paths.items.argsort(axis=1), axis=1))
     assert np.array_equal(*answers)
+
+
+@pytest.mark.parametrize("method", ["fisher", "kl"])
+def test_the_best_of_thousands_of_near_equal_items_is_found(method):
+    bank = {"recipe": {"n": 3000, "a": {"mean": 1, "sd": 0}, "c": 0}, "D": 1}
+    design = make_design(bank=bank, selection={"method": method, "at": "estimate"})
+    assert plan_for(design).selector.lists_per_cell > 1
+    for start in np.linspace(-4, 4, 301):
+        values = CRITERIA[method](design.bank, np.array([start]), design.selection.delta)[:, 0]
+        chosen = design.bank.index[Session(design, start=start).item]
+        assert values[chosen] == approx(values.max(), rel=3e-8)

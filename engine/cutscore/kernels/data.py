@@ -69,6 +69,7 @@ class Selector(NamedTuple):
     growth: float  # information grows with θ at no more than this relative rate
     criterion: Floats  # [item, node]
     rankings: Ranking  # [list, rank]; each list goes area by area
+    lists_per_cell: float  # where there are lists for evenly spaced θ
     randomesque: int  # how many of the best items to draw from
     max_rate: float  # under item eligibility, else 0
     admission: Chances  # [item]; empty unless exposure is capped

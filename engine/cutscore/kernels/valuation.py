@@ -50,9 +50,9 @@ def take_aim(plan: Plan, sitting: Sitting) -> Focus:
         now.aim = clip(now.aim, lattice.low + selector.delta, lattice.high - selector.delta)
         centre = place_of(lattice, now.aim)
         slack = 1.001 * len(sitting.points) * _weigh_points(plan, sitting)
-    ranking = cutscore if selector.method == EXACT else int(centre + 0.5) - lattice.first
-    if len(selector.rankings) == 1:
-        ranking = 0
+    ranking = int((centre - lattice.first) * selector.lists_per_cell + 0.5)
+    if selector.method == EXACT and len(selector.rankings) > 1:
+        ranking = cutscore
     return Focus(ranking, slack, stencil_at(lower), stencil_at(upper))
 
 
