@@ -21,6 +21,7 @@ MOST_SERIES = 12
 MOST_PANELS = 9
 FEWEST_IN_BAND = 20  # a band of θ with fewer examinees is only noise
 EXPOSURE_POINTS = 150
+GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
 class Figures:
@@ -37,7 +38,9 @@ class Figures:
         self.frontier = self._frontier()
         cells = range(len(self.summary))
         self.featured = _spread(cells if len(cells) <= MOST_FEATURED else self.frontier)
-        self.background = [i for i in _spread(cells, MOST_IN_BACKGROUND) if i not in self.featured]
+        # Scattered, since even steps could miss a level of some factor altogether.
+        scattered = sorted(cells, key=lambda i: i * GOLDEN_RATIO % 1)[:MOST_IN_BACKGROUND]
+        self.background = [i for i in sorted(scattered) if i not in self.featured]
         self._by_theta = _by_cell(results.conditional)
 
     def tradeoff(self) -> Chart:
@@ -150,9 +153,9 @@ class Figures:
         return chart
 
 
-def _spread(cells: range | list[int], most: int = MOST_FEATURED) -> list[int]:
-    """Up to `most` of them, evenly spaced."""
-    places = np.linspace(0, len(cells) - 1, min(most, len(cells))).round().astype(int)
+def _spread(cells: range | list[int]) -> list[int]:
+    """As many as can be featured, evenly spaced."""
+    places = np.linspace(0, len(cells) - 1, min(MOST_FEATURED, len(cells))).round().astype(int)
     return [cells[place] for place in places]
 
 
