@@ -106,7 +106,7 @@ def _estimator(design: Design, lattice: Lattice) -> Estimator:
 
 
 def _selector(design: Design, lattice: Lattice) -> Selector:
-    exposure = design.exposure
+    exposure, cells = design.exposure, lattice.last - lattice.first
     method, criterion, rankings = _valuation(design, lattice)
     admission = np.zeros(len(design.bank) * isinstance(exposure, Eligibility), np.uint8)
     if isinstance(exposure, SympsonHetter) and exposure.admission:
@@ -115,10 +115,9 @@ def _selector(design: Design, lattice: Lattice) -> Selector:
         method=method,
         aim=AIMS.index(design.selection.at),
         delta=design.selection.delta or 0.0,
-        growth=2 * lattices.steepness(design.bank),
         criterion=criterion,
         rankings=rankings,
-        lists_per_cell=(len(rankings) - 1) / (lattice.last - lattice.first),
+        lists_per_cell=1.0 if method == valuation.INTERVAL else (len(rankings) - 1) / cells,
         randomesque=exposure.size if isinstance(exposure, Randomesque) else 1,
         max_rate=exposure.max_rate if isinstance(exposure, Eligibility) else 0.0,
         admission=admission,
@@ -135,7 +134,7 @@ def _valuation(design: Design, lattice: Lattice) -> tuple[int, Floats, Ranking]:
         information = tables.information(bank, lattice)
         return valuation.WEIGHTED, information, ranking.by_peak(bank, pool, lattice)
     if rule.method == "interval-fisher":
-        ranked = ranking.by_cell(bank, pool, lattice, "fisher", 0.0)
+        ranked = ranking.by_interval(bank, pool, lattice)
         return valuation.INTERVAL, tables.cumulative_information(bank, lattice), ranked
     if rule.at == "cutscore":
         ranked = ranking.at_cutscores(bank, pool, design.cutscores, rule.method, delta)

@@ -1,10 +1,14 @@
 """Items in falling order of the most that they can be worth, so that a scan can stop early."""
 
+from itertools import pairwise
+from math import ceil, floor
+
 import numpy as np
 
 from cutscore import tables
 from cutscore.criteria import CRITERIA, mutual_information_over
 from cutscore.kernels.data import RANKED, Lattice, Ranking
+from cutscore.kernels.valuation import HALF_WIDTHS
 from cutscore.lattice import interpolation
 from cutscore_schemas.arrays import Floats, Ints
 from cutscore_schemas.bank import Bank
@@ -44,6 +48,22 @@ def _ceilings(values: Floats, lattice: Lattice, steps: int, lists: range) -> Flo
     margin = np.abs(bend) / 40 + 1e-9 * np.abs(middle)
     ceilings: Floats = middle + top * (slope - top * bend / 2) + margin
     return ceilings
+
+
+@tables.shared
+def by_interval(bank: Bank, pool: Pool, lattice: Lattice) -> Ranking:
+    """For each band of half-widths, a list for each node, by mean information around that node."""
+    area = np.ascontiguousarray(tables.cumulative_information(bank, lattice).T)
+    centres, bands = np.arange(lattice.first - 1, lattice.last + 2), []
+    for narrowest, widest in pairwise(np.multiply(HALF_WIDTHS, lattice.density)):
+        most = tables.information(bank, lattice).T[centres] * (narrowest < 1)
+        for reach in range(max(floor(narrowest), 1), ceil(widest) + 1):
+            low, high = np.maximum(centres - reach, 0), np.minimum(centres + reach, len(area) - 1)
+            mean = (area[high] - area[low]) * (lattice.density / (high - low))[:, None]
+            np.maximum(most, mean, out=most)
+        # On a lattice this fine, no curve rises by 1% above the nodes around it.
+        bands.append(_ranked(pool, 1.01 * np.maximum(np.maximum(most[:-2], most[2:]), most[1:-1])))
+    return np.concatenate(bands)
 
 
 @tables.shared

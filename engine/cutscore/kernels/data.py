@@ -66,7 +66,6 @@ class Selector(NamedTuple):
     method: int
     aim: int
     delta: float
-    growth: float  # information grows with θ at no more than this relative rate
     criterion: Floats  # [item, node]
     rankings: Ranking  # [list, rank]; each list goes area by area
     lists_per_cell: float  # where there are lists for evenly spaced θ

@@ -3,7 +3,7 @@
 The formulas of the point criteria are in `cutscore.criteria`; here they are only looked up.
 """
 
-from math import exp, inf, log, nan, sinh, sqrt
+from math import exp, inf, log, nan, sqrt
 from typing import NamedTuple
 
 from cutscore.jit import kernel
@@ -13,6 +13,14 @@ from cutscore.kernels.estimation import alternative_aim, log_posterior, posterio
 from cutscore.kernels.vectors import clip, dot_row
 
 INTERVAL_Z = 1.96
+HALF_WIDTHS = (
+    0.0,
+    0.2,
+    0.3,
+    0.5,
+    0.9,
+    INTERVAL_Z,
+)  # intervals between two of these share their lists
 
 # How an item's value is found.
 EXACT, TABULATED, INTERVAL, WEIGHTED, POSTERIOR_MI, RANDOM = range(6)
@@ -33,15 +41,16 @@ def take_aim(plan: Plan, sitting: Sitting) -> Focus:
     cutscore = _nearest_undecided(plan, sitting) if selector.aim != AT_ESTIMATE else 0
     now.aim = _aim(plan, sitting, cutscore)
     lower = upper = centre = float(lattice.first)
-    slack = 1.0
+    ranking, slack = 0, 1.0
     if selector.method == TABULATED:
         upper = centre = place_of(lattice, now.aim)
     elif selector.method == INTERVAL:
         reach = INTERVAL_Z / sqrt(now.answers + 1)
         low, high = max(now.aim - reach, lattice.low), min(now.aim + reach, lattice.high)
         lower, upper = place_of(lattice, low), place_of(lattice, high)
-        centre = (lower + upper) / 2
-        slack = 2 * sinh(selector.growth * (high - low) / 2) / selector.growth
+        centre, slack = (lower + upper) / 2, high - low
+        for half_width in HALF_WIDTHS[1:-1]:
+            ranking += (lattice.last - lattice.first + 1) * (high - low > 2 * half_width)
     elif selector.method == WEIGHTED:
         per_mass = 1 / posterior_mass(plan, sitting)
         for j in range(len(sitting.scratch)):
@@ -50,7 +59,7 @@ def take_aim(plan: Plan, sitting: Sitting) -> Focus:
         now.aim = clip(now.aim, lattice.low + selector.delta, lattice.high - selector.delta)
         centre = place_of(lattice, now.aim)
         slack = 1.001 * len(sitting.points) * _weigh_points(plan, sitting)
-    ranking = int((centre - lattice.first) * selector.lists_per_cell + 0.5)
+    ranking += int((centre - lattice.first) * selector.lists_per_cell + 0.5)
     if selector.method == EXACT and len(selector.rankings) > 1:
         ranking = cutscore
     return Focus(ranking, slack, stencil_at(lower), stencil_at(upper))
