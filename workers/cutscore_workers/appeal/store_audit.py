@@ -26,6 +26,7 @@ from cutscore_workers.store.opening import OpenStore
 LARGE_STORE_SESSIONS = 5000
 SHARD_SESSIONS = 250
 SHARD_SECONDS = 600  # after which its job and its findings expire
+POLL_SECONDS, LOST_AFTER_POLLS = 0.25, 3
 FINDINGS = keys.PREFIX + "audit:"  # + a shard's id
 
 
@@ -71,7 +72,7 @@ def audit_in_shards(store: EventStore, sessions: Iterable[str], trust: Trust) ->
             yield from _collect(store, queue, pending.popleft(), trust)
     finally:
         for shard in pending:
-            shard.job.delete()
+            _take_back(queue, shard.job)
 
 
 def audit_shard(sessions: list[str], public_keys: list[bytes], receipts: dict[str, Any]) -> None:
@@ -115,14 +116,21 @@ def _enqueue(queue: Queue, sessions: list[str], trust: Trust) -> Job:
 
 
 def _collect(store: EventStore, queue: Queue, shard: Shard, trust: Trust) -> Iterable[Finding]:
-    is_coming = not queue.remove(shard.job)  # some worker has taken it
-    while is_coming:
-        is_coming = _is_running(queue, shard.job)
-        if reply := store.redis.blpop(FINDINGS + shard.job.id, 0.5):
+    # A job that has just been taken does not yet name its worker, so one silence proves nothing.
+    patience = 0 if _take_back(queue, shard.job) else LOST_AFTER_POLLS
+    while patience:
+        if reply := store.redis.blpop(FINDINGS + shard.job.id, POLL_SECONDS):
             rows = msgpack.unpackb(reply[1])
             return [Finding(session, Verdict(verdict), *rest) for session, verdict, *rest in rows]
-    shard.job.delete()
+        patience -= not _is_running(queue, shard.job)
     return audit_sessions(store, shard.sessions, trust)
+
+
+def _take_back(queue: Queue, job: Job) -> bool:
+    """False if a worker has taken it."""
+    if is_waiting := bool(queue.remove(job)):
+        job.delete()
+    return is_waiting
 
 
 def _is_running(queue: Queue, job: Job) -> bool:
