@@ -10,7 +10,9 @@ if TYPE_CHECKING:
     from cutscore.studies.simulation import examinee_log as examinee_log
     from cutscore.studies.simulation import examinee_results as examinee_results
     from cutscore.studies.simulation import simulate as simulate
+    from cutscore.tuning.tuning import tune as tune
     from cutscore_schemas.design import Design as Design
+    from cutscore_schemas.design_writer import save_design as save_design
     from cutscore_schemas.errors import CutscoreError as CutscoreError
     from cutscore_schemas.readers.design import load_design as load_design
     from cutscore_schemas.readers.study import load_study as load_study
@@ -24,8 +26,10 @@ _HOMES = {
     "examinee_results": "cutscore.studies.simulation",
     "load_design": "cutscore_schemas.readers.design",
     "load_study": "cutscore_schemas.readers.study",
+    "save_design": "cutscore_schemas.design_writer",
     "score": "cutscore.scoring",
     "simulate": "cutscore.studies.simulation",
+    "tune": "cutscore.tuning.tuning",
     "warm_up": "cutscore.stepping",
 }
 __all__ = list(_HOMES)

@@ -8,12 +8,13 @@ from cutscore_schemas.arrays import Floats
 from cutscore_schemas.validation import Number, Positive, Section, Theta
 
 ALT_CRITICAL_Z = {"ml-alt": 0.9, "map-alt": 1.3}  # Weissman (2003)
+LEAST_PRIOR_SD = 0.05
 GSS_CRITICAL_Z = 0.7  # Xiao (1999), as Weissman reports it
 
 
 class Prior(Section):
     mean: Theta = 0.0
-    sd: Annotated[Number, Field(ge=0.05, le=1000)] = 1.0
+    sd: Annotated[Number, Field(ge=LEAST_PRIOR_SD, le=1000)] = 1.0
 
     def log_density(self, thetas: Floats) -> Floats:
         """Up to a constant."""

@@ -3,17 +3,21 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import NormalDist
 from typing import Any, Self
 
 from cutscore_schemas.arrays import Floats, Scores
 from cutscore_schemas.bank import Bank
+from cutscore_schemas.bank_source import BankSource
 from cutscore_schemas.design import Design
 from cutscore_schemas.errors import CutscoreError
+from cutscore_schemas.estimation import LEAST_PRIOR_SD
 from cutscore_schemas.packing import pack_arrays, unpack_arrays
 from cutscore_schemas.study_file import Match, Measure, dotted, with_setting
 from cutscore_schemas.validation import validate
 
 STUDY_FORMAT = 1
+MOST_OUT_OF_RANGE = 0.05  # of the examinees, for a posterior that stops at the range's ends
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,18 +32,41 @@ class Examinees:
     ids: tuple[str, ...] = ()  # of the people who gave the answers
     impute: bool = False  # simulate the missing answers, rather than avoid those items
 
+    def share_between(self, low: float, high: float) -> float:
+        if self.thetas is not None:
+            return float(((low <= self.thetas) & (self.thetas <= high)).mean())
+        normal = NormalDist(self.mean, self.sd)
+        return normal.cdf(high) - normal.cdf(low)
+
+    def check_posterior(self, design: Design, user: str) -> None:
+        """Whether these examinees' accuracy can be taken from posterior probabilities."""
+        if not design.cutscores:
+            raise CutscoreError(f"{user} needs a design with a cutscore")
+        if self.answers is not None:
+            raise CutscoreError(
+                f"{user} needs simulated examinees; in place of examinees.responses give mean and "
+                "sd, or a file of θ values such as `cutscore score` writes"
+            )
+        if self.sd < LEAST_PRIOR_SD:
+            raise CutscoreError(f"{user} needs an examinees.sd of at least {LEAST_PRIOR_SD}")
+        if (outside := 1 - self.share_between(*design.estimation.range)) > MOST_OUT_OF_RANGE:
+            raise CutscoreError(
+                f"{user} needs a wider estimation.range: {outside:.0%} of examinees lie outside it"
+            )
+
 
 @dataclass(frozen=True, eq=False)
 class Cell:
     design: Design
     written: Mapping[str, Any]  # its settings with their defaults still open
     searched: tuple[Mapping[str, Any], ...] = ()  # if a search chose it, the summaries it tried
+    source: BankSource | None = None  # where its bank was read from, with absolute paths
 
     def varied(self, key: str, value: Any) -> Self:
         """With one dotted key changed, and with it the defaults that follow from it."""
         written = with_setting(self.written, key, value)
         design = validate(Design, {**written, "bank": self.design.bank}, f"{key} = {value}")
-        return type(self)(design, written)
+        return type(self)(design, written, source=self.source)
 
     @cached_property
     def settings(self) -> dict[str, Any]:
@@ -60,6 +87,7 @@ class Study:
     keys: tuple[str, ...] = ()  # the dotted keys that the grid sets
     measures: tuple[Measure, ...] = ()
     matches: tuple[Match, ...] = ()
+    error_thetas: tuple[float, ...] = ()  # where the measure `posterior` also gives error rates
 
     def __repr__(self) -> str:
         return f"Study({self.name!r}, {len(self.cells)} cells, {self.examinees.n} examinees)"
@@ -85,6 +113,7 @@ class Study:
                 "keys": self.keys,
                 "measures": self.measures,
                 "matches": [match.model_dump() for match in self.matches],
+                "error_thetas": self.error_thetas,
             }
         )
 

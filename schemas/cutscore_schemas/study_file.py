@@ -14,7 +14,7 @@ MAX_CELLS = 10_000
 MAX_MATCHES = 100
 MAX_KEY_LENGTH = 200
 
-Measure = Literal["efficiency", "consistency"]
+Measure = Literal["efficiency", "consistency", "posterior"]
 
 
 class ExamineeSource(Section):

@@ -11,6 +11,7 @@ AREAS = [
     "live",
     "faults",
     "studies",
+    "tune",
 ]
 
 print("| Area | Case | Measured | Against | Peak MiB |\n|---|---|--:|---|--:|")

@@ -8,9 +8,10 @@ from scipy.stats import norm
 
 from cutscore.audit.decisions import decide_again
 from cutscore.simulation.calibration import calibrated
-from cutscore.simulation.posterior import category_probabilities
+from cutscore.simulation.posterior import posterior
 from cutscore.simulation.sittings import simulate_log, simulate_sittings, standard_normal
 from cutscore_schemas.estimation import Prior
+from cutscore_schemas.study import Examinees
 from tests.designs import ACI, SPRT, make_design, of_type
 from tests.reference import Examinee
 
@@ -35,7 +36,7 @@ def outcomes(stopping, at="estimate"):
     """ATL, and the shares of false passes and of false fails."""
     design = make_design(stopping=stopping, selection={"at": at})
     sat = simulate_sittings(design, 2, 0, standard_normal(2, 0, N), keep_likelihoods=True)
-    below, above = category_probabilities(design, sat.log_likelihood, Prior()).T
+    below, above = posterior(design, sat.log_likelihood, Examinees(N)).categories.T
     return sat.length.mean(), (below * sat.category).mean(), (above * (1 - sat.category)).mean()
 
 
@@ -56,7 +57,8 @@ def test_category_probabilities_agree_with_plain_integration():
     design, population = make_design(cutscores=[-0.57, 0.5]), Prior(mean=-0.2, sd=0.9)
     thetas = np.array([-0.6, 0.1, 0.5])
     sat = simulate_sittings(design, 1, 0, thetas, keep_paths=True, keep_likelihoods=True)
-    for e, found in enumerate(category_probabilities(design, sat.log_likelihood, population)):
+    examinees = Examinees(3, population.mean, population.sd)
+    for e, found in enumerate(posterior(design, sat.log_likelihood, examinees).categories):
         answers = list(zip(sat.items[e], sat.scores[e], strict=True))[: sat.length[e]]
         above = [mass_above(design, answers, c, population) for c in design.cutscores]
         assert found == approx(-np.diff([1, *above, 0]), abs=1e-5)

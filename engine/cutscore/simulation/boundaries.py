@@ -6,6 +6,7 @@ simulated paths beyond it saves most, against letting them go on under the later
 """
 
 from itertools import pairwise
+from math import sqrt
 from threading import Condition
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ from cutscore_schemas.estimation import Prior
 
 SEED = 0x4F5054  # fixed, so that a design has the same boundaries wherever they are found
 STEPS, FEWEST_PATHS, MOST_PATHS = 4_000_000, 8_000, 40_000
+LUCK = 2.5  # × √cost: the total saving, in items, that chance alone can add
 
 
 class Paths(NamedTuple):
@@ -59,8 +61,8 @@ def find_boundaries(
             going_on = 1 + loss_ahead[examinees]
             saving, split = going_on - loss, np.searchsorted(p, threshold)
             fails, passes = (p[:split], saving[:split]), (1 - p[split:][::-1], saving[split:][::-1])
-            errors[step, 0] = _boundary(*fails, threshold, 1 / false_fail_cost)
-            errors[step, 1] = _boundary(*passes, 1 - threshold, 1 / false_pass_cost)
+            errors[step, 0] = _boundary(*fails, threshold, false_fail_cost)
+            errors[step, 1] = _boundary(*passes, 1 - threshold, false_pass_cost)
             loss = np.where((p < errors[step, 0]) | (1 - p < errors[step, 1]), loss, going_on)
         loss_ahead[examinees] = loss
     errors[:last] = np.exp(_smoothed(np.log(errors[:last])))
@@ -80,15 +82,16 @@ def _smoothed(values: Floats) -> Floats:
     return smooth
 
 
-def _boundary(error: Floats, saving: Floats, most: float, least: float) -> float:
+def _boundary(error: Floats, saving: Floats, most: float, cost: float) -> float:
     """The chance of error below which to stop, given paths in rising order of that chance.
 
-    Below `least`, an error costs less than one more item, so stopping is right with no evidence.
+    Which place saves most is much a matter of luck, so all that save nearly as much have a say.
+    Below 1/cost, an error costs less than one more item, so stopping is right with no evidence.
     """
-    if len(error) == 0:
-        return min(least, most)
-    following = np.append(error[1:], min(most, 2 * error[-1]))
-    saved = np.where(following > error, saving.cumsum(), -np.inf)  # equal paths stay together
-    best = saved.argmax()
-    found = float(error[best] + following[best]) / 2 if saved[best] > 0 else 0.0
-    return min(max(found, least), most)
+    saved, luck = saving.cumsum(), LUCK * sqrt(cost)
+    if len(saved) == 0 or (best := saved.max()) <= 0:
+        return min(1 / cost, most)
+    good = np.flatnonzero(saved > best - 10 * luck)
+    following = np.append(error[1:], min(most, 2 * error[-1]))[good]
+    weights = np.exp((saved[good] - best) / luck)
+    return min(max(float(np.average(error[good] + following, weights=weights)) / 2, 1 / cost), most)

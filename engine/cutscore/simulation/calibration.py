@@ -6,9 +6,10 @@ from cachetools import LRUCache, cached
 
 from cutscore.exposure import in_255ths
 from cutscore.simulation.boundaries import find_boundaries, unstopped_paths
-from cutscore.simulation.sympson_hetter import admission_chances
+from cutscore.simulation.sympson_hetter import admission_chances, check_held
 from cutscore_schemas.constraints import Eligibility, SympsonHetter
 from cutscore_schemas.design import Design
+from cutscore_schemas.estimation import Prior
 from cutscore_schemas.stopping import Optimal
 
 
@@ -33,7 +34,8 @@ def _with_admission(design: Design, exposure: SympsonHetter) -> Design:
     if exposure.admission is not None and exposure.calibrated_for in (None, digest):
         return design
     population = exposure.population or design.estimation.population
-    chances = admission_chances(design.revised(exposure=None), exposure.max_rate, population)
+    chances, rates = admission_chances(design.revised(exposure=None), exposure.max_rate, population)
+    check_held(design, exposure.max_rate, rates)
     below_one = {
         item: round(chance, 4)
         for item, chance in zip(design.bank.ids, chances.tolist(), strict=True)
@@ -51,15 +53,16 @@ def _with_boundaries(design: Design, rule: Optimal) -> Design:
     limits = rule.model_dump(exclude={"false_pass_cost", "false_fail_cost"})
     never = [(0.0, 1.0)] * (rule.longest - design.pretest_count)
     endless = uncapped.revised(stopping={**limits, "threshold": 0.5, "boundaries": never})
+    admission = _usual_admission(endless, cap.max_rate, population) if cap else None
+    boundaries = find_boundaries(unstopped_paths(endless, population, admission), *costs)
+    threshold = costs[0] / sum(costs)
+    return design.revised(stopping={**limits, "threshold": threshold, "boundaries": boundaries})
 
-    def stopping(admission: bytes | None) -> dict[str, object]:
-        boundaries = find_boundaries(unstopped_paths(endless, population, admission), *costs)
-        return {**limits, "threshold": costs[0] / sum(costs), "boundaries": boundaries}
 
-    admission = None
-    if cap:
-        # A cap bites according to how long tests are, so it is worked out for tests that stop
-        # about where they will, not for the endless ones.
-        draft = uncapped.revised(stopping=stopping(None))
-        admission = in_255ths(admission_chances(draft, cap.max_rate, population)).tobytes()
-    return design.revised(stopping=stopping(admission))
+@cached(LRUCache(8), condition=Condition())
+def _usual_admission(design: Design, max_rate: float, population: Prior) -> bytes:
+    """A cap bites according to how long tests are, so it is worked out for ordinary tests rather
+    than endless ones. It does not follow the costs, so that one set of paths serves them all."""
+    limits = design.stopping.model_dump(include={"min_items", "max_items"})
+    ordinary = design.revised(stopping={"method": "aci", **limits})
+    return in_255ths(admission_chances(ordinary, max_rate, population).chances).tobytes()

@@ -1,5 +1,7 @@
 """Find by simulation the chances of admission that hold each item's exposure to a cap."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from cutscore.exposure import in_255ths
@@ -17,8 +19,13 @@ SETTLING_ROUNDS, AVERAGING_ROUNDS = 8, 12
 TOLERANCE = 0.02  # of a rate, above the cap
 
 
-def admission_chances(design: Design, max_rate: float, population: Prior) -> Floats:
-    """Each item's chance. `design` has no exposure control of its own."""
+class Admission(NamedTuple):
+    chances: Floats
+    rates: Floats  # that they lead to, for the items under the cap
+
+
+def admission_chances(design: Design, max_rate: float, population: Prior) -> Admission:
+    """`design` has no exposure control of its own."""
     capped = design.pool.adaptive_areas[: len(design.bank)] != NO_AREA
     chances, settled = np.where(capped, max_rate, 1.0), np.zeros(len(capped))
     for number in range(SETTLING_ROUNDS + AVERAGING_ROUNDS):
@@ -30,11 +37,15 @@ def admission_chances(design: Design, max_rate: float, population: Prior) -> Flo
         steps = np.clip(max_rate / np.maximum(rates, 1e-9), 0.25, 4) ** gain
         chances = np.clip(chances * steps, 1 / ALWAYS, 1)
         settled += (number >= SETTLING_ROUNDS) * rates / AVERAGING_ROUNDS
-    if settled.max() > max_rate + TOLERANCE:
+    return Admission(chances, settled)
+
+
+def check_held(design: Design, max_rate: float, rates: Floats) -> None:
+    if rates.max() > max_rate + TOLERANCE:
+        capped = design.pool.adaptive_areas != NO_AREA
         raise CutscoreError(
             f"{design.name}: exposure.max_rate: {max_rate:g} cannot be held. Tests draw "
-            f"{settled.sum():.1f} of {capped.sum()} items on average, and calibration leaves item "
-            f"{design.bank.ids[settled.argmax()]} at {settled.max():.3f}; "
+            f"{rates.sum():.1f} of {capped.sum()} items on average, and calibration leaves item "
+            f"{design.bank.ids[rates.argmax()]} at {rates.max():.3f}; "
             "raise the cap, shorten the test or add items"
         )
-    return chances

@@ -31,9 +31,10 @@ def cohorts(study: Study, design: Design, first: int, n: int) -> Iterator[Cohort
     """Paths are kept for the study's first block, and throughout if efficiency is measured."""
     end = first + n
     needs_paths = "efficiency" in study.measures
+    blocks = 1 if "posterior" in study.measures else MOST_BLOCKS  # likelihoods take much room
     while first < end:
         keep_paths = needs_paths or first == 0
-        size = min(BLOCK if keep_paths else MOST_BLOCKS * BLOCK, end - first)
+        size = min(BLOCK if keep_paths else blocks * BLOCK, end - first)
         yield _sit(study, design, first, size, keep_paths)
         first += size
 
@@ -71,6 +72,7 @@ def _sit(study: Study, design: Design, first: int, n: int, keep_paths: bool) -> 
         thetas,
         strata=stratum,
         keep_paths=keep_paths,
+        keep_likelihoods="posterior" in study.measures,
         answers=answers,
         impute=examinees.impute,
     )

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cutscore.studies.checks import cap_check, content_shares, scored_items
+from cutscore.studies.expected import with_expected
 from cutscore.studies.factors import factors
 from cutscore.studies.moments import Z_95, variances
 from cutscore.studies.statistics import measures
@@ -40,7 +41,9 @@ class Results:
         self.strata = strata_of(study.examinees)
         self._cells = [
             _Kept(
-                measures(tally, self.strata, scored_items(cell.design)),
+                with_expected(
+                    measures(tally, self.strata, scored_items(cell.design)), study, tally.expected
+                ),
                 tally.sums[:, 0],
                 tally.exposure.sum(axis=0),
                 tally.categories.sum(axis=0),

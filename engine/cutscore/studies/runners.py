@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
+from threadpoolctl import threadpool_limits
+
 from cutscore.studies.shards import plan_shards, run_shard
 from cutscore.studies.tally import Tally
 from cutscore_schemas.study import Study
@@ -23,6 +25,8 @@ class InProcess:
         threads = self.threads or usable_cores()
         pool = ThreadPoolExecutor(threads)
         running: deque[Future[list[Tally]]] = deque()
+        # A matrix product's own threads would only spin against these.
+        limit = threadpool_limits(1, "blas")
         try:
             for shard in plan_shards(study):
                 running.append(pool.submit(run_shard, study, shard))
@@ -32,6 +36,7 @@ class InProcess:
                 yield running.popleft().result()
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
+            limit.restore_original_limits()
 
 
 def usable_cores() -> int:

@@ -1,7 +1,9 @@
-"""Search one setting for the shortest test that meets a requirement."""
+"""Search one setting for the shortest test that meets a requirement. Matching and tuning use it."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
 from math import floor, log10
 
 import numpy as np
@@ -10,9 +12,15 @@ from cutscore.studies.results import Results
 from cutscore.studies.runners import Runner
 from cutscore.studies.shards import cell_tallies
 from cutscore.studies.table import Row
+from cutscore_schemas.design import Design
 from cutscore_schemas.study import Cell, Study
+from cutscore_schemas.study_file import Match
 
-FIRST_POINTS, LATER_POINTS, ROUNDS = 6, 3, 4  # together they resolve 1/320 of the range
+Trial = Callable[[list[Cell]], list[Row]]  # the summaries of some cells, on the same examinees
+
+SCAN = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)
+MOST_STEPS = 40  # a step that lands on a design already tried costs nothing
+LONGEST_STEP = 0.1  # beyond the places tried
 
 
 def evaluate(study: Study, runner: Runner) -> Results:
@@ -20,57 +28,86 @@ def evaluate(study: Study, runner: Runner) -> Results:
     return Results(study, cell_tallies(study, runner(study)))
 
 
-def trial(study: Study, cells: list[Cell], runner: Runner) -> list[Row]:
+def trial(study: Study, runner: Runner, cells: list[Cell]) -> list[Row]:
     """The summary rows of other cells, on the study's own examinees."""
-    bare = replace(study, cells=tuple(cells), keys=(), measures=(), matches=())
+    measures = tuple(measure for measure in study.measures if measure == "posterior")
+    bare = replace(study, cells=tuple(cells), keys=(), measures=measures, matches=())
     return list(evaluate(bare, runner).summary)
 
 
-def shortest_meeting(
-    study: Study,
-    cell: Cell,
-    key: str,
-    between: tuple[float, float],
-    shortfall: Callable[[Row], float],
-    runner: Runner,
-) -> Cell:
-    """`cell` with the value of `key` that has the lowest ATL among those with no `shortfall`.
+@dataclass(frozen=True)
+class Line:
+    """The cells that one setting gives, at places from 0 to 1, and what is required of them."""
 
-    If every value falls short, the one that falls least. Accuracy is a noisy step function of any
-    setting, and not always monotone, so this scans the range and then closes in on the best value
-    so far from the side where tests are shorter. Each round is one study, which a pool can share.
+    cell_at: Callable[[float], Cell]
+    shortfall: Callable[[Row], float]  # the requirement is met at 0 and below
+    tolerance: float = 0.0  # a surplus this small is not worth giving up
+    negligible: float = 0.001  # nor is this share of the ATL worth another trial
+    slope: float = 0.0  # of the shortfall, if known, with longer tests towards 1
+
+
+def shortest_meeting(line: Line, run: Trial, first: Sequence[float], most_trials: int) -> Cell:
+    """Of the cells tried, the shortest with no shortfall, or else the one that falls least short.
+
+    Accuracy is a noisy step function of any setting, and not always monotone. So after the `first`
+    places this interpolates between the best so far and its shorter neighbour, or, with no such
+    neighbour, follows the slope.
     """
-    is_whole = isinstance(cell.settings[key], int)
-    digits = 3 - floor(log10(between[1] - between[0]))
-    tried: dict[float, Row] = {}
-    points = np.linspace(*between, FIRST_POINTS)
-    for _ in range(ROUNDS):
-        inside = (min(max(round(x, digits), between[0]), between[1]) for x in points.tolist())
-        fresh = sorted({round(x) if is_whole else x for x in inside} - tried.keys())
-        if fresh:
-            rows = trial(study, [cell.varied(key, value) for value in fresh], runner)
-            tried.update(zip(fresh, rows, strict=True))
-        best = min(tried, key=lambda value: (max(shortfall(tried[value]), 0), tried[value]["atl"]))
-        values = sorted(tried)
-        place = values.index(best)
-        shorter = min(values[max(place - 1, 0) : place + 2], key=lambda value: tried[value]["atl"])
-        points = np.linspace(best, shorter, LATER_POINTS + 2)
-    return replace(cell.varied(key, best), searched=tuple(tried.values()))
+    cells: dict[float, Cell] = {}
+    rows: dict[Design, Row] = {}
+    places = list(first)
+    for _ in range(MOST_STEPS):
+        cells.update((place, line.cell_at(place)) for place in places)
+        if fresh := {cell.design: cell for cell in cells.values() if cell.design not in rows}:
+            rows.update(zip(fresh, run(list(fresh.values())), strict=True))
+        tried = {place: rows[cells[place].design] for place in sorted(cells)}
+        best = min(tried, key=lambda x: (max(line.shortfall(tried[x]), 0), tried[x]["atl"]))
+        following = _next_place(line, tried, best)
+        if following is None or following in tried or len(rows) >= most_trials:
+            break
+        places = [following]
+    return replace(cells[best], searched=tuple(rows.values()))
+
+
+def _next_place(line: Line, tried: dict[float, Row], best: float) -> float | None:
+    row = tried[best]
+    shortfall = line.shortfall(row)
+    if -line.tolerance <= shortfall <= 0:
+        return None
+    excess = shortfall + line.tolerance / 2
+    same = [place for place in tried if tried[place] is row]
+    for near, far in (*pairwise(tried), *pairwise(reversed(tried))):
+        if shortfall < 0 and near in same and tried[far]["atl"] < row["atl"]:
+            share = excess / (shortfall - line.shortfall(tried[far]))
+            if share * (1 - tried[far]["atl"] / row["atl"]) < line.negligible:
+                return None
+            return near + (far - near) * min(max(share, 0.1), 0.9)
+    if line.slope >= 0 or shortfall > -2 * LONGEST_STEP * line.slope:  # out of reach
+        return None
+    step = min(max(-excess / line.slope * (1 + len(tried)) / 2, -LONGEST_STEP), LONGEST_STEP)
+    return min(max((max(tried) if step > 0 else min(tried)) + step, 0.0), 1.0)
 
 
 def matched(study: Study, runner: Runner) -> Study:
     """Thompson's matching step: vary each matched cell until it is as accurate as its target."""
     if not study.matches:
         return study
-    cells = list(study.cells)
+    cells, run = list(study.cells), partial(trial, study, runner)
     targets = sorted({match.to for match in study.matches})
-    rows = trial(study, [cells[number - 1] for number in targets], runner)
+    rows = run([cells[number - 1] for number in targets])
     for match in study.matches:
-        shortfall = _below(rows[targets.index(match.to)]["pcc"])
-        cells[match.cell - 1] = shortest_meeting(
-            study, cells[match.cell - 1], match.vary, match.between, shortfall, runner
-        )
+        cell_at = partial(_varied, cells[match.cell - 1], match)
+        line = Line(cell_at, _below(rows[targets.index(match.to)]["pcc"]))
+        cells[match.cell - 1] = shortest_meeting(line, run, SCAN, 2 * len(SCAN))
     return replace(study, cells=tuple(cells))
+
+
+def _varied(cell: Cell, match: Match, place: float) -> Cell:
+    low, high = match.between
+    digits = 3 - floor(log10(high - low))
+    value = float(np.clip(round(low + place * (high - low), digits), low, high))
+    is_whole = isinstance(cell.settings[match.vary], int)
+    return cell.varied(match.vary, round(value) if is_whole else value)
 
 
 def _below(pcc: float) -> Callable[[Row], float]:

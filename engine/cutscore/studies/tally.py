@@ -15,9 +15,10 @@ from cutscore.simulation.sittings import REASONS
 from cutscore.studies.checks import scored_items
 from cutscore.studies.cohorts import Cohort, retest
 from cutscore.studies.efficiency import efficiency
+from cutscore.studies.expected import expected_terms
 from cutscore.studies.overlap import overlap_variance
 from cutscore.studies.strata import strata_of
-from cutscore_schemas.arrays import Flags, Floats, Ints
+from cutscore_schemas.arrays import Floats, Ints
 from cutscore_schemas.design import Design
 from cutscore_schemas.study import Examinees, Study
 
@@ -35,9 +36,10 @@ class Tally:
     overlap_variance: Floats  # [overall and each stratum]; zero except from the first cohort
     efficiency: Ints  # [stratum, thousandths]; no columns unless asked for
     consistent: Ints  # [stratum, whether a second sitting agreed]; likewise
+    expected: Floats  # [stratum, (sum, sum of squares), posterior measure]; likewise
     # One value for each examinee of `paired_sample`, for the errors of differences between cells.
     paired_lengths: NDArray[np.int16]
-    paired_correct: Flags
+    paired_correct: NDArray[np.bool_ | np.float32]
 
     def __add__(self, later: Self) -> Self:
         return type(self)(
@@ -79,6 +81,12 @@ def tally(study: Study, design: Design, cohort: Cohort) -> Tally:
         efficiencies = counted(steps, EFFICIENCY_STEPS + 1)
     if "consistency" in study.measures:
         consistent = counted(retest(study, design, cohort).category == sittings.category, 2)
+    expected, correct = np.zeros((len(strata), 2, 0)), assigned == cohort.true_category
+    if "posterior" in study.measures:
+        chances = expected_terms(study, design, cohort)
+        members = (stratum == np.arange(len(strata))[:, None]).astype(float)
+        expected = np.stack([members @ chances, members @ chances**2], axis=1)
+        correct = chances[:, 0].astype(np.float32)
     stride = paired_sample(study.examinees).step
     paired = slice(-cohort.first % stride, None, stride)
     return Tally(
@@ -94,6 +102,7 @@ def tally(study: Study, design: Design, cohort: Cohort) -> Tally:
         ),
         efficiency=efficiencies,
         consistent=consistent,
+        expected=expected,
         paired_lengths=sittings.length[paired].astype(np.int16),
-        paired_correct=assigned[paired] == cohort.true_category[paired],
+        paired_correct=correct[paired],
     )

@@ -42,6 +42,8 @@ def parse_study(settings: Mapping[str, Any], source: str, folder: Path | None) -
             )
         if "consistency" in written.measures and not any(c.design.cutscores for c in cells):
             raise CutscoreError("measures: consistency needs a design with a cutscore")
+        for cell in cells if "posterior" in written.measures else ():
+            examinees.check_posterior(cell.design, "measures: posterior")
         for match in written.match:
             _check_match(match, cells)
     except CutscoreError as error:
@@ -107,7 +109,14 @@ class _Grid:
         table = self.banks[choice][0].model_dump(exclude={"items", "columns"}, exclude_none=True)
         if self.banks[choice][0].items is not None:
             table["items"] = f"{len(design.bank)} items, {design.bank.digest[:8]}"
-        return Cell(design, {**settings, "bank": table})
+        return Cell(
+            design, {**settings, "bank": table}, source=self._absolute(self.banks[choice][0])
+        )
+
+    def _absolute(self, source: BankSource) -> BankSource:
+        folder = (self.design_folder or Path()).absolute()
+        names = source.model_dump(include={"file", "attributes"}, exclude_none=True)
+        return source.model_copy(update={key: str(folder / name) for key, name in names.items()})
 
     def _located(self, settings: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
         """Files that the grid names are found from the study's folder, not the design's."""

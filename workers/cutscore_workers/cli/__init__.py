@@ -20,6 +20,7 @@ from cutscore_workers.cli import (
     simulate,
     store,
     token,
+    tune,
     worker,
 )
 from cutscore_workers.cli.terminal import BAD_INPUT, say
@@ -29,6 +30,7 @@ app.command()(demo.demo)
 app.command()(bank.bank)
 app.command()(bank.init)
 app.command()(simulate.simulate)
+app.command()(tune.tune)
 app.command()(score.score)
 app.command()(papers.paper)
 app.command()(papers.examples)

@@ -27,7 +27,7 @@ SIZES = STUDY + "sizes"  # study id -> bytes
 KEEP_SECONDS = 7 * 86_400  # since anyone last asked about it
 
 # Of the algorithms and of a tally's fields. Results of different versions must never be merged.
-VERSION = f"{REVISION}.1"
+VERSION = f"{REVISION}.2"
 
 # KEYS: the study, SIZES. ARGV: id, field, value. A discarded study must not come back.
 _KEEP = """

@@ -1,0 +1,68 @@
+"""The measure `posterior`: accuracy from each decision's probability of being wrong.
+
+The error rate at a stated θ comes from the same examinees, each wrong decision being weighted by
+the likelihood ratio of that θ to the population. So an exposure control meets its usual crowd.
+"""
+
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cutscore.simulation.posterior import posterior
+from cutscore.studies.cohorts import Cohort
+from cutscore.studies.moments import variances
+from cutscore.studies.strata import strata_of
+from cutscore_schemas.arrays import Floats
+from cutscore_schemas.design import Design
+from cutscore_schemas.study import Examinees, Study
+
+ERRORS = ("false_pass", "false_fail")
+
+
+def rate_name(error: str, theta: float) -> str:
+    """The summary's column for one of `ERRORS` at one of a study's `error_thetas`."""
+    return f"{error}_at_{theta}"
+
+
+def expected_terms(study: Study, design: Design, cohort: Cohort) -> Floats:
+    """[examinee, measure], whose means are the PCC, the two error rates, and those at each θ."""
+    found = posterior(design, cohort.sittings.log_likelihood, study.examinees, study.error_thetas)
+    assigned, levels = cohort.sittings.category[:, None], np.arange(len(found.shares))
+    true = np.searchsorted(design.cutscores, study.error_thetas, side="right")
+    too_high = (found.categories * (assigned > levels)).sum(axis=1)
+    too_low = (found.categories * (assigned < levels)).sum(axis=1)
+    with np.errstate(divide="ignore", invalid="ignore"):  # nobody may belong on one side
+        rates = too_high / found.shares[:-1].sum(), too_low / found.shares[1:].sum()
+    at_thetas = found.ratios * (assigned > true), found.ratios * (assigned < true)
+    return np.column_stack([1 - too_high - too_low, *rates, *at_thetas])
+
+
+def with_expected(
+    counted: dict[str, NDArray[Any]], study: Study, sums: Floats
+) -> dict[str, NDArray[Any]]:
+    """A cell's measures, with the overall accuracy taken from a tally's `expected`.
+
+    Each stratum is weighted by its true share of the population, which nearly halves the variance.
+    """
+    if not sums.size:
+        return counted
+    n, (totals, squares) = counted["n"][1:], sums.transpose(1, 0, 2)
+    shares = _shares(study.examinees) * (n > 0)
+    values = shares / shares.sum() / n.clip(1) @ totals
+    counts = np.broadcast_to(n[:, None], totals.shape)
+    errors = np.sqrt(variances(totals, squares, counts, within=True)[0] / n.sum())
+    names = ["pcc", *ERRORS, *(rate_name(e, theta) for e in ERRORS for theta in study.error_thetas)]
+    columns, nothing = dict(counted), np.full(len(n) + 1, np.nan)
+    for name, value, error in zip(names, values, errors, strict=True):
+        for key, overall in ((name, value), (f"{name}_se", error)):
+            columns[key] = np.append(overall, counted.get(key, nothing)[1:])
+    return columns
+
+
+def _shares(examinees: Examinees) -> Floats:
+    strata, normal = strata_of(examinees), NormalDist(examinees.mean, examinees.sd)
+    if examinees.thetas is not None:
+        return np.bincount(strata.of(examinees.thetas), minlength=len(strata)).astype(float)
+    return np.diff([normal.cdf(edge) for edge in strata.high], prepend=0.0)

@@ -1,0 +1,1 @@
+"""Find the shortest design that meets a target for accuracy."""

@@ -1,0 +1,175 @@
+"""The designs among which tuning looks. Only stopping, and the aim of selection, differ.
+
+A family is a rule with an aim. A point of the unit cube picks one of its designs: the first
+coordinate is strictness, the second leans towards passing or failing, and the third is the GLR's δ.
+"""
+
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from math import exp, expm1
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+
+from cutscore.tuning.target import Target
+from cutscore_schemas.constraints import SympsonHetter
+from cutscore_schemas.design import Design
+from cutscore_schemas.errors import CutscoreError
+from cutscore_schemas.estimation import LEAST_PRIOR_SD
+from cutscore_schemas.stopping import ConfidenceInterval
+from cutscore_schemas.study import Cell, Examinees
+from cutscore_schemas.validation import suggest, validate
+
+AIMS = ("midway", "estimate", "cutscore")  # the likeliest to be best first, as with the rules
+USUAL_DELTA, WIDEST_SPRT_DELTA = 0.2, 0.3  # beyond it, Λ is no longer proportional to δ
+MOST_LOG_RATIO = 20.0  # keeps α and β above 1e-17
+
+
+@dataclass(frozen=True)
+class Family:
+    present: Cell
+    examinees: Examinees
+    rule: str
+    aim: str | None
+    knobs: int
+
+    def cell(self, point: Sequence[float], *, final: bool = False) -> Cell:
+        """Until `final`, item eligibility stands in for the slowly calibrated Sympson-Hetter."""
+        design, settings = self.present.design, self.present.design.settings()
+        knobs = [*point, 0.5, 0.5][:3]
+        stopping = {"method": self.rule, **self.limits(), **RULES[self.rule](self, *knobs)}
+        settings |= {"stopping": stopping, "selection": settings["selection"] | {"at": self.aim}}
+        if isinstance(cap := design.exposure, SympsonHetter):
+            asked = cap.model_dump(exclude={"admission", "calibrated_for"})
+            stand_in = {"method": "eligibility", "max_rate": cap.max_rate}
+            settings["exposure"] = asked if final else stand_in
+        return replace(
+            self.present,
+            design=validate(Design, {**settings, "bank": design.bank}, design.name),
+            written={**settings, "bank": self.present.written["bank"]},
+        )
+
+    def limits(self) -> dict[str, int]:
+        """A written minimum stays. Otherwise it is the higher of the two rules' defaults."""
+        design, usual = self.present.design, ConfidenceInterval.usual_min_items
+        rule, written = design.stopping, dict(self.present.written["stopping"]).get("min_items")
+        shortest = rule.shortest
+        if rule.method == "fixed":  # its minimum is its maximum, and was never a choice
+            shortest = max(usual, len(design.content.opening)) + design.pretest_count
+        if self.rule in ("aci", "optimal"):
+            shortest = max(shortest, usual)
+        return {"min_items": written or min(shortest, rule.longest), "max_items": rule.longest}
+
+
+def families(
+    present: Cell, examinees: Examinees, target: Target, only: str | None
+) -> list[list[Family]]:
+    """For each rule, a family for each aim, leaving out those that the design does not allow."""
+    if only is not None and only not in RULES:
+        raise CutscoreError(f"rule: unknown {only!r}; {suggest(only, RULES)}")
+    is_symmetric = [need.column for need in target.requirements] == ["pcc"]
+    knobs = {"optimal": 1 if is_symmetric else 2, "sprt": 2, "glr": 3}
+    found, refusals = [], []
+    for rule in [only] if only else RULES:
+        allowed = []
+        for aim in AIMS if present.design.selection.at else [None]:
+            family = Family(present, examinees, rule, aim, knobs.get(rule, 1))
+            try:
+                family.cell([0.5])
+                allowed.append(family)
+            except CutscoreError as error:
+                refusals.append(error)
+        found += [allowed] if allowed else []
+    if not found:
+        raise refusals[0]
+    return found
+
+
+def longest_under_cap(design: Design) -> int:
+    """The most items that tests can average, or else the exposure cap must give way."""
+    cap, unscored = getattr(design.exposure, "max_rate", 1.0), design.pretest_count
+
+    def breaks(length: int) -> bool:
+        with suppress(ValueError):
+            design.pool.check_cap(cap, length - unscored)
+            return False
+        return True
+
+    return unscored + bisect_left(
+        range(unscored + 1, design.stopping.longest + 1), True, key=breaks
+    )
+
+
+def _optimal(family: Family, strictness: float, lean: float, _: float) -> dict[str, Any]:
+    cost, ratio = _between(5, 1e5, strictness), _between(1 / 30, 30, lean)
+    examinees, thetas = family.examinees, family.examinees.thetas
+    mean, sd = (examinees.mean, examinees.sd) if thetas is None else (thetas.mean(), thetas.std())
+    return {
+        "population": {"mean": _short(mean), "sd": _short(max(sd, LEAST_PRIOR_SD))},
+        "false_pass_cost": _short(max(cost * ratio, 1)),
+        "false_fail_cost": _short(max(cost / ratio, 1)),
+    }
+
+
+def _sprt(family: Family, strictness: float, lean: float, _: float) -> dict[str, Any]:
+    """Λ is nearly proportional to δ, so α and β can do all that δ could, and it stays as it is."""
+    design = family.present.design
+    delta = min(design.stopping.indifference or USUAL_DELTA, WIDEST_SPRT_DELTA, _room(design))
+    return _ratio_settings(delta, 2 * delta * _between(0.3, 40, strictness), lean)
+
+
+def _glr(family: Family, strictness: float, lean: float, width: float) -> dict[str, Any]:
+    """The bounds grow with δ, so that δ alone changes the length little."""
+    widest = min(0.8, _room(family.present.design))
+    delta = max(_short(_between(widest / 40, widest, width)), 0.001)
+    return _ratio_settings(delta, (2 * delta + 0.25) * _between(0.3, 40, strictness), lean)
+
+
+def _room(design: Design) -> float:
+    """The widest δ that fits between the cutscores, and within the range."""
+    (low, high), cutscores = design.estimation.range, design.cutscores
+    room = min(cutscores[0] - low, high - cutscores[-1], *np.diff(cutscores) / 2)
+    return _short(0.99 * room)
+
+
+def _ratio_settings(delta: float, bound: float, lean: float) -> dict[str, Any]:
+    bound = min(bound, MOST_LOG_RATIO)
+    upper, lower = (bound * (1 + side * 1.9 * (lean - 0.5)) for side in (1, -1))
+    alpha = expm1(lower) / expm1(lower + upper)  # Thompson's Eq. 11 and 12, solved for α and β
+    beta = (1 - alpha) * exp(-lower)
+    digits = 3 if bound > 0.5 else 6  # α + β nears 1 as the bounds close
+    return {"delta": delta, "alpha": _short(alpha, digits), "beta": _short(beta, digits)}
+
+
+def _interval(family: Family, strictness: float, *_: float) -> dict[str, Any]:
+    outside = 2 * NormalDist().cdf(-_between(0.25, 5, strictness))
+    return {"confidence": round(1 - _short(outside), 10)}
+
+
+def _fixed(family: Family, strictness: float, *_: float) -> dict[str, Any]:
+    design = family.present.design
+    needed = (design.time.min_answers or 0) + design.pretest_count, len(design.content.opening)
+    shortest = max(family.limits()["min_items"], *needed)
+    length = round(_between(shortest, max(longest_under_cap(design), shortest), strictness))
+    return {"min_items": length, "max_items": length}
+
+
+def _between(low: float, high: float, place: float) -> float:
+    return float(low * (high / low) ** place)
+
+
+def _short(value: float, digits: int = 3) -> float:
+    """For a design that people will read."""
+    return float(f"{value:.{digits}g}")
+
+
+RULES: dict[str, Callable[[Family, float, float, float], dict[str, Any]]] = {
+    "optimal": _optimal,
+    "sprt": _sprt,
+    "glr": _glr,
+    "aci": _interval,
+    "fixed": _fixed,
+}

@@ -1,0 +1,98 @@
+"""Steer several settings at once, by fitting a smooth surface to a few noisy trials about a point.
+
+What is fitted is a design's figures: the log of its ATL, and then each requirement's shortfall.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import sqrt
+from typing import Self
+
+import numpy as np
+
+from cutscore.studies.search import SCAN
+from cutscore_schemas.arrays import Floats
+
+RESOLUTION = (61, 61, 9)  # places along each knob among which the best is sought
+MOST_EXCHANGE = 6.0  # the share of length that a share of errors is taken to buy
+OVERREACH = 1.5  # strictness acts so steadily that it may be followed beyond the trials
+
+
+def merit(figures: Floats, n: int) -> Floats:
+    """Lower is better. A shortfall counts for more, the more examinees have vouched for it."""
+    worst = figures[..., 1:].max(axis=-1)
+    # The last term settles ties, as where every test stops at min_items, in favour of accuracy.
+    return np.asarray(figures[..., 0] + sqrt(n) / 4 * worst.clip(0) + 0.01 * worst)
+
+
+def best_of_scan(figures: Floats, n: int) -> float:
+    """The best strictness, from figures at each place of `SCAN`."""
+    places = np.linspace(0, 1, 101)
+    between = np.column_stack([np.interp(places, SCAN, column) for column in figures.T])
+    return float(places[merit(between, n).argmin()])
+
+
+@dataclass(frozen=True)
+class Box:
+    centre: Floats
+    reach: Floats
+
+    @classmethod
+    def about(cls, point: Floats, strictness: float, others: float) -> Self:
+        reach = np.array([strictness, others, others])[: len(point)]
+        return cls(point.clip(reach, 1 - reach), reach)
+
+    def trial_points(self) -> Floats:
+        """At each end of strictness: the centre, and each end of each other knob."""
+        first, *rest = np.eye(len(self.centre))
+        across = [0 * first, *rest, *np.negative(rest)]
+        steps = np.array([end * first + step for end in (-1, 1) for step in across])
+        return np.asarray(self.centre + self.reach * steps).clip(0, 1)
+
+    def terms(self, points: Floats) -> Floats:
+        """Straight in strictness and curved in the others, whose best may move with it."""
+        steps = (points - self.centre) / self.reach
+        first, rest = steps[:, :1], steps[:, 1:]
+        return np.hstack([np.ones_like(first), steps, rest**2, first * rest])
+
+
+@dataclass(frozen=True)
+class Surface:
+    box: Box
+    coefficients: Floats  # [term, figure]
+    n: int  # examinees behind its level
+
+    @classmethod
+    def fitted(cls, box: Box, figures: Floats, n: int) -> Self:
+        coefficients, *_ = np.linalg.lstsq(box.terms(box.trial_points()), figures)
+        return cls(box, coefficients.astype(float), n)
+
+    def at(self, point: Floats) -> Floats:
+        return np.asarray(self.box.terms(point[None])[0] @ self.coefficients)
+
+    def levelled(self, figures: Floats, n: int) -> Self:
+        """The same shape, at the level of a later trial of its best point."""
+        coefficients = self.coefficients.copy()
+        coefficients[0] += figures - self.at(self.best)
+        return replace(self, coefficients=coefficients, n=n)
+
+    @cached_property
+    def best(self) -> Floats:
+        reach = self.box.reach * [OVERREACH, 1, 1][: len(self.box.reach)]
+        ends = (self.box.centre - reach).clip(0), (self.box.centre + reach).clip(max=1)
+        axes = [np.linspace(*along) for along in zip(*ends, RESOLUTION, strict=False)]
+        points = np.column_stack([axis.ravel() for axis in np.meshgrid(*axes)])
+        return np.array(points[merit(self.box.terms(points) @ self.coefficients, self.n).argmin()])
+
+    def standing(self, credit: Floats | float = 0.0) -> float:
+        """The log of the ATL at which it would just meet the target, with `credit` to spare."""
+        figures = self.at(self.best) - credit
+        tightest = 1 + figures[1:].argmax()
+        exchange = self.slopes[0] / max(-self.slopes[tightest], 1e-9)
+        surplus = min(figures[tightest], 0) * min(max(exchange, 0), MOST_EXCHANGE)
+        return float(merit(figures, self.n) + surplus)
+
+    @property
+    def slopes(self) -> Floats:
+        """Of each figure, with strictness."""
+        return np.asarray(self.coefficients[1] / self.box.reach[0])
