@@ -29,7 +29,7 @@ def run():
         path, thetas = Path(folder, "export"), np.random.default_rng(1).normal(size=300)
         for name, design in DESIGNS.items():
             write(path, design, (simulate_log(design, 1, n, t) for n, t in enumerate(thetas)))
-            yield speed(name, ExportFile(path))
+            yield speed(name, ExportFile(path, TRUST))
         design = workloads.design({"stopping": {"method": "sprt", "max_items": 3}})
         events = sit(design)
         for count in (10_000, 100_000):
@@ -41,7 +41,7 @@ def run():
 def speed(name, export):
     def audit():
         tally = Tally()
-        for finding in export.audit(TRUST):
+        for finding in export.audit():
             tally.add(finding)
         assert tally.is_sound
         return tally.answers

@@ -14,11 +14,12 @@ from cutscore.audit.findings import Verdict
 from cutscore.audit.logs import NO_TRUST
 from cutscore_schemas import export
 from cutscore_schemas.receipt import Receipt
+from cutscore_workers.appeal import export_file
 from cutscore_workers.appeal.export_file import ExportFile
 from cutscore_workers.appeal.exporting import ExportWriter
 from cutscore_workers.store.connection import in_memory
 from cutscore_workers.store.events import EventStore, StoredLog
-from tests.designs import make_design
+from tests.designs import inline_bank, make_design
 from tests.logs import FORGER, SIGNER, TRUST, changed, keep, log_of, sit
 
 DESIGN = make_design(bank={"recipe": {"n": 4}, "D": 1}, stopping={"method": "sprt", "max_items": 2})
@@ -47,7 +48,7 @@ def audit(tmp_path_factory):
 
     def findings(content, trust=TRUST):
         path.write_bytes(content)
-        return {finding.session: finding for finding in ExportFile(path).audit(trust)}
+        return {finding.session: finding for finding in ExportFile(path, trust).audit()}
 
     return findings
 
@@ -142,6 +143,21 @@ def test_a_hostile_file_is_refused_in_little_memory(audit, name):
     tracemalloc.stop()
     assert {finding.verdict for finding in findings.values()} == {Verdict.ALTERED}
     assert peak < 100 * 2**20
+
+
+def test_a_small_file_that_asks_for_huge_tables_gets_none(audit):
+    steep = make_design(
+        bank=inline_bank(*[{"a": 50, "b": 0}] * 6000), estimation={"range": [-20, 20]}
+    )
+    content = export.MAGIC + with_design(steep.bank.stored, steep.stored)
+    assert audit(content)["s0"].verdict is Verdict.TOO_LARGE
+
+
+def test_large_tables_are_built_for_an_export_that_a_trusted_key_signed(audit, monkeypatch):
+    monkeypatch.setattr(export_file, "MAX_UNTRUSTED_TABLE_ENTRIES", 10)
+    assert audit(EXPORT)["s0"].verdict is Verdict.VERIFIED
+    assert audit(EXPORT, NO_TRUST)["s0"].verdict is Verdict.TOO_LARGE
+    assert audit(exported(signer=FORGER))["s2"].verdict is Verdict.TOO_LARGE
 
 
 @pytest.fixture

@@ -18,6 +18,7 @@ class Verdict(StrEnum):
     MISSING = "missing"
     DIFFERENT = "decided differently"
     OTHER_REVISION = "made by another algorithm revision"
+    TOO_LARGE = "too large to decide again"
 
     @property
     def is_sound(self) -> bool:

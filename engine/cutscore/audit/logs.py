@@ -35,6 +35,10 @@ class Trust(NamedTuple):
 NO_TRUST = Trust()
 
 
+class TooLargeError(CutscoreError):
+    """A design whose tables are too large to build on a stranger's word."""
+
+
 def audit_log(log: Log, designs: Designs, trust: Trust = NO_TRUST) -> Finding:
     """Never raises for a bad log, so that one does not stop the rest."""
     session, records, _ = log
@@ -46,6 +50,8 @@ def audit_log(log: Log, designs: Designs, trust: Trust = NO_TRUST) -> Finding:
             detail = f"it records revision {started.revision}; this release decides by {REVISION}"
             return Finding(session, Verdict.OTHER_REVISION, detail, signer=signer)
         design = designs(started.design)
+    except TooLargeError as refusal:
+        return Finding(session, Verdict.TOO_LARGE, str(refusal))
     except CutscoreError as fault:
         return Finding(session, Verdict.ALTERED, str(fault))
     near_ties, event, difference = decide_again(design, events)

@@ -1,15 +1,17 @@
 """Read and audit an export, a frame at a time, with no store."""
 
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from hashlib import sha256
 from pathlib import Path
 
 from cutscore.audit.findings import Finding, Verdict
-from cutscore.audit.logs import Trust, audit_log
+from cutscore.audit.logs import NO_TRUST, TooLargeError, Trust, audit_log
 from cutscore.audit.seals import is_signed
 from cutscore.audit.wording import counted, timestamp
+from cutscore.plan import _lattice
 from cutscore_schemas import export, untrusted
 from cutscore_schemas.bank import Bank
 from cutscore_schemas.design import Design
@@ -19,13 +21,14 @@ from cutscore_schemas.receipt import key_id
 from cutscore_workers.store.events import StoredLog
 
 MAX_DESIGNS_AND_BANKS = 100_000
+MAX_UNTRUSTED_TABLE_ENTRIES = 2**23  # 64 MiB
 CACHED_DESIGNS = 32
 CACHED_BANKS = 4
 
 
 class ExportFile:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, trust: Trust = NO_TRUST) -> None:
+        self.path, self._trust = path, trust
         self.design = lru_cache(CACHED_DESIGNS)(self._load_design)
         self._bank = lru_cache(CACHED_BANKS)(self._load_bank)
         self._offsets: dict[tuple[bytes, str], int] = {}  # of the designs and banks met so far
@@ -40,8 +43,19 @@ class ExportFile:
             if frame.kind == export.SESSION:
                 yield StoredLog(*export.unpack_log(frame))
 
-    def audit(self, trust: Trust) -> Iterator[Finding]:
+    def audit(self) -> Iterator[Finding]:
         """A finding for each session, and last one for the file as a whole."""
+        return self._walk(self._audit_session)
+
+    @cached_property
+    def _is_trusted(self) -> bool:
+        """From a pass of its own, since the manifest comes last."""
+        (whole,) = deque(self._walk(None), maxlen=1)
+        return whole.verdict is Verdict.VERIFIED
+
+    def _walk(
+        self, judge: Callable[[Frame, dict[str, bytes]], Finding] | None
+    ) -> Iterator[Finding]:
         expected: dict[str, bytes] = {}
         content, count, manifest = sha256(self._magic), 0, None
         try:
@@ -56,20 +70,20 @@ class ExportFile:
                 content.update(frame.payload)
                 count += frame.kind == export.SESSION
                 with suppress(DamagedExportError):  # the contents and the manifest will tell
-                    if frame.kind == export.SESSION:
-                        yield self._audit_session(frame, expected, trust)
+                    if frame.kind == export.SESSION and judge:
+                        yield judge(frame, expected)
                     elif frame.kind == export.CONTENTS:
                         yield from _missing(expected)
                         expected = export.unpack_contents(frame)
-            whole = _check_manifest(manifest, content.digest(), count, trust)
+            whole = _check_manifest(manifest, content.digest(), count, self._trust)
         except DamagedExportError as fault:
             whole = Finding(None, Verdict.ALTERED, str(fault))
         yield from _missing(expected)
         yield whole
 
-    def _audit_session(self, frame: Frame, expected: dict[str, bytes], trust: Trust) -> Finding:
+    def _audit_session(self, frame: Frame, expected: dict[str, bytes]) -> Finding:
         log = StoredLog(*export.unpack_log(frame))
-        finding = audit_log(log, self.design, trust)
+        finding = audit_log(log, self.design, self._trust)
         listed = expected.pop(log.session, None)
         # Where the contents are lost, the session still stands on its own seal.
         if finding.verdict.is_sound and listed not in (None, sha256(frame.payload).digest()):
@@ -90,7 +104,16 @@ class ExportFile:
 
     def _load_design(self, digest: str) -> Design:
         stored = self._stored(export.DESIGN, "design", digest)
-        return untrusted.open_design(stored, self._bank(untrusted.bank_digest(stored)))
+        design = untrusted.open_design(stored, self._bank(untrusted.bank_digest(stored)))
+        # A few kilobytes of steep items can ask for gigabytes of tables.
+        nodes = _lattice(design, design.stopping.longest).last
+        entries = nodes * int((design.bank.top_scores + 1).sum())
+        if entries > MAX_UNTRUSTED_TABLE_ENTRIES and not self._is_trusted:
+            raise TooLargeError(
+                f"its design needs tables of {entries * 8 >> 20:,} MiB each, which are built only "
+                "for an intact export signed by a trusted key"
+            )
+        return design
 
     def _load_bank(self, digest: str) -> Bank:
         return untrusted.open_bank(self._stored(export.BANK, "bank", digest))

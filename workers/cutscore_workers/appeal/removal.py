@@ -44,8 +44,8 @@ def archive(
     signer, trust = load_signer(key), Trust(frozenset(own_public_keys(key)))
     with durable_file(path, replace=False, mode=READ_ONLY) as file:
         count = ExportWriter(file, store.designs).write(store.read(sessions), signer)
-    written, kept = ExportFile(path), set()
-    for finding in written.audit(trust):
+    written, kept = ExportFile(path, trust), set()
+    for finding in written.audit():
         if finding.verdict is not Verdict.VERIFIED:
             report(finding)
             kept.add(finding.session)

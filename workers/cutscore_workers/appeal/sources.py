@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Protocol
 
-from cutscore.audit.logs import Designs, read_events
+from cutscore.audit.logs import NO_TRUST, Designs, Trust, read_events
 from cutscore_schemas.errors import CutscoreError
 from cutscore_schemas.export import DamagedExportError
 from cutscore_workers.appeal.export_file import ExportFile
@@ -49,8 +49,8 @@ class StoreSource:
 
 
 class FileSource:
-    def __init__(self, path: Path) -> None:
-        self._file = ExportFile(path)
+    def __init__(self, path: Path, trust: Trust) -> None:
+        self._file = ExportFile(path, trust)
         self.designs = self._file.design
 
     def log(self, session: str) -> StoredLog:
@@ -74,9 +74,11 @@ class FileSource:
 
 
 @contextmanager
-def open_source(file: Path | None, data: Path | None, url: str | None) -> Iterator[Source]:
+def open_source(
+    file: Path | None, data: Path | None, url: str | None, trust: Trust = NO_TRUST
+) -> Iterator[Source]:
     if file is not None:
-        yield FileSource(file)
+        yield FileSource(file, trust)
     else:
         with open_store(data, url) as opened:
             yield StoreSource(EventStore(opened.redis))

@@ -39,7 +39,7 @@ def explain(
     from cutscore_workers.appeal.trust import read_trust
 
     trust = read_trust(find_key(data, key, file), public_key or (), receipts or ())
-    with open_source(file, data, redis) as source:
+    with open_source(file, data, redis, trust) as source:
         finding, explanation = explain_log(source.log(session), source.designs, trust)
     if html:
         refuse_read_only(html)
@@ -104,6 +104,7 @@ def rescore(
     ] = None,
     design: DesignName = None,
     file: FromExport = None,
+    public_key: PublicKeys = None,
     data: Data = None,
     redis: RedisUrl = None,
     key: Key = None,
@@ -131,11 +132,12 @@ def rescore(
     )
     corrected = read_scores(scores) if scores else {}
     rescoring = Rescoring(Correction(frozenset(drop or ()), corrected, new, tuple(cutscore or ())))
+    trust = read_trust(find_key(data, key, file), public_key or ())
     lines = []  # held back, since a correction may turn out to be mistyped
 
     def rows() -> Iterator[list[Any]]:
-        with open_source(file, data, redis) as source:
-            for row in rescoring.rows(source, design, read_trust(find_key(data, key, file)), print):
+        with open_source(file, data, redis, trust) as source:
+            for row in rescoring.rows(source, design, trust, print):
                 if row["change"] is not Change.SAME:
                     lines.append(rescored_line(row))
                 yield list(row.values())

@@ -39,7 +39,7 @@ def audit(
         workers = 0  # whoever brings their own proof does not rely on the store's workers
     with ExitStack() as stack:
         if file:
-            findings = ExportFile(file).audit(trust)
+            findings = ExportFile(file, trust).audit()
         else:
             store = stack.enter_context(open_store(data, redis))
             findings = audit_store(store, session or (), trust, workers)
