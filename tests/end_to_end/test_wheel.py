@@ -17,7 +17,9 @@ def test_the_demo_runs_from_a_wheel_on_a_machine_with_no_server(tmp_path):
 
     def python(*arguments):
         command = [sys.executable, *arguments]
-        return subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+        return subprocess.run(
+            command, cwd=tmp_path, env=environment, capture_output=True, text=True
+        )
 
     assert str(tmp_path) in python("-c", "import cutscore; print(cutscore.__file__)").stdout
     demo = python("-m", "cutscore_workers", "demo")

@@ -14,7 +14,7 @@ from cutscore.reducer import replay
 from cutscore.simulation.sittings import simulate_sittings
 from cutscore_schemas.errors import ConflictError, CutscoreError
 from cutscore_workers.appeal.keyring import own_public_keys
-from cutscore_workers.errors import NotFoundError, StoreFaultError
+from cutscore_workers.errors import NotFoundError, StoreFaultError, UnavailableError
 from cutscore_workers.live import commands, desk, orders, sessions
 from cutscore_workers.live.caller import in_process
 from cutscore_workers.live.desk import Desk
@@ -145,6 +145,18 @@ def test_a_bad_score_and_an_answer_after_the_end_change_nothing(store, caller):
         caller.answer([(at, 1)])
     assert (closed.outcome.category, closed.outcome.reason) == (None, "closed")
     assert len(store.events(at.session)) == 3
+
+
+def test_a_worker_of_another_revision_leaves_a_session_to_one_that_can_decide_it(
+    store, caller, monkeypatch
+):
+    (at,) = caller.start("exam", [1])
+    with monkeypatch.context() as upgraded:
+        upgraded.setattr(desk, "REVISION", 2)
+        with pytest.raises(UnavailableError, match="revision 1, not 2"):
+            caller.answer([(at, 1)])
+    assert len(store.events(at.session)) == 2
+    assert caller.answer([(at, 1)])[0].position == 2
 
 
 def test_closing_an_ended_session_keeps_its_outcome(caller):

@@ -7,12 +7,12 @@ from redis import RedisError
 
 from cutscore.audit.seals import Signer
 from cutscore.deadlines import deadline
-from cutscore.reducer import decide, replay
+from cutscore.reducer import REVISION, decide, replay
 from cutscore_schemas.errors import ConflictError, CutscoreError
 from cutscore_schemas.events import SessionStarted
 from cutscore_schemas.log import BrokenLogError, encode
 from cutscore_schemas.receipt import Receipt
-from cutscore_workers.errors import NotFoundError, StoreFaultError
+from cutscore_workers.errors import NotFoundError, StoreFaultError, UnavailableError
 from cutscore_workers.live.commands import Commands, now_ms
 from cutscore_workers.live.orders import Order, Reply, Shown, refusal
 from cutscore_workers.live.sessions import Known, SessionCache
@@ -93,6 +93,11 @@ class Desk:
             design = self._commands.design_named(order.design or "")
         elif started and order.design in (None, started.design):
             design = self.store.designs.get(started.design)
+            if order.kind == "answer" and started.revision != REVISION:
+                # No release could audit a log that two revisions had decided.
+                raise UnavailableError(
+                    f"the session needs a worker of revision {started.revision}, not {REVISION}"
+                )
         else:
             raise NotFoundError(f"no session {order.session!r:.80}")
         if not (events := decide(design, known.state, self._commands.command(order, design))):
