@@ -9,6 +9,8 @@ from numpy.typing import ArrayLike
 from cutscore_schemas.arrays import Floats, Ints
 from cutscore_schemas.bank import Bank, Model
 
+GROUP_THRESHOLDS = 500  # evaluated together; few enough that the intermediate arrays stay small
+
 
 class Items(NamedTuple):
     """Items of one model and one top score, shaped [item, threshold, 1] to broadcast against θ."""
@@ -135,9 +137,10 @@ def _groups(bank: Bank) -> Iterator[tuple[Model, Ints, Items]]:
     for model in MODELS:
         of_model = models == model
         for top in set(bank.top_scores[of_model].tolist()):
-            members = np.flatnonzero(of_model & (bank.top_scores == top))
-            slope, c, u = (x[members, None, None] for x in (bank.D * bank.a, bank.c, bank.u))
-            yield model, members, Items(slope, bank.b[members, :top, None], c, u)
+            alike = np.flatnonzero(of_model & (bank.top_scores == top))
+            for members in np.array_split(alike, 1 + len(alike) * top // GROUP_THRESHOLDS):
+                a, c, u = (column[members, None, None] for column in (bank.a, bank.c, bank.u))
+                yield model, members, Items(bank.D * a, bank.b[members, :top, None], c, u)
 
 
 def _log_logistic(z: Floats) -> Floats:

@@ -43,7 +43,7 @@ def _size(plan: Plan) -> int:
 def plan_for(design: Design, longest: int = 0) -> Plan:
     """`longest` makes room for patterns with more answers than the design would give."""
     longest = max(longest, design.stopping.longest)
-    lattice = _lattice(design, longest)
+    lattice = lattice_for(design, longest)
     return Plan(
         lattice,
         _tables(design, lattice),
@@ -59,7 +59,7 @@ def _needs_posterior(design: Design) -> bool:
     return "eap" in methods or "weighted-fisher" in methods or design.stopping.needs_posterior
 
 
-def _lattice(design: Design, longest: int) -> Lattice:
+def lattice_for(design: Design, longest: int) -> Lattice:
     bank, estimation = design.bank, design.estimation
     spacing = lattices.spacing_for_curves(bank)
     if _needs_posterior(design):

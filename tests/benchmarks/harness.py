@@ -1,6 +1,5 @@
 """What every benchmark shares: a row of the table, and ways to time."""
 
-import os
 import subprocess
 import sys
 import time
@@ -32,14 +31,18 @@ def cpu_seconds(work, repeats=3):
     return min(times)
 
 
+# A child starts with its parent's peak memory, so a small process in between runs the command.
+_MEASURE = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True)
+usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+peak_mib = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+print(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, peak_mib)
+"""
+
+
 def command_cost(*arguments):
     """Run `cutscore` with these arguments in a new process."""
-    start = time.perf_counter()
-    quiet = subprocess.DEVNULL
-    process = subprocess.Popen([*CUTSCORE, *map(str, arguments)], stdout=quiet, stderr=quiet)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, process.args)
-    peak_mib = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    return Cost(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, peak_mib)
+    command = [sys.executable, "-c", _MEASURE, *CUTSCORE, *map(str, arguments)]
+    return Cost(*map(float, subprocess.check_output(command).split()))

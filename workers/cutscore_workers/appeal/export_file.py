@@ -11,7 +11,7 @@ from cutscore.audit.findings import Finding, Verdict
 from cutscore.audit.logs import NO_TRUST, TooLargeError, Trust, audit_log
 from cutscore.audit.seals import is_signed
 from cutscore.audit.wording import counted, timestamp
-from cutscore.plan import _lattice
+from cutscore.plan import lattice_for
 from cutscore_schemas import export, untrusted
 from cutscore_schemas.bank import Bank
 from cutscore_schemas.design import Design
@@ -106,7 +106,7 @@ class ExportFile:
         stored = self._stored(export.DESIGN, "design", digest)
         design = untrusted.open_design(stored, self._bank(untrusted.bank_digest(stored)))
         # A few kilobytes of steep items can ask for gigabytes of tables.
-        nodes = _lattice(design, design.stopping.longest).last
+        nodes = lattice_for(design, design.stopping.longest).last
         entries = nodes * int((design.bank.top_scores + 1).sum())
         if entries > MAX_UNTRUSTED_TABLE_ENTRIES and not self._is_trusted:
             raise TooLargeError(

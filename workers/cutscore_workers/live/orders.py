@@ -4,12 +4,18 @@ from secrets import randbits, token_hex
 from typing import Any, Literal, NamedTuple
 
 from cutscore_schemas.errors import ConflictError, CutscoreError
-from cutscore_workers.errors import NotFoundError, StoreFaultError
+from cutscore_workers.errors import NotFoundError, StoreFaultError, UnavailableError
 
 Kind = Literal["start", "answer", "close", "look", "ping"]
 Shown = dict[str, Any]  # the fields of `cutscore_schemas.api.Progress`
 
-REFUSALS = (NotFoundError, ConflictError, StoreFaultError, CutscoreError)  # narrowest first
+REFUSALS = (
+    UnavailableError,
+    NotFoundError,
+    ConflictError,
+    StoreFaultError,
+    CutscoreError,
+)  # narrowest first
 
 
 class Order(NamedTuple):
