@@ -15,7 +15,7 @@ REFUSALS = (
     ConflictError,
     StoreFaultError,
     CutscoreError,
-)  # narrowest first
+)
 
 
 class Order(NamedTuple):
