@@ -2,6 +2,7 @@
 
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from timeit import repeat
 
 import numpy as np
 from pyarrow import csv
@@ -21,31 +22,36 @@ def run():
             _write_bank(folder, size)
             cost = command_cost("bank", folder / "bank.csv", "--D", 1)
             case = f"`cutscore bank`, {size:,} items"
-            yield Row(case, f"{cost.cpu_s:.2f} s CPU", peak_mib=cost.peak_mib)
+            yield Row(case, f"{cost.wall_s:.2f} s", peak_mib=cost.peak_mib)
         bank = _write_bank(folder, 100)
         _write_wide(folder / "warm-up.csv", bank, BLOCK)
         _score(folder, "warm-up.csv", "eap")  # so that no row pays for compiling
+        _write_wide(folder / "tenth.csv", bank, 100_000)
         _write_wide(folder / "wide.csv", bank, 1_000_000)
         _write_wide(folder / "gaps.csv", bank, 1_000_000, blank=0.1)
         _write_long(folder / "long.csv", bank, 100_000)
         costs = [
             (f"`cutscore score`, {case}, {method.upper()}", file, _score(folder, file, method))
             for case, file, method in (
+                ("100,000 rows of 100 answers", "tenth.csv", "map"),
                 ("1 million rows of 100 answers", "wide.csv", "map"),
                 ("1 million rows of 100 answers", "wide.csv", "eap"),
                 ("the same with 10% missing", "gaps.csv", "map"),
                 ("10 million answers, a row each", "long.csv", "map"),
             )
         ]
-        # Last, since a child process would count this one's tables towards its own peak.
-        reading = {file: _reading_seconds(folder / file) for _, file, _ in costs[1:]}
+        reading = {file: _reading_seconds(folder / file) for _, file, _ in costs}
         for case, file, cost in costs:
-            against = f"{cost.cpu_s / reading[file]:.1f}× pyarrow's read_csv alone"
-            yield Row(case, f"{cost.cpu_s:.1f} s CPU", against, cost.peak_mib)
+            cpu_s, wall_s = reading[file]
+            against = f"{cost.cpu_s / cpu_s:.1f}× pyarrow's CPU time to read it"
+            against += f", {cost.wall_s / wall_s:.1f}× by the clock"
+            yield Row(case, f"{cost.wall_s:.1f} s", against, cost.peak_mib)
 
 
 def _reading_seconds(path):
-    return cpu_seconds(lambda: csv.read_csv(path), repeats=2)
+    """Of CPU, and by the clock."""
+    wall_s = min(repeat(lambda: csv.read_csv(path), number=1, repeat=2))
+    return cpu_seconds(lambda: csv.read_csv(path), repeats=2), wall_s
 
 
 def _score(folder, file, method):

@@ -1,8 +1,13 @@
-"""Every method, constraint, bank and length through `cutscore.simulate` and `Session`."""
+"""Every method, constraint, bank and length, through each interface.
+
+A row gives `cutscore.simulate` per item, on 4,000 examinees and on 40,000; `Session.respond`; the
+whole of the `simulate` command on 4,000, with its memory; and answers a second over HTTP.
+"""
 
 import time
-import tracemalloc
 import warnings
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -10,7 +15,9 @@ import cutscore
 from cutscore.simulation.calibration import calibrated
 from cutscore.simulation.sittings import simulate_sittings, standard_normal
 from cutscore.studies.runners import InProcess
+from cutscore_workers.client import Client
 from tests.benchmarks.harness import Row, cpu_seconds
+from tests.benchmarks.peers import simulate
 from tests.benchmarks.workloads import (
     INTERVAL,
     W2,
@@ -20,6 +27,8 @@ from tests.benchmarks.workloads import (
     settings,
 )
 from tests.designs import varied_bank
+from tests.load import Crowd
+from tests.servers import Served, wait_until
 
 N = 4000
 SPRT = {"method": "sprt", "max_items": 200}
@@ -165,14 +174,20 @@ def catsim_seconds_per_item(bank):
         return cpu_seconds(simulator.simulate, 1) / (60 * 25)
 
 
-def run():
+def http_answers_per_second(served, name, changes):
+    with Client(served.url, served.TOKEN) as client:
+        client.publish(settings(W2, changes, {"name": name}))
+    for seconds in (1, 2):  # the first round lets both workers build their tables
+        crowd, start = Crowd(served, name), time.monotonic()
+        crowd.run(64, lambda until=start + seconds: time.monotonic() > until)
+    return len(crowd.answers) / (time.monotonic() - start)
+
+
+def each_case(folder, served):
     plain = None
-    for case, changes, as_mirt in CASES:
-        tracemalloc.start()
+    for number, (case, changes, as_mirt) in enumerate(CASES):
         exam = calibrated(design(W2, changes))
-        simulation(changes, N // 10)
-        peak_mib = tracemalloc.get_traced_memory()[1] / 2**20
-        tracemalloc.stop()
+        simulation(changes, 1)
         usual, tenfold = simulation(changes, N), simulation(changes, 10 * N)
         plain = plain or tenfold
         against = f"{tenfold / plain:.1f} × W2"
@@ -180,10 +195,19 @@ def run():
             n = 1 if as_mirt.get("selection") == "MEI" else 12
             peer = mirt_seconds_per_item(mirt_engine(exam.bank, **as_mirt), n)
             against += f"; {peer / tenfold:,.0f} × as fast as mirt"
+        command, _ = simulate(folder, W2 | changes, N)
+        rate = http_answers_per_second(served, str(number), changes)
         measured = (
-            f"{usual * 1e9:.0f} ns, {tenfold * 1e9:.0f} ns; {session_seconds(exam) * 1e6:.0f} µs"
+            f"{usual * 1e9:.0f}, {tenfold * 1e9:.0f} ns; {session_seconds(exam) * 1e6:.0f} µs; "
+            f"{command.wall_s:.1f} s; {rate:,.0f}/s"
         )
-        yield Row(case, measured, against, peak_mib)
+        yield Row(case, measured, against, command.peak_mib)
+
+
+def run():
+    with TemporaryDirectory() as name, Served(Path(name)) as served:
+        wait_until(lambda: served.live_workers() == 2)
+        yield from each_case(Path(name), served)
     exam = design(W2)
     ours, peer = session_seconds(exam), mirt_step_seconds(exam.bank)
     yield Row(
