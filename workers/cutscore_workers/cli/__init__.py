@@ -1,7 +1,10 @@
 """The command line. Commands import what they need when they run, so that `--help` is quick."""
 
 import sys
+from collections.abc import Callable
 from io import TextIOWrapper
+from pathlib import Path
+from typing import Annotated
 
 import typer
 
@@ -25,38 +28,63 @@ from cutscore_workers.cli import (
 )
 from cutscore_workers.cli.terminal import BAD_INPUT, say
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-app.command()(demo.demo)
-app.command()(bank.bank)
-app.command()(bank.init)
-app.command()(simulate.simulate)
-app.command()(tune.tune)
-app.command()(score.score)
-app.command()(papers.paper)
-app.command()(papers.examples)
-app.command()(audit.audit)
-app.command()(appeals.explain)
-app.command()(appeals.replay)
-app.command()(appeals.rescore)
-app.command()(records.export)
-app.command()(records.archive)
-app.command()(records.erase)
-app.command()(records.removals)
-app.command()(serve.serve)
-app.command()(serve.api)
-app.command()(worker.worker)
-app.command()(bank.schema)
-app.add_typer(key.app, name="key")
-app.command()(designs.publish)
-app.command()(designs.withdraw)
-app.command()(designs.rates)
-app.command()(store.backup)
-app.command()(store.reindex)
-app.add_typer(token.app, name="token")
+COMMANDS: dict[str, list[Callable[..., None]]] = {
+    "Try it": [demo.demo, papers.examples, papers.paper],
+    "Design a test (psychometricians)": [
+        bank.bank,
+        bank.init,
+        simulate.simulate,
+        tune.tune,
+        score.score,
+        bank.schema,
+    ],
+    "Check a decision (auditors)": [audit.audit, appeals.explain, appeals.replay, appeals.rescore],
+    "Keep records (operators)": [
+        records.export,
+        records.archive,
+        records.erase,
+        records.removals,
+        store.backup,
+        store.reindex,
+    ],
+    "Deliver (operators)": [
+        serve.serve,
+        designs.publish,
+        designs.withdraw,
+        designs.rates,
+        serve.api,
+        worker.worker,
+    ],
+}
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["--help", "-h"]},
+    epilog="Exit status: 0 on success, 1 if an audit or a target fails, 2 on bad input.",
+)
+for panel, commands in COMMANDS.items():
+    for command in commands:
+        app.command(rich_help_panel=panel)(command)
+app.add_typer(token.app, name="token", rich_help_panel="Deliver (operators)")
+app.add_typer(key.app, name="key", rich_help_panel="Deliver (operators)")
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from cutscore import __version__
+
+        print("cutscore", __version__)
+        raise typer.Exit
 
 
 @app.callback()
-def cutscore() -> None:
+def cutscore(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version and exit.")
+    ] = False,
+) -> None:
     """Deliver, simulate and audit computerized classification tests."""
 
 
@@ -66,5 +94,14 @@ def main() -> None:
     try:
         app(prog_name="cutscore")
     except (CutscoreError, OSError) as error:
-        say(f"error: {error}")
+        say(f"error: {_cause(error)}")
         sys.exit(BAD_INPUT)
+
+
+def _cause(error: Exception) -> str:
+    if not (isinstance(error, OSError) and error.filename):
+        return str(error)
+    path = Path(error.filename2 or error.filename)
+    # Making a folder fails with "File exists", which reads as if the file would be overwritten.
+    is_in_the_way = isinstance(error, FileExistsError) and not error.filename2 and path.is_file()
+    return f"{path}: {'is a file, where a folder is needed' if is_in_the_way else error.strerror}"

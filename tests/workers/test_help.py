@@ -1,0 +1,26 @@
+"""The front door of the command line."""
+
+import re
+import subprocess
+import sys
+from importlib.metadata import version
+
+from cutscore_workers.cli import COMMANDS
+
+HEAVY = {"numpy", "numba", "pydantic", "redis", "rq", "fastapi", "pyarrow", "cryptography"}
+
+
+def test_help_puts_every_command_under_its_users(cutscore):
+    assert re.findall(r"─ (\w.*?) ─", cutscore("--help")) == ["Options", *COMMANDS]
+
+
+def test_the_version_is_that_of_the_distribution(cutscore):
+    assert cutscore("--version") == f"cutscore {version('cutscore')}\n"
+
+
+def test_help_waits_for_no_large_library():
+    command = [sys.executable, "-X", "importtime", "-m", "cutscore_workers", "--help"]
+    timings = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    imported = {line.rpartition("|")[2].strip() for line in timings.splitlines()}
+    assert "typer" in imported
+    assert not imported & HEAVY
