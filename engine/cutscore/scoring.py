@@ -1,7 +1,6 @@
 """Score and classify finished answer patterns."""
 
 from collections.abc import Mapping
-from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ from cutscore.plan import plan_for
 from cutscore_schemas.arrays import Scores
 from cutscore_schemas.design import Design
 from cutscore_schemas.errors import CutscoreError
+from cutscore_schemas.validation import expect, whole_number
 
 
 class Score(NamedTuple):
@@ -24,6 +24,9 @@ class Score(NamedTuple):
 
 def score(design: Design, answers: Mapping[str, int]) -> Score:
     """Estimate θ from scores by item id, and classify as the design does at its length limit."""
+    expect(Design, design, "read one with cutscore.load_design")
+    if not hasattr(answers, "items"):  # as a dict has, and a row of a data frame
+        raise CutscoreError(f"answers: expected scores by item id, in a dict, got {answers!r:.60}")
     bank = design.bank
     row = np.full((1, len(bank)), NONE, np.int8)
     for item, answer in answers.items():
@@ -63,12 +66,3 @@ def checked_answers(design: Design, scores: Scores) -> Scores:
             bank.ids[item], lowest[item] if lowest[item] < NONE else highest[item]
         )
     return np.require(scores, np.int8, ["C", "W"])
-
-
-def whole_number(value: object, what: str = "a score") -> int:
-    """Takes True, 1.0 and numpy's numbers, as scores often come, but never rounds."""
-    if isinstance(value, int | np.integer | np.bool_):
-        return int(value)
-    if isinstance(value, Real) and float(value).is_integer():
-        return int(float(value))
-    raise CutscoreError(f"{what} must be a whole number, got {value!r:.60}")

@@ -4,14 +4,13 @@ from collections.abc import Callable, Iterable
 
 from cutscore.exposure import admission_now
 from cutscore.reducer import decide
-from cutscore.scoring import whole_number
 from cutscore.simulation.calibration import calibrated
 from cutscore.state import INITIAL, Outcome, replay
 from cutscore_schemas.commands import CloseSession, Command, RecordResponse, StartSession
 from cutscore_schemas.design import Design
 from cutscore_schemas.errors import ConflictError
 from cutscore_schemas.events import EstimateUpdated, Event
-from cutscore_schemas.validation import validate
+from cutscore_schemas.validation import expect, validate, whole_number
 
 
 class Session:
@@ -29,6 +28,7 @@ class Session:
         admission: str | None = None,
     ) -> None:
         """Time stands still unless `clock_ms` tells it. The last two replay a simulation."""
+        expect(Design, design, "read one with cutscore.load_design")
         self.design = calibrated(design)
         self.state = INITIAL
         self._events: list[Event] = []

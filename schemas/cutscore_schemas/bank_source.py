@@ -54,17 +54,25 @@ def _as_list(name: object, column: Any) -> list[Any]:
     return list(column)
 
 
-FileName = Annotated[
-    str,
-    Field(pattern=r"^[^\x00]+$"),
-    BeforeValidator(lambda name: fspath(name) if isinstance(name, PathLike) else name),
-]
+def _as_file_name(name: Any) -> Any:
+    name = fspath(name) if isinstance(name, PathLike) else name
+    # In double quotes, the Windows path items\bank.csv holds a backspace.
+    if isinstance(name, str) and set(name) & set("\b\t\n\f\r"):
+        raise ValueError(f"{name!r:.60} holds a control character; in a path, write / for each \\")
+    return name
+
+
+FileName = Annotated[str, Field(pattern=r"^[^\x00]+$"), BeforeValidator(_as_file_name)]
 Records = Annotated[
     tuple[dict[str, Any], ...], Field(max_length=MAX_BANK_ITEMS), BeforeValidator(_as_records)
 ]
 LayoutName = Annotated[
     Literal["table", "catr", "mirt", "testdesign", "irtq", "winsteps"],
     BeforeValidator(lambda name: name.lower() if isinstance(name, str) else name),
+]
+ModelName = Annotated[
+    Literal["GRM", "GPCM"],
+    BeforeValidator(lambda name: name.upper() if isinstance(name, str) else name),
 ]
 Role = Annotated[str, Field(pattern=r"^(id|model|cats|[abcdu]|(a|ak|b|d|par|tau)\d{1,3})$")]
 
@@ -79,7 +87,7 @@ class BankSource(Section):
     attributes: FileName | None = Field(None, description="A second file of columns, matched by id")
     layout: LayoutName | None = Field(None, description="Whose layout it is, if that is ambiguous")
     sheet: str | None = Field(None, description="Which sheet of a workbook holds the items")
-    model: Literal["GRM", "GPCM"] | None = Field(
+    model: ModelName | None = Field(
         None, description="The model of items that have several thresholds and name none"
     )
     columns: dict[Role, str] = Field({}, description='The column for id, a, b, …; "" for none')

@@ -73,6 +73,13 @@ class StudyFile(Section):
     grid: dict[str, Any] = Field(default_factory=dict)
     match: Annotated[tuple[Match, ...], Field(max_length=MAX_MATCHES)] = ()
 
+    @model_validator(mode="before")
+    @classmethod
+    def _is_not_a_design(cls, table: Any) -> Any:
+        if isinstance(table, Mapping) and "bank" in table and "design" not in table:
+            raise ValueError('this is a design; give a study, which names it as design = "FILE"')
+        return table
+
     @field_validator("grid")
     @classmethod
     def _lists_values_for_each_key(cls, grid: dict[str, Any]) -> dict[str, Any]:

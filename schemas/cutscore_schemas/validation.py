@@ -30,12 +30,32 @@ class Section(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, table: Any) -> Any:
-        if isinstance(table, Mapping):
-            for key in table:
-                if key not in cls.model_fields:
-                    raise ValueError(f"unknown key {key!r}; {suggest(key, cls.model_fields)}")
-        return table
+    def _has_known_keys(cls, table: Any) -> Any:
+        if not isinstance(table, Mapping):
+            return table
+        for key in table:
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key {key!r}; {suggest(key, cls.model_fields)}")
+        return {key: _plain(value) for key, value in table.items()}
+
+
+def _plain(value: Any) -> Any:
+    """One of numpy's numbers as Python's own."""
+    return value.item() if getattr(value, "ndim", None) == 0 else value
+
+
+def whole_number(value: object, what: str = "a score") -> int:
+    """Takes True, 1.0 and numpy's numbers, as scores often come, but never rounds."""
+    number = value if type(value) is int else _plain(value)
+    if isinstance(number, int) or (isinstance(number, float) and number.is_integer()):
+        return int(number)
+    raise CutscoreError(f"{what} must be a whole number, got {value!r:.60}")
+
+
+def expect(kind: type, value: object, remedy: str) -> None:
+    """For the arguments of public functions, where a path or a dict is an easy slip."""
+    if not isinstance(value, kind):
+        raise CutscoreError(f"expected a {kind.__name__}, got {value!r:.60}; {remedy}")
 
 
 def suggest(word: object, known: Iterable[str]) -> str:
@@ -61,6 +81,8 @@ def _describe(fault: ErrorDetails, data: Any) -> str:
     for key in fault["loc"]:
         if isinstance(data, Mapping) and key == data.get("method") and key not in data:
             continue  # pydantic's tag for the member of a union, not a key that the user wrote
+        if isinstance(key, str) and key.endswith("]") and not isinstance(data, Mapping):
+            continue  # likewise, the type of a member that has no tag
         keys.append(f"[{key}]" if isinstance(key, int) else f".{key}")
         data = data.get(key) if isinstance(data, Mapping) else None
     place = "".join(keys).lstrip(".")
@@ -75,6 +97,10 @@ def _describe(fault: ErrorDetails, data: Any) -> str:
             return f"{place}.method: unknown {context['tag']!r}; {suggest(context['tag'], known)}"
         case "value_error":
             cause = str(context["error"])
+        case "tuple_type":
+            cause = f"expected a list, in square brackets, got {fault['input']!r:.60}"
+        case "dict_type" | "model_type" | "model_attributes_type":
+            cause = f"expected a table of keys, got {fault['input']!r:.60}"
         case _:
             cause = f"{fault['msg'][0].lower()}{fault['msg'][1:]}, got {fault['input']!r:.60}"
     return f"{place}: {cause}" if place else cause

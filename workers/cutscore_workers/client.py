@@ -22,6 +22,7 @@ from cutscore_schemas.api import (
 )
 from cutscore_schemas.errors import CutscoreError
 from cutscore_schemas.events import Event
+from cutscore_schemas.validation import expect, whole_number
 
 TRY_AGAIN = (429, 502, 503, 504)
 FOLLOW_SECONDS = 0.5
@@ -43,7 +44,10 @@ class Client:
         patience_seconds: float = 60,
         transport: httpx.BaseTransport | None = None,
     ) -> None:
-        headers = {"Authorization": f"Bearer {token}"}
+        if not url.lower().startswith(("http://", "https://")):
+            raise CutscoreError("the URL must begin with http:// or https://")
+        # A token read from a file ends in a newline, and httpx would quote it in its refusal.
+        headers = {"Authorization": f"Bearer {token.strip()}"}
         self._http = httpx.Client(base_url=url, headers=headers, timeout=30, transport=transport)
         self._patience_seconds = patience_seconds
 
@@ -51,6 +55,10 @@ class Client:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Let go of the connections. `close_session` ends a session."""
         self._http.close()
 
     def start(
@@ -69,7 +77,11 @@ class Client:
 
     def answer(self, at: Progress, score: int | None) -> Progress:
         """Score the item that `at` asked for. None means that it was skipped."""
-        body = {"position": at.position, "item": at.item, "score": score}
+        expect(Progress, at, "pass the last reply, or what `resume` gives")
+        if at.item is None:
+            raise ApiError(409, "the session has ended; it takes no answer")
+        points = None if score is None else whole_number(score)
+        body = {"position": at.position, "item": at.item, "score": points}
         return self._progress("POST", f"{_path(at.session)}/responses", json=body)
 
     def resume(self, session: str) -> Progress:

@@ -10,7 +10,7 @@ from cutscore_schemas.bank_source import BankSource
 from cutscore_schemas.design import Design, DesignFile
 from cutscore_schemas.errors import CutscoreError
 from cutscore_schemas.readers.bank import load_bank
-from cutscore_schemas.readers.settings import read_settings
+from cutscore_schemas.readers.settings import read_settings, settings_path
 from cutscore_schemas.validation import validate
 
 
@@ -18,8 +18,14 @@ def load_design(design: str | PathLike[str] | Mapping[str, Any]) -> Design:
     """Load a design from a TOML or JSON file, or from a dict with the same keys."""
     if isinstance(design, Mapping):
         return parse_design(design, "design", Path())
-    path = Path(design)
+    path = settings_path(design)
     return parse_design({"name": path.stem, **read_settings(path)}, str(path), path.parent)
+
+
+def design_files(path: Path) -> list[Path]:
+    """A design's file, and those that it names."""
+    bank = validate(DesignFile, read_settings(path), str(path)).bank
+    return [path, *(path.parent / name for name in (bank.file, bank.attributes) if name)]
 
 
 def parse_design(
@@ -29,6 +35,8 @@ def parse_design(
     read_bank: Callable[[BankSource, Path | None], Bank] = load_bank,
 ) -> Design:
     """`source` names the settings in errors. With no `folder` they may name no file."""
+    if "design" in settings and "bank" not in settings:
+        raise CutscoreError(f"{source}: this is a study; give the design that it names")
     written = validate(DesignFile, settings, source)
     try:
         bank = read_bank(written.bank, folder)

@@ -1,7 +1,10 @@
 """Read a TOML or JSON file of settings."""
 
 import json
+import re
 import tomllib
+from collections import Counter
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +12,17 @@ from cutscore_schemas.errors import CutscoreError
 
 MAX_SETTINGS_BYTES = 32 * 2**20
 
+_ESCAPE_FAULT = re.compile("Unescaped|Invalid hex")  # what a Windows path in double quotes gives
+
+
+def settings_path(given: object) -> Path:
+    if not isinstance(given, str | PathLike):
+        raise CutscoreError(f"expected a file's name or a dict of settings, got {given!r:.60}")
+    return Path(given)
+
 
 def read_settings(path: Path) -> dict[str, Any]:
-    parse = json.loads if path.suffix.lower() == ".json" else tomllib.loads
+    parse = _parse_json if path.suffix.lower() == ".json" else tomllib.loads
     try:
         if path.stat().st_size > MAX_SETTINGS_BYTES:
             raise ValueError(f"larger than the limit of {MAX_SETTINGS_BYTES >> 20} MiB")
@@ -20,8 +31,24 @@ def read_settings(path: Path) -> dict[str, Any]:
         raise CutscoreError(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise CutscoreError(f"{path}: not UTF-8 text; save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        advice = "; in a path, write / for each \\" if _ESCAPE_FAULT.match(str(error)) else ""
+        raise CutscoreError(f"{path}: not valid TOML: {error}{advice}") from None
     except (ValueError, RecursionError) as error:
         raise CutscoreError(f"{path}: {error}") from None
     if not isinstance(settings, dict):
         raise CutscoreError(f"{path}: expected a table of settings")
     return settings
+
+
+def _parse_json(text: str) -> Any:
+    return json.loads(text, object_pairs_hook=_without_repeats)
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """JSON's own rule would keep the last value and drop the others in silence."""
+    table = dict(pairs)
+    if len(table) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"the key {key!r} is given twice")
+    return table

@@ -11,7 +11,7 @@ from cutscore_schemas.bank_source import BankSource
 from cutscore_schemas.errors import CutscoreError
 from cutscore_schemas.readers.design import parse_design
 from cutscore_schemas.readers.examinees import read_examinees
-from cutscore_schemas.readers.settings import read_settings
+from cutscore_schemas.readers.settings import read_settings, settings_path
 from cutscore_schemas.study import Cell, Study
 from cutscore_schemas.study_file import Match, StudyFile, dotted, with_setting
 from cutscore_schemas.validation import suggest, validate
@@ -25,7 +25,7 @@ def load_study(study: str | PathLike[str] | Mapping[str, Any]) -> Study:
     """Load a study from a TOML or JSON file, or from a dict with the same keys."""
     if isinstance(study, Mapping):
         return parse_study(study, "study", Path())
-    path = Path(study)
+    path = settings_path(study)
     return parse_study({"name": path.stem, **read_settings(path)}, str(path), path.parent)
 
 

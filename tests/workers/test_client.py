@@ -1,0 +1,36 @@
+"""What the client sends, given arguments as programs hold them."""
+
+import json
+
+import httpx
+import numpy as np
+import pytest
+
+from cutscore_schemas.errors import CutscoreError
+from cutscore_workers.client import Client
+
+
+def test_scores_of_any_whole_type_and_a_token_read_from_a_file_are_sent_clean():
+    sent = []
+
+    def serve(request):
+        sent.append((request.headers["Authorization"], request.content))
+        return httpx.Response(
+            200, json={"session": "s", "position": 1, "item": "M1", "outcome": None}
+        )
+
+    with Client("http://service", "secret\n", transport=httpx.MockTransport(serve)) as client:
+        at = client.resume("s")
+        for score in (True, 1.0, np.int8(1), np.True_):
+            client.answer(at, score)
+        with pytest.raises(CutscoreError, match="whole number"):
+            client.answer(at, 0.5)
+        with pytest.raises(CutscoreError, match="has ended"):
+            client.answer(at.model_copy(update={"item": None}), 1)
+    assert {header for header, _ in sent} == {"Bearer secret"}
+    assert [repr(json.loads(body)["score"]) for _, body in sent[1:]] == ["1"] * 4
+
+
+def test_a_url_needs_its_scheme():
+    with pytest.raises(CutscoreError, match="http://"):
+        Client("127.0.0.1:8000", "secret")
