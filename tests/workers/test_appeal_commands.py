@@ -78,3 +78,13 @@ def test_one_cutscore_is_not_applied_to_two_exams(cutscore, filled):
     keep(filled, other, [log_of(sit(other, 3), filled.signer)])
     assert "--design" in cutscore("rescore", "--cutscore", 0, *filled.at, status=2)
     assert "1 session." in cutscore("rescore", "--cutscore", 0, "--design", "other", *filled.at)
+
+
+def test_an_export_never_replaces_the_signing_key(cutscore, filled):
+    before = filled.key.read_bytes()
+    assert "is being read" in cutscore("export", "--out", filled.key, *filled.at, status=2)
+    assert filled.key.read_bytes() == before
+
+
+def test_an_export_that_matches_no_label_says_why(cutscore, filled):
+    assert "letter case" in cutscore("export", "--out", "a.csv", "--outcome", "Pass", *filled.at)

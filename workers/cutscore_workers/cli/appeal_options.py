@@ -15,9 +15,12 @@ def _milliseconds(text: str) -> int:
     return round(time.replace(tzinfo=time.tzinfo or UTC).timestamp() * 1000)
 
 
-SessionId = Annotated[str, typer.Argument(metavar="SESSION", help="A session's id.")]
+SessionId = Annotated[
+    str,
+    typer.Argument(metavar="SESSION", help="Its id. The console and `export --reference` find it."),
+]
 Sessions = Annotated[
-    list[str] | None, typer.Option("--session", metavar="ID", help="Repeat for several.")
+    list[str] | None, typer.Option("--session", metavar="ID", help="Only this session; repeatable.")
 ]
 DesignName = Annotated[
     str | None, typer.Option(metavar="NAME", help="Only sessions of this design (name or hash).")

@@ -14,6 +14,7 @@ from cutscore_workers.cli.appeal_options import (
     SessionId,
 )
 from cutscore_workers.cli.options import Data, Key, RedisUrl
+from cutscore_workers.cli.outputs import refuse_overwriting, require_csv_name
 from cutscore_workers.cli.terminal import DIFFERENCE_FOUND, say
 
 
@@ -38,6 +39,7 @@ def explain(
     from cutscore_workers.appeal.sources import open_source
     from cutscore_workers.appeal.trust import read_trust
 
+    refuse_overwriting([html], [file, key, *(public_key or ()), *(receipts or ())])
     trust = read_trust(find_key(data, key, file), public_key or (), receipts or ())
     with open_source(file, data, redis, trust) as source:
         finding, explanation = explain_log(source.log(session), source.designs, trust)
@@ -125,6 +127,8 @@ def rescore(
 
     if not (drop or scores or bank or cutscore):
         raise CutscoreError("name a correction: --drop, --scores, --bank or --cutscore")
+    require_csv_name(out)
+    refuse_overwriting([out], [file, scores, bank, key, *(public_key or ())])
     if out:
         refuse_read_only(out)
     new = (

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from cutscore_schemas.errors import CutscoreError
-from cutscore_workers.cli.outputs import refuse_overwriting
+from cutscore_workers.cli.outputs import refuse_overwriting, require_csv_name
 from cutscore_workers.cli.terminal import say
 
 if TYPE_CHECKING:
@@ -64,6 +64,7 @@ def bank(
         raise CutscoreError(f"--cutscore is on the θ scale, so within ±{MAX_THETA}")
     if plot and plot.suffix.lower() not in (".html", ".htm"):
         raise CutscoreError(f"--plot writes a web page, so name it {plot.stem}.html")
+    require_csv_name(out)
     refuse_overwriting([out, plot], [file, attributes])
     _, (items, notes) = _read(file, columns, D, attributes, layout, sheet, model)
     print(f"{file.name}: {len(items):,} items", *notes, sep="\n")
@@ -111,7 +112,7 @@ def init(
 
 
 def schema(kind: Literal["design", "study"]) -> None:
-    """Print the JSON Schema of a design or a study."""
+    """Print the JSON Schema of a design or a study, for editors."""
     from cutscore_schemas.json_schemas import json_schema
 
     print(json_schema(kind), end="")
@@ -126,8 +127,8 @@ def _read(file: Path, columns: list[str] | None, *options: Any) -> tuple["BankSo
     if not all("=" in column for column in columns or ()):
         raise CutscoreError("--column takes ROLE=NAME, such as b=Schwierigkeit")
     chosen = dict(column.split("=", 1) for column in columns or ())
-    source = validate(BankSource, {"file": file, "columns": chosen, **settings}, "options")
     try:
+        source = validate(BankSource, {"file": file, "columns": chosen, **settings}, "options")
         return source, read_bank(source, Path())
     except CutscoreError as error:
         raise CutscoreError(_as_options(str(error))) from None
@@ -135,6 +136,7 @@ def _read(file: Path, columns: list[str] | None, *options: Any) -> tuple["BankSo
 
 def _as_options(message: str) -> str:
     """The readers' advice names keys of `[bank]`, which here are options."""
+    message = re.sub(r"(?m)^options: (?=(D|layout|model):)", "--", message)
     message = re.sub(r'\bcolumns\.(\w+) = (".*?")', r"--column \1=\2", message)
     return re.sub(r'\b(layout|model|sheet) = (?=")', r"--\1 ", message)
 

@@ -26,7 +26,9 @@ def paper(author: Author, out: Out = Path("results")) -> None:
     say(f"The tables and reports are in {out}")
 
 
-def examples(folder: Annotated[Path, typer.Argument()] = Path("examples")) -> None:
+def examples(
+    folder: Annotated[Path, typer.Argument(help="A new or empty folder.")] = Path("examples"),
+) -> None:
     """Copy the example designs and studies to a new folder, to start from."""
     if folder.exists() and any(folder.iterdir()):
         raise CutscoreError(f"{folder}: is not empty; name a new folder")

@@ -7,6 +7,7 @@ import typer
 
 from cutscore_workers.cli.appeal_options import Before, DesignName, Sessions, Since
 from cutscore_workers.cli.options import Data, Key, RedisUrl
+from cutscore_workers.cli.outputs import refuse_overwriting, require_csv_name
 from cutscore_workers.cli.terminal import DIFFERENCE_FOUND, say
 
 Out = Annotated[Path, typer.Option(metavar="FILE", dir_okay=False, help="The file to write.")]
@@ -22,8 +23,10 @@ def export(
     session: Sessions = None,
     design: DesignName = None,
     reference: Annotated[str | None, typer.Option(help="Only this examinee's sessions.")] = None,
-    status: Annotated[Literal["open", "ended"] | None, typer.Option()] = None,
-    outcome: Annotated[str | None, typer.Option(metavar="LABEL")] = None,
+    status: Annotated[Literal["open", "ended"] | None, typer.Option(help="Only these.")] = None,
+    outcome: Annotated[
+        str | None, typer.Option(metavar="LABEL", help="Only this decision.")
+    ] = None,
     since: Since = None,
     before: Before = None,
     data: Data = None,
@@ -34,7 +37,7 @@ def export(
     from cutscore.audit.wording import counted
     from cutscore_workers.appeal import exporting
     from cutscore_workers.appeal.durable import durable_file, refuse_read_only
-    from cutscore_workers.appeal.keyring import find_key, load_signer
+    from cutscore_workers.appeal.keyring import find_key, load_signer, public_path
     from cutscore_workers.appeal.sources import StoreSource
     from cutscore_workers.store.events import EventStore
     from cutscore_workers.store.index import Search
@@ -42,6 +45,8 @@ def export(
 
     form, own_key = format or out.suffix.lower().removeprefix("."), find_key(data, key)
     search = Search(design, status, outcome, reference, since, before)
+    refuse_overwriting([out], [own_key, own_key and public_path(own_key)])
+    require_csv_name(out)
     refuse_read_only(out)
     with open_store(data, redis) as opened:
         store = EventStore(opened.redis)
@@ -58,6 +63,8 @@ def export(
             unsigned = "Not signed, so it will fail an audit against a key. Give --key FILE."
             say(f"Signed with key {signer.id}." if signer else unsigned)
     say(f"Wrote {counted(count, 'session')} to {out}")
+    if not count and (outcome or reference):
+        say("A label or a reference must match exactly, letter case included.")
 
 
 def archive(

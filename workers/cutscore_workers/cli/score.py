@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from cutscore_workers.cli.outputs import refuse_overwriting
+from cutscore_workers.cli.outputs import refuse_overwriting, require_csv_name
 from cutscore_workers.cli.terminal import say
 
 if TYPE_CHECKING:
@@ -17,8 +17,10 @@ DECIMALS = 6
 
 
 def score(
-    design_file: Annotated[Path, typer.Argument(metavar="DESIGN")],
-    responses_file: Annotated[Path, typer.Argument(metavar="RESPONSES")],
+    design_file: Annotated[Path, typer.Argument(metavar="DESIGN", help="A design file.")],
+    responses_file: Annotated[
+        Path, typer.Argument(metavar="RESPONSES", help="A table of answers.")
+    ],
     out: Annotated[
         Path | None, typer.Option(metavar="CSV", help="Where to write; else to stdout.")
     ] = None,
@@ -36,12 +38,13 @@ def score(
     import numpy as np
 
     from cutscore_schemas.csv_writer import write_blocks
-    from cutscore_schemas.readers.design import load_design
+    from cutscore_schemas.readers.design import design_files, load_design
     from cutscore_schemas.readers.responses import read_responses
     from cutscore_schemas.responses import MISSING
 
-    refuse_overwriting([out], [design_file, responses_file])
+    require_csv_name(out)
     design = load_design(design_file)
+    refuse_overwriting([out], [responses_file, *design_files(design_file)])
     responses = read_responses(responses_file, design.bank, ignore or (), missing or (), sheet)
     say("\n".join(responses.notes))
 

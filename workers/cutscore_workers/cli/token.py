@@ -42,7 +42,11 @@ def list_tokens(data: Data = None, redis: RedisUrl = None) -> None:
 
 
 @app.command()
-def revoke(name: str, data: Data = None, redis: RedisUrl = None) -> None:
+def revoke(
+    name: Annotated[str, typer.Argument(help="As `token list` shows it.")],
+    data: Data = None,
+    redis: RedisUrl = None,
+) -> None:
     """End a token, and the OAuth2 access tokens made from it."""
     from cutscore_workers.store.opening import open_store
     from cutscore_workers.store.tokens import TokenStore

@@ -16,7 +16,7 @@ def worker(
     key: Key = None,
     nice: Annotated[bool, typer.Option("--nice", help="Leave the CPU to other work.")] = False,
 ) -> None:
-    """Join the pool that runs studies and audits."""
+    """Join the pool that runs studies and audits, or live sessions."""
     from cutscore_workers.jobs.pool import exit_with_parent
     from cutscore_workers.jobs.queues import BATCH
     from cutscore_workers.jobs.worker import QueueWorker, work

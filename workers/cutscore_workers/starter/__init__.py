@@ -26,7 +26,7 @@ def starter_files(
         settings[key] = Path(relative).as_posix()
     settings |= {f"columns.{role}": name for role, name in settings.pop("columns", {}).items()}
     values = {
-        "name": _toml(Path(settings["file"]).stem[:100]),
+        "name": _toml(Path(source.file or "").stem[:100]),
         "cutscores": _toml(sorted(cutscores)),
         "bank": "\n".join(f"{key} = {_toml(value)}" for key, value in settings.items()),
         "max_items": min(len(bank), USUAL_MAX_ITEMS),
