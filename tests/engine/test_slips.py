@@ -1,6 +1,7 @@
 """The slips that people make with the public functions get a message, not a traceback."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import cutscore
@@ -51,3 +52,11 @@ def test_a_mistyped_file_says_what_to_mend(tmp_path, name, text, message):
     (tmp_path / name).write_text(text + '\nstopping.method = "sprt"' * name.endswith("toml"))
     with pytest.raises(CutscoreError, match=message):
         cutscore.load_design(tmp_path / name)
+
+
+def test_a_data_frame_of_answers_may_name_its_examinees():
+    frame = pd.DataFrame({"Examinee": ["ann", "bo"], "I01": [1, 0], "I02": [1, None]})
+    for answers in (frame, frame.set_index("Examinee").rename_axis(None)):
+        study = cutscore.load_study(STUDY | {"examinees": {"responses": answers}})
+        people = cutscore.examinee_results(study)
+        assert [(row["examinee"], row["length"]) for row in people] == [("ann", 2), ("bo", 1)]

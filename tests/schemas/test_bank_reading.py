@@ -109,6 +109,8 @@ def test_settings_settle_what_a_file_leaves_open(read):
         ("a1,a2,d / 1,0.5,0", "column a2 .* one dimension"),
         ("id,b,tau1,tau2 / M1,0,-1,1", "column tau1 looks like a parameter"),
         ("id,discrimation,b / M1,1.5,0", "is the column 'discrimation' the parameter a"),
+        ("id,alpha,b / M1,1.5,0", "is the column 'alpha' the parameter a"),
+        ("id,a,b,gamma / M1,1.5,0,0.2", "is the column 'gamma' the parameter c"),
         ("id,a,b,D / M1,1,0,1.702", 'row 2, column D: .* set columns.d = ""'),
         ("A1,0.5 / id,b / M1,1", "row 1: looks like data, but is above the table"),
         ("id,b,B / M1,0,1", "'b' and 'B' could both be b"),
@@ -258,3 +260,7 @@ def test_any_table_is_a_bank_or_a_refusal(tmp_path, rows):
         assert np.isfinite(load(file=save(tmp_path, rows)).b[:, 0]).all()
     except CutscoreError as error:
         assert "table.csv" in str(error)
+
+
+def test_items_may_be_called_questions(read):
+    assert read("Question ID,b / Q7,0 / Q9,1").ids == ("Q7", "Q9")

@@ -11,7 +11,7 @@ from cutscore_schemas.validation import suggest
 
 # Each role's names. Where a table has several, the earliest plays the role.
 NAMES = {
-    "id": "id identifier code item name label number no entry",
+    "id": "id identifier code item question questionid qid name label number no entry",
     "model": "model",
     "a": "a a1 discrimination slope discrim disc dscrmn",
     "b": "b difficulty measure location threshold diff dffclt",
@@ -23,6 +23,8 @@ NAMES = {
 _ROLES = {
     name: (role, rank) for role, names in NAMES.items() for rank, name in enumerate(names.split())
 }
+# These may mean something else, such as Cronbach's alpha, so the user is asked.
+_LOOKALIKES = {"a": "alpha α", "c": "gamma γ chance lower", "u": "ceiling"}
 _NUMBERED = re.compile(r"(a|ak|b|d|par|step|threshold|tau)(\d{1,3})")
 _FILLER = {"item", "items", "irt", "par", "param", "parameter", "est", "estimate", "value"}
 _ROW_NAMES = {"", "unnamed: 0", "...1", "x", "rownames", "row.names"}  # from R, pandas and readr
@@ -91,7 +93,7 @@ def refuse_near_misses(table: Table, roles: Roles, chosen: Mapping[str, str]) ->
         if at in roles.values() or _UNCERTAINTY & set(words):
             continue
         for role in absent:
-            known = NAMES[role].split()
+            known = f"{NAMES[role]} {_LOOKALIKES[role]}".split()
             is_near = any(get_close_matches(word[:50], known, cutoff=0.8) for word in words)
             if is_near and any(map(is_fraction, table.column(at))):
                 raise CutscoreError(

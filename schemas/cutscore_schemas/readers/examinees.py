@@ -10,6 +10,7 @@ import numpy as np
 from cutscore_schemas.arrays import Floats, Scores
 from cutscore_schemas.bank import Bank
 from cutscore_schemas.errors import CutscoreError
+from cutscore_schemas.readers.answers import find_column
 from cutscore_schemas.readers.cells import is_summary, parse_number, refuse
 from cutscore_schemas.readers.table import MAX_TABLE_ROWS, find_small_sheet
 from cutscore_schemas.responses import MISSING
@@ -81,8 +82,10 @@ def _real_people(source: ExamineeSource, banks: Sequence[Bank], folder: Path | N
         _check_size(len(read), bank)
         ids, answers = read.ids, read.block(0, len(read))
     else:
-        answers = _given_answers(source.responses or (), bank, source.ignore or ())
-        ids = [str(row) for row in range(1, len(answers) + 1)]
+        rows = source.responses or ()
+        key = _id_key(rows[0] if rows else {}, bank)
+        answers = _given_answers(rows, bank, [*(source.ignore or ()), *key])
+        ids = [str(row.get(key[0], n) if key else n) for n, row in enumerate(rows, 1)]
     present = np.flatnonzero((answers != MISSING).any(axis=1))
     if not len(present):
         raise CutscoreError("examinees.responses: nobody has answered anything")
@@ -94,6 +97,13 @@ def _real_people(source: ExamineeSource, banks: Sequence[Bank], folder: Path | N
         ids=tuple(ids[row] for row in present),
         impute=source.missing == "simulate",
     )
+
+
+def _id_key(row: Mapping[str, Any], bank: Bank) -> list[str]:
+    """The key that names the person, if any does. A data frame's unnamed index arrives as ""."""
+    others = [key for key in row if key not in bank.index]
+    named = find_column("examinee", others)
+    return [key for key in others if not key] if named is None else [others[named]]
 
 
 def _given_answers(rows: Sequence[Mapping[str, Any]], bank: Bank, ignore: Sequence[str]) -> Scores:
