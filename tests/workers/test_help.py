@@ -1,5 +1,6 @@
 """The front door of the command line."""
 
+import os
 import re
 import subprocess
 import sys
@@ -24,3 +25,12 @@ def test_help_waits_for_no_large_library():
     imported = {line.rpartition("|")[2].strip() for line in timings.splitlines()}
     assert "typer" in imported
     assert not imported & HEAVY
+
+
+def test_a_closed_pipe_is_not_taken_for_a_failed_audit():
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "cutscore_workers", "--version"]
+    ended = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (ended.returncode, ended.stderr) == (141, b"")

@@ -26,7 +26,7 @@ from cutscore_workers.cli import (
     tune,
     worker,
 )
-from cutscore_workers.cli.terminal import BAD_INPUT, say
+from cutscore_workers.cli.terminal import BAD_INPUT, PIPE_CLOSED, say
 
 COMMANDS: dict[str, list[Callable[..., None]]] = {
     "Try it": [demo.demo, papers.examples, papers.paper],
@@ -90,12 +90,19 @@ def cutscore(
 
 def main() -> None:
     if isinstance(sys.stdout, TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # not every locale has a θ
+        # Not every locale has a θ; and lines keep their order among the messages on stderr.
+        sys.stdout.reconfigure(errors="replace", line_buffering=True)
     try:
         app(prog_name="cutscore")
     except (CutscoreError, OSError) as error:
         say(f"error: {_cause(error)}")
         sys.exit(BAD_INPUT)
+    except SystemExit as ending:
+        if isinstance(
+            ending.__context__, BrokenPipeError
+        ):  # Typer's 1 would read as a failed audit
+            sys.exit(PIPE_CLOSED)
+        raise
 
 
 def _cause(error: Exception) -> str:

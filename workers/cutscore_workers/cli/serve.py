@@ -51,6 +51,7 @@ def serve(
         _show(serving.first_token(store.redis))
         for design in loaded:
             DesignStore(store.redis).publish(design)
+            say(f"Published {design.name!r}")
         children = [
             serving.api_process(store.url, listener, public_path(key)),
             *(live_worker(store.url, key) for _ in range(live_workers)),

@@ -4,6 +4,7 @@ import sys
 
 DIFFERENCE_FOUND = 1
 BAD_INPUT = 2
+PIPE_CLOSED = 141  # as a shell reports SIGPIPE
 
 
 def say(message: str) -> None:
