@@ -8,6 +8,7 @@ import os
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from zlib import crc32
 
 import numpy as np
 
@@ -15,8 +16,6 @@ import cutscore
 from cutscore_workers.examples import EXAMPLES
 from tests.benchmarks.harness import Row, command_cost
 from tests.benchmarks.workloads import INTERVAL, W2, settings
-
-JUDGES = 400_000  # examinees of yet another seed, on whom the comparisons are made
 
 
 def run():
@@ -36,42 +35,35 @@ def run():
             yield Row(case, f"{cost.wall_s:.0f} s", against, cost.peak_mib)
 
 
-def judged(study, cell, n=JUDGES):
-    examinees = replace(study.examinees, n=n)
-    judges = replace(study, seed=2**40, examinees=examinees, cells=(cell,), measures=("posterior",))
-    return cutscore.simulate(judges).summary[0]
-
-
-def saving(case, design, n=JUDGES):
+def saving(case, design):
     """Tune to the design's own PCC, with every rule and with the SPRT alone."""
-    study = cutscore.load_study({"design": design})
-    present = judged(study, study.cells[0], n)
-    rows = {"present": present}
-    for rule in (None, "sprt"):
-        tuning = cutscore.tune(study, pcc=present["pcc"], rule=rule)
-        name = f"{tuning.design.stopping.method} {tuning.design.selection.at}"
-        rows[f"{'only' if rule else 'tuned'} {name}"] = judged(study, tuning.cell, n)
+    study = cutscore.load_study({"design": design, "seed": crc32(case.encode())})
+    precise = {"design": design, "seed": 0, "examinees": {"n": 400_000}, "measures": ["posterior"]}
+    pcc = cutscore.simulate(cutscore.load_study(precise)).summary[0]["pcc"]
+    tuned, sprt = (cutscore.tune(study, pcc=pcc, rule=rule) for rule in (None, "sprt"))
+    rows = {"present": tuned.present, tuned.design.stopping.method: tuned.tuned, "SPRT": sprt.tuned}
     figures = (f"{name} {row['atl']:.1f} / {row['pcc']:.3%}" for name, row in rows.items())
-    saved = [1 - row["atl"] / present["atl"] for row in list(rows.values())[1:]]
-    print(case, *figures, "saved {:.1%} and {:.1%}".format(*saved), sep=" | ", flush=True)
+    saved = [1 - tuning.tuned["atl"] / tuning.present["atl"] for tuning in (tuned, sprt)]
+    shares = "saved {:.1%} and {:.1%}".format(*saved)
+    print(case, f"target {pcc:.3%}", *figures, shares, sep=" | ", flush=True)
     return saved
 
 
 def recipe_banks():
     for D in (1.702, 1):
         banks = [{"bank": {"recipe": {"seed": seed}, "D": D}} for seed in range(1, 6)]
-        saved = [saving(bank, settings(W2, bank)) for bank in banks]
+        saved = [saving(str(bank), settings(W2, bank)) for bank in banks]
         print(f"D = {D}: mean saving, tuned and SPRT only", np.mean(saved, axis=0).round(3))
 
 
 def other_banks():
-    saving("licensure", str(EXAMPLES / "licensure" / "design.toml"), JUDGES // 2)
+    saving("licensure", str(EXAMPLES / "licensure" / "design.toml"))
     if data := os.environ.get("CUTSCORE_EXTERNAL_DATA"):
         bank = {"file": f"{data}/catR/tcals.txt", "D": 1}
         saving("tcals", settings({"bank": bank, "stopping": INTERVAL | {"max_items": 85}}))
 
 
-def seeds(pcc=0.96, effort=0.25):
+def seeds(pcc=0.96, effort=0.1):
     study = cutscore.load_study({"design": settings(W2, {"bank": {"recipe": {}, "D": 1.702}})})
     for seed in range(1, 21):
         tuning = cutscore.tune(replace(study, seed=seed), pcc=pcc, effort=effort)

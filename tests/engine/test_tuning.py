@@ -177,7 +177,7 @@ def test_the_search_finds_the_step_at_which_a_requirement_is_first_met(first, sl
     line = Line(
         lambda x: Cell(round(100 * x), {}), lambda row: (36.5 - row["atl"]) / 10, slope=slope / 10
     )
-    assert shortest_meeting(line, run, first, 12).design == 37
+    assert shortest_meeting(line, run, first, 12)[0].design == 37
     assert len(tried) == len(set(tried))
 
 

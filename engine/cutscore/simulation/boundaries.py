@@ -21,6 +21,7 @@ from cutscore_schemas.estimation import Prior
 
 SEED = 0x4F5054  # fixed, so that a design has the same boundaries wherever they are found
 STEPS, FEWEST_PATHS, MOST_PATHS = 4_000_000, 8_000, 40_000
+ROUGH_STEPS = 15  # so few answers form few patterns, each to be stopped or not on its own merits
 LUCK = 2.5  # × √cost: the total saving, in items, that chance alone can add
 
 
@@ -51,35 +52,34 @@ def find_boundaries(
 ) -> list[tuple[float, float]]:
     """A lower and an upper boundary for each number of answers."""
     threshold = false_pass_cost / (false_pass_cost + false_fail_cost)
-    last = len(paths.examinee) - 1
+    last, n = len(paths.examinee) - 1, paths.examinee.shape[1]
     errors = np.tile([threshold, 1 - threshold], (last + 1, 1))  # below which to fail, and to pass
-    loss_ahead = np.zeros(paths.examinee.shape[1])
+    loss_ahead, p_ahead = np.zeros(n), np.zeros(n)  # by examinee, from where they will stop
     for step in range(last, -1, -1):
         p, examinees = paths.probability[step].astype(float), paths.examinee[step]
         loss = np.minimum(false_fail_cost * p, false_pass_cost * (1 - p))
         if step < last:
-            going_on = 1 + loss_ahead[examinees]
+            going_on, p_later = 1 + loss_ahead[examinees], p_ahead[examinees]
             saving, split = going_on - loss, np.searchsorted(p, threshold)
-            fails, passes = (p[:split], saving[:split]), (1 - p[split:][::-1], saving[split:][::-1])
-            errors[step, 0] = _boundary(*fails, threshold, false_fail_cost)
-            errors[step, 1] = _boundary(*passes, 1 - threshold, false_pass_cost)
-            loss = np.where((p < errors[step, 0]) | (1 - p < errors[step, 1]), loss, going_on)
-        loss_ahead[examinees] = loss
-    errors[:last] = np.exp(_smoothed(np.log(errors[:last])))
+            # A probability's later drift averages zero, so taking it out removes only noise.
+            drift, below, above = (p_later - p) / 2, slice(split), slice(split, None)
+            fails = p[below], saving[below] - false_fail_cost * drift[below]
+            passes = 1 - p[above][::-1], (saving[above] + false_pass_cost * drift[above])[::-1]
+            found = (
+                _boundary(*fails, threshold, false_fail_cost),
+                _boundary(*passes, 1 - threshold, false_pass_cost),
+            )
+            # The true boundaries are smooth. Smoothing as we go lets earlier steps allow for it.
+            weight = min(max(ROUGH_STEPS / (step + 1), 1 / (last - step)), 1)
+            errors[step] = np.power(found, weight) * errors[step + 1] ** (1 - weight)
+            stops = (p < errors[step, 0]) | (1 - p < errors[step, 1])
+            loss, p = np.where(stops, loss, going_on), np.where(stops, p, p_later)
+        loss_ahead[examinees], p_ahead[examinees] = loss, p
     errors[last] = 0  # so that a decision at the greatest length is recorded as forced
     return [
         (min(round(fail, 6), threshold), max(round(1 - pass_, 6), threshold))
         for fail, pass_ in errors.tolist()
     ]
-
-
-def _smoothed(values: Floats) -> Floats:
-    """The true boundaries are smooth, and those of a sample jump about them."""
-    smooth = values.copy()
-    for step in range(len(values)):
-        reach = min(1 + step // 3, step, len(values) - 1 - step)
-        smooth[step] = values[step - reach : step + reach + 1].mean(axis=0)
-    return smooth
 
 
 def _boundary(error: Floats, saving: Floats, most: float, cost: float) -> float:

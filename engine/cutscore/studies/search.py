@@ -45,8 +45,14 @@ class Line:
     negligible: float = 0.001  # nor is this share of the ATL worth another trial
     slope: float = 0.0  # of the shortfall, if known, with longer tests towards 1
 
+    def rank(self, row: Row) -> tuple[float, float]:
+        """Lower is better."""
+        return max(self.shortfall(row), 0), row["atl"]
 
-def shortest_meeting(line: Line, run: Trial, first: Sequence[float], most_trials: int) -> Cell:
+
+def shortest_meeting(
+    line: Line, run: Trial, first: Sequence[float], most_trials: int
+) -> tuple[Cell, Row]:
     """Of the cells tried, the shortest with no shortfall, or else the one that falls least short.
 
     Accuracy is a noisy step function of any setting, and not always monotone. So after the `first`
@@ -61,12 +67,12 @@ def shortest_meeting(line: Line, run: Trial, first: Sequence[float], most_trials
         if fresh := {cell.design: cell for cell in cells.values() if cell.design not in rows}:
             rows.update(zip(fresh, run(list(fresh.values())), strict=True))
         tried = {place: rows[cells[place].design] for place in sorted(cells)}
-        best = min(tried, key=lambda x: (max(line.shortfall(tried[x]), 0), tried[x]["atl"]))
+        best = min(tried, key=lambda x: line.rank(tried[x]))
         following = _next_place(line, tried, best)
         if following is None or following in tried or len(rows) >= most_trials:
             break
         places = [following]
-    return replace(cells[best], searched=tuple(rows.values()))
+    return replace(cells[best], searched=tuple(rows.values())), tried[best]
 
 
 def _next_place(line: Line, tried: dict[float, Row], best: float) -> float | None:
@@ -98,7 +104,7 @@ def matched(study: Study, runner: Runner) -> Study:
     for match in study.matches:
         cell_at = partial(_varied, cells[match.cell - 1], match)
         line = Line(cell_at, _below(rows[targets.index(match.to)]["pcc"]))
-        cells[match.cell - 1] = shortest_meeting(line, run, SCAN, 2 * len(SCAN))
+        cells[match.cell - 1], _ = shortest_meeting(line, run, SCAN, 2 * len(SCAN))
     return replace(study, cells=tuple(cells))
 
 

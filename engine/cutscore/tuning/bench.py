@@ -1,9 +1,10 @@
 """Where tuning tries designs: the study's population, on samples that never overlap."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from hashlib import sha256
 from math import log
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,13 +12,19 @@ from cutscore.studies.results import Results
 from cutscore.studies.runners import Runner
 from cutscore.studies.search import evaluate
 from cutscore.studies.table import Row
-from cutscore.tuning.families import longest_under_cap
+from cutscore.tuning.families import Family, longest_under_cap
 from cutscore.tuning.target import Target
 from cutscore_schemas.arrays import Floats
 from cutscore_schemas.study import Cell, Study
 
 FEWEST = 500  # examinees in a trial, whatever the effort
 CAP_WEIGHT = 20  # an exposure cap gives way long after a target does
+
+
+class Explored(NamedTuple):
+    family: Family
+    point: list[float]
+    row: Row
 
 
 @dataclass(frozen=True)
@@ -27,6 +34,7 @@ class Bench:
     target: Target
     runner: Runner
     effort: float
+    history: list[Explored] = field(default_factory=list)
 
     def size(self, n: int) -> int:
         return max(round(n * self.effort), FEWEST)
@@ -42,6 +50,12 @@ class Bench:
         results = self._run(stage, seed, n, list(distinct.values()), self.target.thetas)
         rows = dict(zip(distinct, results.summary, strict=True))
         return [rows[cell.design] for cell in cells]
+
+    def explore(self, stage: str, n: int, places: list[tuple[Family, list[float]]]) -> list[Row]:
+        """A trial of points in families, which is remembered."""
+        rows = self.trial(stage, n, [family.cell(point) for family, point in places])
+        self.history.extend(Explored(*place, row) for place, row in zip(places, rows, strict=True))
+        return rows
 
     def figures(self, row: Row, margin: float = 0.0) -> Floats:
         """The log of the ATL, each requirement's shortfall, and that of any exposure cap."""

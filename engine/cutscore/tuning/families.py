@@ -104,7 +104,8 @@ def longest_under_cap(design: Design) -> int:
 
 
 def _optimal(family: Family, strictness: float, lean: float, _: float) -> dict[str, Any]:
-    cost, ratio = _between(5, 1e5, strictness), _between(1 / 30, 30, lean)
+    tilt = 2 * lean - 1
+    cost, ratio = _between(5, 1e5, strictness), exp(2.3 * (tilt + tilt**3))  # finest near even
     examinees, thetas = family.examinees, family.examinees.thetas
     mean, sd = (examinees.mean, examinees.sd) if thetas is None else (thetas.mean(), thetas.std())
     return {

@@ -1,6 +1,7 @@
 """A tuning's report: one self-contained page, for those who must approve the design."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 
@@ -15,7 +16,8 @@ from cutscore.tuning.families import RULES
 from cutscore.tuning.target import Requirement
 from cutscore.tuning.tuning import Tuning
 
-PRESENT, TUNED = ("present design", 6), ("tuned design", 8)  # a label, and a style that no rule has
+PRESENT, TUNED = ("present design", 6), ("tuned design", 0)  # a label and a style
+ON_FRONTIER = ((PRESENT[0], 6), (TUNED[0], 13))  # black, which no rule is
 NEAR = 1.0  # how far from the cutscores the closer charts reach
 
 
@@ -39,8 +41,13 @@ def report(tuning: Tuning) -> str:
 def _frontiers(tuning: Tuning, column: str, name: str, needs: list[Requirement]) -> Chart:
     better = "higher" if column == "pcc" else "lower"
     note = f"Further left and {better} is better. Whiskers are 95% Monte Carlo intervals."
-    y = Axis(name, percent=True)
-    chart = Chart(f"{name} against test length", "Average test length (items)", y, note, 380)
+    # Fixed-length tests are so much longer that they would squeeze the rest into a corner.
+    lines = [
+        rows for rule, _, rows in tuning.frontiers if rule != "fixed" or len(tuning.frontiers) == 1
+    ]
+    longest = max(row["atl"] for row in chain([tuning.present, tuning.tuned], *lines))
+    x, y = Axis("Average test length (items)", high=1.05 * longest), Axis(name, percent=True)
+    chart = Chart(f"{name} against test length", x, y, note, 380)
 
     def mark(rows: list[Row], label: str, style: int, tips: list[str]) -> None:
         atl, atl_se, value, se = (
@@ -54,7 +61,7 @@ def _frontiers(tuning: Tuning, column: str, name: str, needs: list[Requirement])
     for rule, designs, rows in tuning.frontiers:
         tips = list(map(wording.describe, designs))
         mark(rows, wording.RULE_NAMES[rule], list(RULES).index(rule), tips)
-    for row, (label, style) in ((tuning.present, PRESENT), (tuning.tuned, TUNED)):
+    for row, (label, style) in zip((tuning.present, tuning.tuned), ON_FRONTIER, strict=True):
         mark([row], label, style, [label])
         chart.vertical(row["atl"], label.split()[0])
     for need in needs:
@@ -77,7 +84,7 @@ def _errors(tuning: Tuning) -> Iterator[Chart]:
         rates.line(thetas, rate, label, style)
     for ceilings in (tuning.target.false_pass_at, tuning.target.false_fail_at):
         if ceilings:
-            rates.points(list(ceilings), list(ceilings.values()), "ceiling", 2)
+            rates.points(list(ceilings), list(ceilings.values()), "ceiling", 1)
     yield _with_cutscores(rates, tuning)
 
     note = "Above zero, the tuned design errs more often than the present one."

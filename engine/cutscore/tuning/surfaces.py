@@ -84,6 +84,15 @@ class Surface:
         points = np.column_stack([axis.ravel() for axis in np.meshgrid(*axes)])
         return np.array(points[merit(self.box.terms(points) @ self.coefficients, self.n).argmin()])
 
+    @property
+    def is_hemmed_in(self) -> bool:
+        """Whether its box, and not the ends of the knobs, is what keeps it from doing better."""
+        is_short = self.at(self.best)[1:].max() > 0
+        steps = np.abs(self.best - self.box.centre) / self.box.reach
+        at_edge = (steps > 0.99) & (self.best > 0) & (self.best < 1)
+        # With one requirement the other knobs matter so little that noise sends them to an edge.
+        return bool(at_edge[: 2 if is_short or self.coefficients.shape[1] > 2 else 1].any())
+
     def standing(self, credit: Floats | float = 0.0) -> float:
         """The log of the ATL at which it would just meet the target, with `credit` to spare."""
         figures = self.at(self.best) - credit

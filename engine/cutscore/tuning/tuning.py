@@ -14,6 +14,7 @@ from cutscore.studies.table import Row
 from cutscore.tuning.bench import Bench
 from cutscore.tuning.families import families
 from cutscore.tuning.race import Entrant, race
+from cutscore.tuning.settling import settled
 from cutscore.tuning.target import Target
 from cutscore_schemas.design import Design
 from cutscore_schemas.errors import CutscoreError
@@ -103,8 +104,10 @@ def tune(
         raise CutscoreError(f"effort: must be from {LEAST_EFFORT} to {MOST_EFFORT}, got {effort}")
     present = study.cells[study.index(1 if cell is None else cell)]
     target.check(present.design, study.examinees)
+    calibrated(present.design)  # if it cannot be, say so before the search
     bench = Bench(study, present, target, runner or InProcess(), effort)
-    winner, entrants = race(bench, families(present, study.examinees, target, rule))
+    entrants = race(bench, families(present, study.examinees, target, rule))
+    winner = settled(bench, entrants[0])
 
     tuned = replace(winner, design=calibrated(winner.design))
     thetas = tuple(sorted({*target.thetas, *_curve_thetas(present.design)}))

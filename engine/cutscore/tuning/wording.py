@@ -1,6 +1,7 @@
 """A tuning in words and rows, for the terminal, the report and the head of the design's file."""
 
 from collections.abc import Iterator
+from math import floor, log10
 
 from cutscore.pages import number, percent
 from cutscore.studies.expected import ERRORS, rate_name
@@ -27,7 +28,8 @@ def figure(row: Row, column: str) -> str:
     value, se = row[column], row[f"{column}_se"]
     if column == "atl":
         return f"{number(value)} ± {number(se)}"
-    return f"{percent(value, 2)} ± {number(100 * se)}"
+    digits = min(max(2, -floor(log10(100 * se))), 6) if se > 0 else 2
+    return f"{percent(value, digits)} ± {number(100 * se, digits)}"
 
 
 def describe(design: Design) -> str:
@@ -36,7 +38,7 @@ def describe(design: Design) -> str:
     words += [f"{key} {value:.10g}" for key in SHOWN if (value := getattr(rule, key, None))]
     lengths = " to ".join(map(str, sorted({rule.shortest, rule.longest})))
     aimed = [f"aimed {aim}" if aim == "midway" else f"aimed at the {aim}"] if aim else []
-    return ", ".join([*words, f"{lengths} items", *aimed])
+    return ", ".join([*words, "1 item" if lengths == "1" else f"{lengths} items", *aimed])
 
 
 def verdict(tuning: Tuning) -> Iterator[str]:
@@ -66,6 +68,23 @@ def verdict(tuning: Tuning) -> Iterator[str]:
             f"Wrong decisions rise most at θ = {number(theta)}: from {percent(before)} ± "
             f"{number(100 * before_se, 1)} to {percent(after)} ± {number(100 * after_se, 1)}."
         )
+
+
+def limits(tuning: Tuning) -> Iterator[str]:
+    """Where a minimum length stood in the way of a shorter test."""
+    shortest = tuning.design.stopping.shortest
+    if (
+        shortest > 1
+        and tuning.tuned["atl"] < 1.01 * shortest
+        and shortest == tuning.results.study.cells[0].design.stopping.shortest
+    ):
+        yield f"Nearly every test stops at {shortest} items, so a lower min_items may save more."
+    for rule, (design, *_), _ in tuning.frontiers:
+        if rule == "optimal" and design.stopping.shortest > shortest:
+            yield (
+                f"Optimal boundaries were held to their default of {design.stopping.shortest} "
+                "items or more. A min_items written in the design applies to every rule."
+            )
 
 
 def comparison(tuning: Tuning) -> Iterator[tuple[str, str, str, str]]:

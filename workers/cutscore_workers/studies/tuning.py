@@ -60,7 +60,7 @@ def write_tuning(tuning: Tuning, out: Path) -> tuple[Path, Path]:
 
 def print_tuning(tuning: Tuning) -> None:
     study, outcome = tuning.results.study, "Tuned" if tuning.is_met else "Closest"
-    print(*wording.verdict(tuning), sep="\n", end="\n\n")
+    print(*wording.verdict(tuning), *wording.limits(tuning), sep="\n", end="\n\n")
     print(f"Present: {wording.describe(study.cells[0].design)}")
     print(f"{outcome + ':':8} {wording.describe(tuning.design)}\n")
     print_table(
