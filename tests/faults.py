@@ -49,8 +49,8 @@ def kill_the_supervisor(served, random):
     children = served.processes("cutscore_workers ")
     served.process.kill()
     served.process.wait()
+    served.start()  # at once, while its children and its store may still be there
     wait_until(lambda: all(is_gone(child.pid) for child in children))
-    served.start()
 
 
 def kill_everything(served, random):

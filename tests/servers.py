@@ -6,7 +6,7 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from urllib.request import Request, urlopen
 
 import psutil
@@ -36,6 +36,16 @@ def is_gone(pid):
         return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
+
+
+@contextmanager
+def limited(redis, memory_bytes):
+    before = redis.config_get("maxmemory")["maxmemory"]
+    redis.config_set("maxmemory", memory_bytes)
+    try:
+        yield
+    finally:
+        redis.config_set("maxmemory", before)
 
 
 @pytest.fixture(scope="module")

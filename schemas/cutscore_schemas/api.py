@@ -3,13 +3,15 @@
 from datetime import datetime
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, FailFast, Field
 
 from cutscore_schemas.events import Event, Reason
 from cutscore_schemas.receipt import Receipt
 from cutscore_schemas.validation import Count, Name, Theta
 
 MAX_WHOLE_NUMBER = 1_000_000  # far above any position or score
+
+ItemIds = Annotated[tuple[Name, ...], FailFast()]  # listing every fault would hold up answers
 
 
 class NewSession(BaseModel):
@@ -18,7 +20,7 @@ class NewSession(BaseModel):
     design: Name = Field(description="A published name, or a design's hash.")
     reference: Name | None = Field(None, description="An opaque reference for the examinee.")
     start: Theta | None = Field(None, description="Replaces the design's starting θ.")
-    excluded: tuple[Name, ...] = Field((), description="Items not to give, as for a retake.")
+    excluded: ItemIds = Field((), description="Items not to give, as for a retake.")
 
 
 class Answer(BaseModel):
@@ -82,7 +84,7 @@ class Withdrawal(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     design: Name
-    items: tuple[Name, ...]
+    items: ItemIds
 
 
 class StudyProgress(BaseModel):

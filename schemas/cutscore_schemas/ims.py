@@ -5,10 +5,14 @@ Field names are the protocol's. Fields that are not listed are accepted and igno
 
 from typing import Annotated, Any
 
-from pydantic import Base64Bytes, BaseModel, Field
+from pydantic import Base64Bytes, BaseModel, Field, SkipValidation
 
 IMS_ROOT = "/ims/cat/v1p0"
 SCOPE_ROOT = "https://purl.imsglobal.org/cat/v1p0/scope/"
+
+# Lists are checked on the API's event loop, so each has a limit and stops at its first fault.
+MAX_RESULTS = 10_000
+MAX_VALUES = 100
 
 _MINOR_CODES = {
     401: "unauthorisedrequest",
@@ -43,7 +47,7 @@ class Prior(BaseModel):
 
 
 class Candidate(BaseModel):
-    priorData: list[Prior] | None = None
+    priorData: Annotated[list[Prior], Field(max_length=MAX_RESULTS, fail_fast=True)] | None = None
 
 
 class Value(BaseModel):
@@ -55,16 +59,20 @@ class Variable(BaseModel):
     identifier: str
     cardinality: Any = "single"
     baseType: Any = None
-    value: list[Value] = []
+    value: Annotated[list[Value], Field(max_length=MAX_VALUES, fail_fast=True)] = []
+
+
+class Outcomes(BaseModel):
+    outcomeVariables: Annotated[list[Variable], Field(max_length=MAX_VALUES, fail_fast=True)]
 
 
 class ItemResult(BaseModel):
     identifier: str
-    outcomeVariables: list[Variable] = []
+    outcomeVariables: SkipValidation[list[Variable]] = []  # the pending item's, as `Outcomes`
 
 
 class ItemResults(BaseModel):
-    itemResult: list[ItemResult]
+    itemResult: Annotated[list[ItemResult], Field(max_length=MAX_RESULTS, fail_fast=True)]
 
 
 class Results(BaseModel):

@@ -23,6 +23,10 @@ CONTAINER_VALUES = 8  # an empty container takes the memory of so many values
 _Numbers = Annotated[tuple[Number, ...], FailFast()]
 
 
+class TooLargeError(CutscoreError):
+    """A design whose tables are too large to build on a stranger's word."""
+
+
 class _StoredBank(BaseModel):
     model_config = ConfigDict(defer_build=True)
 

@@ -131,7 +131,7 @@ def test_an_idempotency_key_starts_one_session_for_each_token(served, client, to
     first = client.start("exam", "ann", key="k1")
     client.answer(first, 1)
     assert client.start("exam", "ann", key="k1") == first
-    with pytest.raises(ApiError, match="another design or settings"):
+    with pytest.raises(ApiError, match="started with other settings"):
         client.start("exam", "bob", key="k1")
     with Client(served.url, tokens["deliver"]) as other:
         assert other.start("exam", "ann", key="k1").session != first.session

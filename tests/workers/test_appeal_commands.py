@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from cutscore_schemas import export
 from cutscore_workers.store import keys
 from tests.designs import make_design
 from tests.logs import keep, log_of, sit
@@ -88,3 +89,16 @@ def test_an_export_never_replaces_the_signing_key(cutscore, filled):
 
 def test_an_export_that_matches_no_label_says_why(cutscore, filled):
     assert "letter case" in cutscore("export", "--out", "a.csv", "--outcome", "Pass", *filled.at)
+
+
+def test_rescore_says_so_when_an_export_has_lost_a_session(cutscore, filled):
+    cutscore("export", "--out", "all", *filled.at)
+    whole = Path("all").read_bytes()
+    with Path("all").open("rb") as file:
+        file.seek(len(export.MAGIC))
+        _, second, third = (f.offset for f in export.read_frames(file) if f.kind == export.SESSION)
+    cutscore("rescore", "--cutscore", 0, "--file", "all")
+    for content in (whole[:second], whole[:second] + whole[third:]):
+        Path("all").write_bytes(content)
+        printed = cutscore("rescore", "--cutscore", 0, "--file", "all", status=1)
+        assert "The export: altered" in printed

@@ -38,7 +38,12 @@ def console(real_store):
     site.redis.lset(keys.LOG + "s3", 4, b"?")
     site.tokens = TokenStore(site.redis)
     site.token = site.tokens.create("auditor", ["audit"])
-    app = Starlette(routes=[Mount("/console", create_console(site.redis, public_path(site.key)))])
+
+    async def aside(work, *arguments):
+        return work(site.url, *arguments)
+
+    mounted = create_console(site.redis, aside, public_path(site.key))
+    app = Starlette(routes=[Mount("/console", mounted)])
     server = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none"))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         site.home = f"http://127.0.0.1:{listener.getsockname()[1]}/console/"

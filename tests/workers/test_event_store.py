@@ -1,9 +1,14 @@
 """One contract, on fakeredis and on a real server."""
 
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from itertools import chain
 
 import pytest
+from redis import OutOfMemoryError as OutOfMemory
 
+from cutscore.state import replay
 from cutscore_schemas.errors import CutscoreError
 from cutscore_schemas.events import Classified, ResponseRecorded, SessionStarted
 from cutscore_schemas.log import encode
@@ -12,7 +17,10 @@ from cutscore_workers.store import index, keys
 from cutscore_workers.store.connection import in_memory
 from cutscore_workers.store.events import Append, EventStore
 from cutscore_workers.store.index import Search
+from cutscore_workers.store.usage import read_usage
 from tests.designs import make_design
+from tests.logs import keep, log_of, sit
+from tests.servers import limited
 
 DESIGN = make_design()
 PASSED = Classified(time_ms=9, category=1, label="pass", reason="rule", rule="sprt")
@@ -172,11 +180,52 @@ def test_a_full_store_can_still_be_read_and_emptied(real_store):
     redis.flushall()
     store.designs.put(DESIGN)
     store.append([appending([], [started(), PASSED], b"seal")])
-    limit = redis.config_get("maxmemory")["maxmemory"]
     redis.script_flush()
-    redis.config_set("maxmemory", 1)
-    try:
+    with limited(redis, 1):
         assert [log.seal for log in store.read(store.sessions())] == [b"seal"]
         assert store.delete(["s"]) == 1
-    finally:
-        redis.config_set("maxmemory", limit)
+
+
+@pytest.mark.parametrize("spare_bytes", [-(2**18), 2**18, 2**20, 2**22])
+def test_a_store_that_fills_during_a_batch_takes_all_of_it_or_none(real_store, spare_bytes):
+    redis, store = real_store.redis, EventStore(real_store.redis)
+    redis.flushall()
+    store.designs.put(DESIGN)
+    batch = [appending([], [started(f"s{n}"), *[answer(1)] * 50, PASSED], b"x") for n in range(200)]
+    with limited(redis, redis.info("memory")["used_memory"] + spare_bytes), suppress(OutOfMemory):
+        store.append(batch)
+    kept = {len(redis.keys(keys.LOG + "*")), redis.hlen(keys.SEALS), store.count()}
+    assert kept == {read_usage(redis, DESIGN.digest).ended} and kept <= {0, 200}
+
+
+def test_reindexing_brings_back_lost_counts_and_keeps_those_of_archived_sessions(store):
+    keep(store, DESIGN, [log_of(sit(DESIGN, seed)) for seed in range(3)])
+    store.append([appending([], [started("open")])])
+    store.redis.delete(keys.USAGE + DESIGN.digest)
+    store.reindex()
+    used = read_usage(store.redis, DESIGN.digest)
+    given = [replay(store.events(f"s{seed}")).items for seed in range(3)]
+    assert (used.started, used.ended, sum(used.labels.values())) == (4, 3, 3)
+    assert used.items == Counter(chain(*given))
+    store.delete(["s0"])
+    store.reindex()
+    assert read_usage(store.redis, DESIGN.digest) == used
+
+
+def test_a_broken_log_does_not_stop_the_rest_being_reindexed(five_sessions):
+    five_sessions.redis.lset(keys.LOG + "c", 0, b"?")
+    assert five_sessions.reindex() == 4
+
+
+def test_a_session_answered_while_it_is_reindexed_still_gets_a_deadline(store, monkeypatch):
+    store.append([appending([], [started()])])
+    store.redis.delete(*store.redis.keys(keys.INDEX + "*"))
+
+    def overtaken(appends):
+        monkeypatch.undo()
+        store.append([appending([started()], [answer(1)])])
+        return store.append(appends)
+
+    monkeypatch.setattr(store, "append", overtaken)
+    assert store.reindex() == 1
+    assert store.redis.zrange(keys.DEADLINES, 0, -1) == [b"s"]

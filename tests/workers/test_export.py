@@ -10,11 +10,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cutscore import table_limit
 from cutscore.audit.findings import Verdict
 from cutscore.audit.logs import NO_TRUST
 from cutscore_schemas import export
 from cutscore_schemas.receipt import Receipt
-from cutscore_workers.appeal import export_file
 from cutscore_workers.appeal.export_file import ExportFile
 from cutscore_workers.appeal.exporting import ExportWriter
 from cutscore_workers.store.connection import in_memory
@@ -145,16 +145,17 @@ def test_a_hostile_file_is_refused_in_little_memory(audit, name):
     assert peak < 100 * 2**20
 
 
-def test_a_small_file_that_asks_for_huge_tables_gets_none(audit):
+@pytest.mark.parametrize("items", [30, 6000])
+def test_a_small_file_that_asks_for_huge_tables_gets_none(audit, items):
     steep = make_design(
-        bank=inline_bank(*[{"a": 50, "b": 0}] * 6000), estimation={"range": [-20, 20]}
+        bank=inline_bank(*[{"a": 50, "b": 0}] * items), estimation={"range": [-20, 20]}
     )
     content = export.MAGIC + with_design(steep.bank.stored, steep.stored)
     assert audit(content)["s0"].verdict is Verdict.TOO_LARGE
 
 
 def test_large_tables_are_built_for_an_export_that_a_trusted_key_signed(audit, monkeypatch):
-    monkeypatch.setattr(export_file, "MAX_UNTRUSTED_TABLE_ENTRIES", 10)
+    monkeypatch.setattr(table_limit, "MAX_UNTRUSTED_TABLE_ENTRIES", 10)
     assert audit(EXPORT)["s0"].verdict is Verdict.VERIFIED
     assert audit(EXPORT, NO_TRUST)["s0"].verdict is Verdict.TOO_LARGE
     assert audit(exported(signer=FORGER))["s2"].verdict is Verdict.TOO_LARGE

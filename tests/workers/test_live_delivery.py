@@ -1,6 +1,7 @@
 from collections import Counter
 from itertools import islice
 from random import Random
+from threading import Event
 
 import numpy as np
 import pytest
@@ -15,7 +16,7 @@ from cutscore.simulation.sittings import simulate_sittings
 from cutscore_schemas.errors import ConflictError, CutscoreError
 from cutscore_workers.appeal.keyring import own_public_keys
 from cutscore_workers.errors import NotFoundError, StoreFaultError, UnavailableError
-from cutscore_workers.live import commands, desk, orders, sessions
+from cutscore_workers.live import commands, desk, orders, preparing, sessions
 from cutscore_workers.live.caller import in_process
 from cutscore_workers.live.desk import Desk
 from cutscore_workers.live.orders import Order
@@ -26,6 +27,7 @@ from cutscore_workers.store.index import Search
 from cutscore_workers.store.usage import read_usage
 from tests.designs import ACI, SPRT, make_design
 from tests.logs import SIGNER
+from tests.servers import wait_until
 
 DESIGN = make_design()
 
@@ -243,3 +245,23 @@ def test_eligibility_holds_its_cap_on_two_workers(real_store, live_caller, expos
     used = read_usage(store.redis, design.digest)
     assert (used.ended, used.items) == (sessions, given)
     assert (max(given.values()) / sessions <= 0.27) == bool(exposure)
+
+
+def test_others_are_served_while_a_design_is_prepared(store, caller, clock, monkeypatch):
+    large, may_finish = make_design(name="large"), Event()
+    store.designs.put(large)  # not published, like an old version or a 1EdTech section
+    (overdue,) = caller.start(large.digest, [1])
+    clock(48 * 60)
+    worker = Desk(store, SIGNER, preparing.Preparer(store.designs).design)
+    monkeypatch.setattr(preparing, "plan_for", lambda _: may_finish.wait(60))
+    asked = [orders.start(large.digest), orders.start("exam")]
+    put_off, served = worker.handle(asked)
+    worker.sweep()
+    assert put_off.is_put_off and served.result()["position"] == 1
+    assert store.count() == 2
+
+    may_finish.set()
+    wait_until(lambda: worker.handle(asked)[0].shown)
+    clock(48 * 60 + 0.1)
+    worker.sweep()
+    assert list(store.sessions(Search(status="ended"))) == [overdue.session]

@@ -12,6 +12,7 @@ from cutscore_workers.appeal.store_audit import audit_in_shards, audit_sessions
 from cutscore_workers.store import keys
 from tests.designs import make_design
 from tests.logs import changed, keep, log_of, sit
+from tests.servers import limited
 
 DESIGN = make_design(stopping={"method": "sprt", "max_items": 5})
 REFERENCE = "candidate-7731"
@@ -111,3 +112,10 @@ def test_erase_leaves_the_reference_nowhere_in_the_data_directory(cutscore, fill
     assert "4 verified" in cutscore("audit", *filled.at)
     record = json.loads(cutscore("removals", *filled.at))
     assert (record["action"], record["sessions"], record["note"]) == ("erase", 2, "case 12")
+
+
+def test_a_store_that_is_full_can_be_erased_from_and_archived(cutscore, filled):
+    with limited(filled.redis, 1):
+        assert "Erased 2 sessions" in cutscore("erase", REFERENCE, *filled.at)
+        assert "Moved 4 sessions" in cutscore("archive", "--out", "2026", *filled.at)
+    assert len(cutscore("removals", *filled.at).splitlines()) == 2

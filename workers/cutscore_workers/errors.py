@@ -17,3 +17,7 @@ class StoreFaultError(CutscoreError):
 
 class BusyError(UnavailableError):
     """More is waiting than the stated backlog allows."""
+
+
+class PreparingError(UnavailableError):
+    """The worker is building the design's tables. The caller's line asks again by itself."""

@@ -28,13 +28,17 @@ log = logging.getLogger(__name__)
 
 def load_designs(paths: list[Path]) -> list[Design]:
     """Ready to publish."""
-    from cutscore.simulation.calibration import calibrated  # which loads the engine
+    from cutscore.plan import lattice_for  # which loads the engine
+    from cutscore.simulation.calibration import calibrated
 
     files: dict[str, Path] = {}
     designs = [load_design(path) for path in paths]
     for path, design in zip(paths, designs, strict=True):
         if files.setdefault(design.name, path) != path:
             raise CutscoreError(f"{files[design.name]} and {path} are both named {design.name!r}")
+        lattice_for(
+            design, design.stopping.longest
+        )  # one too large must not replace one that works
     return list(map(calibrated, designs))
 
 

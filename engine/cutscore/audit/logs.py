@@ -20,7 +20,7 @@ from cutscore_schemas.events import (
 from cutscore_schemas.export import Log
 from cutscore_schemas.log import Head, decode, head_after
 from cutscore_schemas.receipt import key_id
-from cutscore_schemas.untrusted import check_records
+from cutscore_schemas.untrusted import TooLargeError, check_records
 
 Designs = Callable[[str], Design]  # by digest
 
@@ -33,10 +33,6 @@ class Trust(NamedTuple):
 
 
 NO_TRUST = Trust()
-
-
-class TooLargeError(CutscoreError):
-    """A design whose tables are too large to build on a stranger's word."""
 
 
 def audit_log(log: Log, designs: Designs, trust: Trust = NO_TRUST) -> Finding:

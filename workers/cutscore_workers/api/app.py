@@ -16,6 +16,7 @@ from cutscore_schemas.api import Problem
 from cutscore_schemas.ims import IMS_ROOT, Failure
 from cutscore_workers.api import delivery, designs, health, ims, oauth, records, studies
 from cutscore_workers.api.problems import PROBLEM_JSON, reply_to
+from cutscore_workers.api.protocol import BoundedProtocol
 from cutscore_workers.api.service import Service
 from cutscore_workers.console.app import create_console
 
@@ -43,7 +44,7 @@ def create_app(url: str, public_keys: Path | None = None) -> FastAPI:
             for route in module.router.routes
         ],
     )
-    app.mount("/console", create_console(service.redis, public_keys))
+    app.mount("/console", create_console(service.redis, service.aside, public_keys))
     app.add_route("/console", lambda _: RedirectResponse("console/"), include_in_schema=False)
     app.state.service = service
     _document_errors(app.openapi())
@@ -54,6 +55,7 @@ def run(app: FastAPI, listener: socket.socket) -> None:
     """Serve until SIGTERM or SIGINT, then finish the requests in hand."""
     config = uvicorn.Config(
         app,
+        http=BoundedProtocol,
         log_config=None,
         access_log=False,
         proxy_headers=False,

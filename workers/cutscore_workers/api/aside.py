@@ -25,7 +25,7 @@ class Aside:
 
     async def run(self, work: Callable[..., T], *arguments: Any) -> T:
         if self._waiting >= MAX_WAITING:
-            raise BusyError("too many requests about designs and studies are waiting")
+            raise BusyError("too many requests about designs, studies and explanations are waiting")
         process = self._process = self._process or ProcessPoolExecutor(
             1, get_context("spawn"), _settle
         )
@@ -35,9 +35,7 @@ class Aside:
         except BrokenExecutor:
             if self._process is process:
                 self._process = None
-            raise UnavailableError(
-                "the process that handles designs and studies was lost"
-            ) from None
+            raise UnavailableError("the process that was doing this work was lost") from None
         finally:
             self._waiting -= 1
 

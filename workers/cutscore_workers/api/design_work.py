@@ -1,7 +1,6 @@
 """The work behind publishing. It runs aside, since calibrating a design can take seconds."""
 
 import tomllib
-from functools import cache
 from hashlib import sha256
 from typing import Any
 
@@ -12,10 +11,8 @@ from cutscore_schemas.design import Design
 from cutscore_schemas.errors import CutscoreError
 from cutscore_schemas.readers.design import parse_design
 from cutscore_workers.store import room
-from cutscore_workers.store.connection import connect
+from cutscore_workers.store.connection import shared_client
 from cutscore_workers.store.designs import DesignStore
-
-redis_at = cache(connect)
 
 
 def publish(url: str, body: bytes) -> PublishedDesign:
@@ -23,13 +20,13 @@ def publish(url: str, body: bytes) -> PublishedDesign:
     if "name" not in settings:  # the default name could replace another exam
         raise CutscoreError("design: name is required")
     design = _prepared(url, settings, "design")
-    DesignStore(redis_at(url)).publish(design)
+    DesignStore(shared_client(url)).publish(design)
     return PublishedDesign(name=design.name, design=design.digest)
 
 
 def configure_section(url: str, configuration: bytes) -> str:
     """The digest of the design that a 1EdTech section names or holds."""
-    source, designs = "sectionConfiguration", DesignStore(redis_at(url))
+    source, designs = "sectionConfiguration", DesignStore(shared_client(url))
     if configuration.lstrip().startswith(b"{"):
         settings = read_json(configuration, source)
     else:
@@ -56,6 +53,9 @@ def read_json(body: bytes, source: str) -> dict[str, Any]:
 
 def _prepared(url: str, settings: dict[str, Any], source: str) -> Design:
     from cutscore.simulation.calibration import calibrated
+    from cutscore.table_limit import require_small_tables
 
-    room.require_room(room.fullness(redis_at(url)), room.NEW_SESSIONS, "new designs")
-    return calibrated(parse_design(settings, source, folder=None))
+    room.require_room(room.fullness(shared_client(url)), room.NEW_SESSIONS, "new designs")
+    design = parse_design(settings, source, folder=None)
+    require_small_tables(design, "use `cutscore publish`")
+    return calibrated(design)

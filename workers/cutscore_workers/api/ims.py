@@ -109,7 +109,8 @@ def _score(results: ims.Results, item: str) -> int | None:
     attempts = [r for r in results.assessmentResult.itemResult if r.identifier == item]
     if not attempts:
         raise CutscoreError(f"itemResult has no entry for the pending item, {item!r:.80}")
-    scores = [v for v in attempts[-1].outcomeVariables if v.identifier.upper() == "SCORE"]
+    outcomes = validate(ims.Outcomes, vars(attempts[-1]), "itemResult")
+    scores = [v for v in outcomes.outcomeVariables if v.identifier.upper() == "SCORE"]
     values = [entry.value for variable in scores for entry in variable.value]
     if not values:
         return None

@@ -66,9 +66,9 @@ class Service:
             session = hmac.new(secret, named, "sha256").hexdigest()[:32]
         return await self.ask(orders.start(session=session, **dict(new)))
 
-    async def aside(self, work: Callable[[str, Any], T], argument: object) -> T:
-        """`work(url, argument)`, in another process."""
-        return await self._aside.run(work, self._url, argument)
+    async def aside(self, work: Callable[..., T], *arguments: object) -> T:
+        """`work(url, *arguments)`, in another process."""
+        return await self._aside.run(work, self._url, *arguments)
 
     async def require_workers(self) -> None:
         """Anyone may ask this, so all who ask at about one time share one round trip."""

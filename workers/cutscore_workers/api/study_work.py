@@ -7,8 +7,9 @@ from pydantic_core import to_json
 from cutscore_schemas.api import StudyProgress
 from cutscore_schemas.errors import ConflictError, CutscoreError
 from cutscore_schemas.readers.study import parse_study
-from cutscore_workers.api.design_work import read_json, redis_at
+from cutscore_workers.api.design_work import read_json
 from cutscore_workers.store import room
+from cutscore_workers.store.connection import shared_client
 
 if TYPE_CHECKING:
     from cutscore_workers.studies.queue import StudyQueue
@@ -19,12 +20,16 @@ COLLECTED_SECONDS = 60  # in which a request whose reply was lost can be repeate
 
 
 def submit(url: str, body: bytes) -> StudyProgress:
-    room.require_room(room.fullness(redis_at(url)), room.STUDIES, "studies")
+    from cutscore.table_limit import require_small_tables
+
+    room.require_room(room.fullness(shared_client(url)), room.STUDIES, "studies")
     study = parse_study(read_json(body, "study"), "study", None)
     if sum(len(cell.design.bank) for cell in study.cells) > MAX_RESULT_ROWS:
         raise CutscoreError(
             f"study: cells × items exceeds {MAX_RESULT_ROWS:,}; run it with `cutscore simulate`"
         )
+    for cell in study.cells:
+        require_small_tables(cell.design, "run the study with `cutscore simulate`")
     return follow(url, _queue(url).submit(study))
 
 
@@ -42,7 +47,7 @@ def collect(url: str, study: str) -> bytes:
     except ConflictError as unfinished:  # as its base class, which can cross between processes
         raise ConflictError(str(unfinished)) from None
     tables = to_json({name: getattr(results, name).records() for name in TABLES})
-    redis_at(url).expire(Record(redis_at(url), study).key, COLLECTED_SECONDS)
+    shared_client(url).expire(Record(shared_client(url), study).key, COLLECTED_SECONDS)
     return tables
 
 
@@ -53,6 +58,6 @@ def discard(url: str, study: str) -> None:
 def _queue(url: str) -> "StudyQueue":
     from cutscore_workers.studies.queue import QUOTA_BYTES, StudyQueue
 
-    redis: Any = redis_at(url)
+    redis: Any = shared_client(url)
     share = int(STORE_SHARE * redis.info("memory").get("maxmemory", 0))
     return StudyQueue(redis, min(share or QUOTA_BYTES, QUOTA_BYTES))

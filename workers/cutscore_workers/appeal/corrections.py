@@ -81,6 +81,9 @@ class Rescoring:
                 yield self._row(its_design, state)
             else:
                 self.counts["left out, being still open"] += 1
+        if damage := source.damage():
+            report(damage)
+            self.faults += 1
         self._refuse_unmatched()
 
     def _row(self, design: Design, state: State) -> dict[str, Any]:

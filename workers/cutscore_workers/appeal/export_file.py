@@ -8,10 +8,10 @@ from hashlib import sha256
 from pathlib import Path
 
 from cutscore.audit.findings import Finding, Verdict
-from cutscore.audit.logs import NO_TRUST, TooLargeError, Trust, audit_log
+from cutscore.audit.logs import NO_TRUST, Trust, audit_log
 from cutscore.audit.seals import is_signed
 from cutscore.audit.wording import counted, timestamp
-from cutscore.plan import lattice_for
+from cutscore.table_limit import require_small_tables
 from cutscore_schemas import export, untrusted
 from cutscore_schemas.bank import Bank
 from cutscore_schemas.design import Design
@@ -21,7 +21,6 @@ from cutscore_schemas.receipt import key_id
 from cutscore_workers.store.events import StoredLog
 
 MAX_DESIGNS_AND_BANKS = 100_000
-MAX_UNTRUSTED_TABLE_ENTRIES = 2**23  # 64 MiB
 CACHED_DESIGNS = 32
 CACHED_BANKS = 4
 
@@ -48,10 +47,9 @@ class ExportFile:
         return self._walk(self._audit_session)
 
     @cached_property
-    def _is_trusted(self) -> bool:
-        """From a pass of its own, since the manifest comes last."""
-        (whole,) = deque(self._walk(None), maxlen=1)
-        return whole.verdict is Verdict.VERIFIED
+    def whole(self) -> Finding:
+        """The last finding of `audit` alone. It takes a pass, since the manifest comes last."""
+        return deque(self._walk(None), maxlen=1)[0]
 
     def _walk(
         self, judge: Callable[[Frame, dict[str, bytes]], Finding] | None
@@ -105,14 +103,11 @@ class ExportFile:
     def _load_design(self, digest: str) -> Design:
         stored = self._stored(export.DESIGN, "design", digest)
         design = untrusted.open_design(stored, self._bank(untrusted.bank_digest(stored)))
-        # A few kilobytes of steep items can ask for gigabytes of tables.
-        nodes = lattice_for(design, design.stopping.longest).last
-        entries = nodes * int((design.bank.top_scores + 1).sum())
-        if entries > MAX_UNTRUSTED_TABLE_ENTRIES and not self._is_trusted:
-            raise TooLargeError(
-                f"its design needs tables of {entries * 8 >> 20:,} MiB each, which are built only "
-                "for an intact export signed by a trusted key"
-            )
+        try:
+            require_small_tables(design, "give the public key that signed this export, intact")
+        except untrusted.TooLargeError:
+            if self.whole.verdict is not Verdict.VERIFIED:
+                raise
         return design
 
     def _load_bank(self, digest: str) -> Bank:

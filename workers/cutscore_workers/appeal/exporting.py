@@ -1,7 +1,6 @@
 """Write sessions out: as an export that can be audited, as events, or as results."""
 
 import json
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from hashlib import sha256
@@ -18,8 +17,10 @@ from cutscore_schemas.design import Design
 from cutscore_schemas.errors import CutscoreError
 from cutscore_schemas.events import Event, SessionStarted
 from cutscore_schemas.log import decode
+from cutscore_workers.batches import batched
+from cutscore_workers.clock import now_ms
 from cutscore_workers.store.designs import DesignStore
-from cutscore_workers.store.events import StoredLog, batched
+from cutscore_workers.store.events import StoredLog
 
 SESSIONS_PER_CONTENTS = 100
 
@@ -51,7 +52,7 @@ class ExportWriter:
             for payload in payloads.values():
                 self._frame(export.SESSION, payload)
             count += len(payloads)
-        totals = export.TOTALS.pack(count, time.time_ns() // 10**6)
+        totals = export.TOTALS.pack(count, now_ms())
         self._hash.update(totals)
         digest = self._hash.digest()
         statement = export.manifest_statement(digest)

@@ -19,13 +19,16 @@ from cutscore_workers.appeal.durable import durable_file
 from cutscore_workers.appeal.export_file import ExportFile
 from cutscore_workers.appeal.exporting import ExportWriter
 from cutscore_workers.appeal.keyring import load_signer, own_public_keys
+from cutscore_workers.batches import batched
+from cutscore_workers.clock import now_ms
 from cutscore_workers.store import keys
-from cutscore_workers.store.events import EventStore, batched
+from cutscore_workers.store.events import EventStore
 from cutscore_workers.store.index import PAGE, Search
 
-REMOVALS = keys.PREFIX + "removals"  # a list of JSON records
 REMOVAL_FORMAT = 1
 READ_ONLY = 0o400
+# A full server lets a script go on once it has written, and trimming nothing counts as a write.
+PUSH_EVEN_IF_FULL = "redis.call('LTRIM', KEYS[1], 0, -1) redis.call('RPUSH', KEYS[1], ARGV[1])"
 
 
 def archive(
@@ -78,14 +81,14 @@ def erase(store: EventStore, reference: str, note: str | None = None) -> int:
 
 
 def removals(store: EventStore) -> list[str]:
-    return [record.decode() for record in store.redis.lrange(REMOVALS, 0, -1)]
+    return [record.decode() for record in store.redis.lrange(keys.REMOVALS, 0, -1)]
 
 
 def _record(store: EventStore, action: str, sessions: int, **facts: Any) -> None:
     """Written before the deletion, so that none goes unrecorded."""
-    now = timestamp(time.time_ns() // 10**6)
+    now = timestamp(now_ms())
     record = {"format": REMOVAL_FORMAT, "action": action, "time": now, "sessions": sessions}
-    store.redis.rpush(REMOVALS, json.dumps(record | facts))
+    store.redis.eval(PUSH_EVEN_IF_FULL, 1, keys.REMOVALS, json.dumps(record | facts))
 
 
 def _started_for(store: EventStore, reference: str) -> Iterator[str]:

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Protocol
 
+from cutscore.audit.findings import Finding
 from cutscore.audit.logs import NO_TRUST, Designs, Trust, read_events
 from cutscore_schemas.errors import CutscoreError
 from cutscore_schemas.export import DamagedExportError
@@ -24,6 +25,9 @@ class Source(Protocol):
     def logs(self, design: str | None) -> Iterator[StoredLog]:
         """Of the design with this name or digest, or else all."""
 
+    def damage(self) -> Finding | None:
+        """Why sessions may be missing from it, if they may."""
+
 
 class StoreSource:
     def __init__(self, store: EventStore) -> None:
@@ -37,6 +41,9 @@ class StoreSource:
 
     def logs(self, design: str | None) -> Iterator[StoredLog]:
         return self.store.read(self.chosen(Search(design=design)))
+
+    def damage(self) -> None:
+        return None
 
     def chosen(self, search: Search, sessions: Sequence[str] = ()) -> Iterator[str]:
         """The sessions named, or else those that `search` finds. A mistyped name is an error."""
@@ -64,6 +71,9 @@ class FileSource:
             yield from (log for log in self._file.logs() if not design or self._is_of(log, design))
         except DamagedExportError as fault:
             raise CutscoreError(f"{self._file.path}: {fault}; run cutscore audit") from None
+
+    def damage(self) -> Finding | None:
+        return None if self._file.whole.verdict.is_sound else self._file.whole
 
     def _is_of(self, log: StoredLog, design: str) -> bool:
         try:

@@ -16,10 +16,11 @@ from rq.job import Job
 from cutscore.audit.findings import Finding, Verdict
 from cutscore.audit.logs import NO_TRUST, Trust, audit_log
 from cutscore_schemas.log import Head
+from cutscore_workers.batches import batched
 from cutscore_workers.jobs.pool import batch_pool
 from cutscore_workers.jobs.queues import listening, open_queue
 from cutscore_workers.store import keys
-from cutscore_workers.store.events import EventStore, batched
+from cutscore_workers.store.events import EventStore
 from cutscore_workers.store.index import PAGE
 from cutscore_workers.store.opening import OpenStore
 
@@ -27,7 +28,6 @@ LARGE_STORE_SESSIONS = 5000
 SHARD_SESSIONS = 250
 SHARD_SECONDS = 600  # after which its job and its findings expire
 POLL_SECONDS, LOST_AFTER_POLLS = 0.25, 3
-FINDINGS = keys.PREFIX + "audit:"  # + a shard's id
 
 
 class Shard(NamedTuple):
@@ -82,8 +82,8 @@ def audit_shard(sessions: list[str], public_keys: list[bytes], receipts: dict[st
     trust = Trust(frozenset(public_keys), {s: Head(*head) for s, head in receipts.items()})
     findings = msgpack.packb(list(audit_sessions(EventStore(job.connection), sessions, trust)))
     with job.connection.pipeline() as transaction:
-        transaction.rpush(FINDINGS + job.id, findings)
-        transaction.expire(FINDINGS + job.id, SHARD_SECONDS)
+        transaction.rpush(keys.FINDINGS + job.id, findings)
+        transaction.expire(keys.FINDINGS + job.id, SHARD_SECONDS)
         transaction.execute()
 
 
@@ -119,7 +119,7 @@ def _collect(store: EventStore, queue: Queue, shard: Shard, trust: Trust) -> Ite
     # A job that has just been taken does not yet name its worker, so one silence proves nothing.
     patience = 0 if _take_back(queue, shard.job) else LOST_AFTER_POLLS
     while patience:
-        if reply := store.redis.blpop(FINDINGS + shard.job.id, POLL_SECONDS):
+        if reply := store.redis.blpop(keys.FINDINGS + shard.job.id, POLL_SECONDS):
             rows = msgpack.unpackb(reply[1])
             return [Finding(session, Verdict(verdict), *rest) for session, verdict, *rest in rows]
         patience -= not _is_running(queue, shard.job)

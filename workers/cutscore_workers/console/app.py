@@ -1,12 +1,11 @@
 """The console's routes. A browser signs in with a token that has the audit scope."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qs
 
-from markupsafe import Markup
 from redis import Redis, RedisError
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
@@ -17,7 +16,8 @@ from starlette.routing import Route
 from cutscore.pages import render_page
 from cutscore_schemas.errors import CutscoreError
 from cutscore_workers.console.search import FIELDS, find_sessions
-from cutscore_workers.errors import NotFoundError
+from cutscore_workers.console.session_page import session_page
+from cutscore_workers.errors import NotFoundError, UnavailableError
 from cutscore_workers.store.events import EventStore
 from cutscore_workers.store.tokens import LEASE_SECONDS, TokenStore
 
@@ -32,10 +32,13 @@ HEADERS = {
     "X-Content-Type-Options": "nosniff",
 }
 
+View = Callable[[Request], Awaitable[Response]]
+RunAside = Callable[..., Awaitable[str]]  # as `Service.aside`
 
-def create_console(redis: Redis, public_keys: Path | None) -> Starlette:
+
+def create_console(redis: Redis, aside: RunAside, public_keys: Path | None) -> Starlette:
     """To be mounted under any path. Seals are checked against the keys in `public_keys`."""
-    console = Console(redis, public_keys)
+    console = Console(redis, aside, public_keys)
     return Starlette(
         routes=[
             Route("/", console.guarded(console.search)),
@@ -48,15 +51,15 @@ def create_console(redis: Redis, public_keys: Path | None) -> Starlette:
 
 
 class Console:
-    def __init__(self, redis: Redis, public_keys: Path | None) -> None:
+    def __init__(self, redis: Redis, aside: RunAside, public_keys: Path | None) -> None:
         self._store, self._tokens = EventStore(redis), TokenStore(redis)
-        self._public_keys = public_keys
+        self._aside, self._public_keys = aside, public_keys
 
-    def guarded(self, view: Callable[[Request], Response]) -> Callable[[Request], Response]:
-        def endpoint(request: Request) -> Response:
+    def guarded(self, view: View) -> View:
+        async def endpoint(request: Request) -> Response:
             scheme, _, bearer = request.headers.get("Authorization", "").partition(" ")
             token = bearer if scheme.lower() == "bearer" else request.cookies.get(COOKIE, "")
-            return self._refuse(token) or view(request)
+            return await run_in_threadpool(self._refuse, token) or await view(request)
 
         return endpoint
 
@@ -75,25 +78,19 @@ class Console:
     def sign_out(self, request: Request) -> Response:
         return _going_home(request, "", 0)
 
-    def search(self, request: Request) -> Response:
+    async def search(self, request: Request) -> Response:
+        return await run_in_threadpool(self._results, request)
+
+    async def session(self, request: Request) -> Response:
+        session = request.query_params.get("id", "")
+        page = await self._aside(session_page, session, self._public_keys)
+        return HTMLResponse(page, headers=HEADERS)
+
+    def _results(self, request: Request) -> Response:
         query = {name: request.query_params.get(name, "").strip() for name in (*FIELDS, "after")}
         rows, older = find_sessions(self._store, query)
         designs = list(self._store.designs.published())
         return _page("search.html", query=query, rows=rows, older=older, designs=designs)
-
-    def session(self, request: Request) -> Response:
-        # Imported here, so that an API process loads the engine only if someone asks for this.
-        from cutscore.audit.explanation import explain_log
-        from cutscore.audit.page import explanation_page
-        from cutscore_workers.appeal.sources import StoreSource
-        from cutscore_workers.appeal.trust import read_trust
-
-        source = StoreSource(self._store)
-        log = source.log(request.query_params.get("id", ""))
-        trust = read_trust(None, [self._public_keys] if self._public_keys else [])
-        bar = Markup(render_page(__package__, "bar.html"))
-        page = explanation_page(*explain_log(log, source.designs, trust), bar)
-        return HTMLResponse(page, headers=HEADERS)
 
     def _refuse(self, token: str) -> Response | None:
         if (holder := self._tokens.holder(token)) is None:
@@ -123,4 +120,6 @@ def _going_home(request: Request, cookie: str, seconds: int) -> Response:
 def _refusal(_: Request, error: Exception) -> Response:
     if isinstance(error, RedisError):
         return _page("problem.html", 503, problem="The store is not answering.")
+    if isinstance(error, UnavailableError):
+        return _page("problem.html", 503, problem=error)
     return _page("problem.html", 404 if isinstance(error, NotFoundError) else 400, problem=error)

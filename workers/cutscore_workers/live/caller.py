@@ -6,10 +6,10 @@ from contextlib import AsyncExitStack, contextmanager
 from typing import TYPE_CHECKING
 
 from cutscore_schemas.api import Progress
+from cutscore_workers.batches import batched
 from cutscore_workers.live import orders
 from cutscore_workers.live.line import Line
 from cutscore_workers.live.orders import Order, Shown
-from cutscore_workers.store.events import batched
 
 if TYPE_CHECKING:
     from cutscore_workers.live.desk import Desk  # which loads the engine

@@ -1,6 +1,5 @@
 """Turn an order into a command, adding whatever the pure engine may not look up for itself."""
 
-import time
 from collections.abc import Iterable
 
 from cachetools import TTLCache
@@ -16,16 +15,13 @@ from cutscore_schemas.commands import (
 from cutscore_schemas.constraints import Eligibility
 from cutscore_schemas.design import Design
 from cutscore_schemas.validation import validate
+from cutscore_workers.clock import now_ms
 from cutscore_workers.errors import StoreFaultError
 from cutscore_workers.live.orders import Order
 from cutscore_workers.store import withdrawals
 from cutscore_workers.store.designs import CACHED_DESIGNS
 from cutscore_workers.store.events import EventStore
 from cutscore_workers.store.usage import read_usage
-
-
-def now_ms() -> int:
-    return time.time_ns() // 1_000_000
 
 
 class Commands:
@@ -39,12 +35,12 @@ class Commands:
     def begin_batch(self, orders: Iterable[Order]) -> None:
         """Published names and exposure counts are read at most once for each batch."""
         self._starting = sum(order.kind == "start" for order in orders)
-        self._named: dict[str, Design] = {}
+        self._named: dict[str, str] = {}
         self._admissions: dict[str, str | None] = {}
 
-    def design_named(self, name: str) -> Design:
+    def digest_named(self, name: str) -> str:
         if name not in self._named:
-            self._named[name] = self._store.designs.resolve(name)
+            self._named[name] = self._store.designs.digest_of(name)
         return self._named[name]
 
     def command(self, order: Order, design: Design) -> Command:

@@ -1,34 +1,40 @@
 """Carry out a batch of orders: read the logs, decide, and commit with one call to the store."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from redis import RedisError
 
 from cutscore.audit.seals import Signer
 from cutscore.deadlines import deadline
-from cutscore.reducer import REVISION, decide, replay
+from cutscore.reducer import REVISION, State, decide, replay
+from cutscore_schemas.design import Design
 from cutscore_schemas.errors import ConflictError, CutscoreError
-from cutscore_schemas.events import SessionStarted
 from cutscore_schemas.log import BrokenLogError, encode
 from cutscore_schemas.receipt import Receipt
+from cutscore_workers.clock import now_ms
 from cutscore_workers.errors import NotFoundError, StoreFaultError, UnavailableError
-from cutscore_workers.live.commands import Commands, now_ms
+from cutscore_workers.live.commands import Commands
 from cutscore_workers.live.orders import Order, Reply, Shown, refusal
 from cutscore_workers.live.sessions import Known, SessionCache
 from cutscore_workers.store import keys
 from cutscore_workers.store.events import Append, EventStore
 
 SWEEP_SESSIONS = 32  # few, since answers wait meanwhile
+PUT_OFF_MS = 500
 FAULT_PAUSE_MS = 600_000  # before a session that cannot be served is swept again
 
 log = logging.getLogger(__name__)
 
 
 class Desk:
-    def __init__(self, store: EventStore, signer: Signer) -> None:
+    def __init__(
+        self, store: EventStore, signer: Signer, prepared: Callable[[str], Design] | None = None
+    ) -> None:
+        """`prepared` gives a design by its digest, or raises PreparingError rather than wait."""
         self.store = store
         self._signer = signer
+        self._prepared = prepared or store.designs.get
         self._commands = Commands(store)
         self._sessions = SessionCache(store)
 
@@ -48,11 +54,9 @@ class Desk:
         later = {}  # answers have moved their deadlines since
         for session, reply in zip(due, replies, strict=True):
             state = self._sessions.last_known(session).state
-            later[session] = now + FAULT_PAUSE_MS
+            later[session] = now + (PUT_OFF_MS if reply.is_put_off else FAULT_PAUSE_MS)
             if reply.shown and state.started:
-                later[session] = deadline(
-                    self.store.designs.get(state.started.design), state
-                ).time_ms
+                later[session] = deadline(self._prepared(state.started.design), state).time_ms
         if later:
             redis.zadd(keys.DEADLINES, later, xx=True)  # those that ended have left it
         return len(due) == SWEEP_SESSIONS
@@ -85,21 +89,7 @@ class Desk:
         return replies
 
     def _decide(self, order: Order, known: Known) -> tuple[Known, Append | None]:
-        started = known.state.started
-        if order.kind == "start":
-            if started:
-                self._require_same_start(order, started)
-                return known, None
-            design = self._commands.design_named(order.design or "")
-        elif started and order.design in (None, started.design):
-            design = self.store.designs.get(started.design)
-            if order.kind == "answer" and started.revision != REVISION:
-                # No release could audit a log that two revisions had decided.
-                raise UnavailableError(
-                    f"the session needs a worker of revision {started.revision}, not {REVISION}"
-                )
-        else:
-            raise NotFoundError(f"no session {order.session!r:.80}")
+        design = self._design_for(order, known.state)
         if not (events := decide(design, known.state, self._commands.command(order, design))):
             return known, None
         state = replay(events, known.state)
@@ -109,17 +99,22 @@ class Desk:
         append = Append(state.started, known.last_record, records, events[-1], seal, state.items)
         return Known(state, head, records[-1], seal), append
 
-    def _require_same_start(self, order: Order, started: SessionStarted) -> None:
-        """A repeat brings a new seed, and its name may stand for a newer design by now."""
-        names = (started.design, self.store.designs.get(started.design).name)
-        asked = order.fields or {}
-        settings = (asked.get("reference"), asked.get("start"), tuple(asked.get("excluded", ())))
-        if order.design not in names or settings != (
-            started.reference,
-            started.start,
-            started.excluded,
-        ):
-            raise ConflictError("this key has started a session with another design or settings")
+    def _design_for(self, order: Order, state: State) -> Design:
+        if (started := state.started) is None and order.kind == "start":
+            return self._prepared(self._commands.digest_named(order.design or ""))
+        if not started or (order.kind != "start" and order.design not in (None, started.design)):
+            raise NotFoundError(f"no session {order.session!r:.80}")
+        if order.kind == "answer" and started.revision != REVISION:
+            # No release could audit a log that two revisions had decided.
+            raise UnavailableError(
+                f"the session needs a worker of revision {started.revision}, not {REVISION}"
+            )
+        # A session that has ended needs no tables.
+        design = (self.store.designs.get if state.outcome else self._prepared)(started.design)
+        # By name, since that may stand for a newer version by the time a start is repeated.
+        if order.kind == "start" and order.design not in (design.digest, design.name):
+            raise ConflictError("this key has started a session with another design")
+        return design
 
 
 def _show(order: Order, known: Known) -> Shown:

@@ -20,7 +20,7 @@ from cutscore_workers.jobs.queues import LIVE
 from cutscore_workers.jobs.worker import QueueWorker, work
 from cutscore_workers.live.desk import Desk
 from cutscore_workers.live.orders import Order
-from cutscore_workers.live.preparing import keep_prepared
+from cutscore_workers.live.preparing import Preparer
 from cutscore_workers.store import keys
 from cutscore_workers.store.events import EventStore
 from cutscore_workers.store.opening import OpenStore
@@ -50,9 +50,9 @@ class LiveWorker(QueueWorker):
 
 def work_live(store: OpenStore, signer: Signer) -> None:
     """Join only once ready, so that no examinee waits for a compilation."""
-    desk = Desk(EventStore(store.redis), signer)
+    events = EventStore(store.redis)
     warm_up()
-    keep_prepared(desk.store.designs)
+    desk = Desk(events, signer, Preparer(events.designs).design)
     _settle_memory()
     work(lambda: LiveWorker(store.url, desk))
 

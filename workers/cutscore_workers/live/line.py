@@ -11,12 +11,14 @@ from secrets import token_hex
 import msgpack
 from redis import OutOfMemoryError, RedisError
 
+from cutscore_workers.batches import batched
 from cutscore_workers.errors import UnavailableError
 from cutscore_workers.live.orders import Order, Reply, Shown
 from cutscore_workers.store import keys
 from cutscore_workers.store.connection import connect_async
 
 RESEND_SECONDS = 0.75  # what a killed worker costs the orders that it held
+PUT_OFF_SECONDS = 0.05
 PATIENCE_SECONDS = 3
 TICK_SECONDS = 0.05
 PARCEL_ORDERS = 128
@@ -29,7 +31,8 @@ class _Waiting:
     order: Order
     reply: asyncio.Future[Reply]
     asked_at: float
-    sent_at: float
+    resend_at: float
+    hindrance: str = "no live worker answered in time"
 
 
 class Line:
@@ -58,7 +61,7 @@ class Line:
         """After an UnavailableError the order may or may not have been carried out: repeat it."""
         ticket, now = next(self._tickets), time.monotonic()
         reply: asyncio.Future[Reply] = asyncio.Future()
-        self.waiting[ticket] = _Waiting(order, reply, now, now)
+        self.waiting[ticket] = _Waiting(order, reply, now, now + RESEND_SECONDS)
         self._post(ticket)
         try:
             return (await reply).result()
@@ -71,18 +74,20 @@ class Line:
 
     def _settle(self, ticket: int, result: Reply | UnavailableError) -> None:
         if (waiting := self.waiting.get(ticket)) and not waiting.reply.done():
-            if isinstance(result, Reply):
-                waiting.reply.set_result(result)
-            else:
+            if not isinstance(result, Reply):
                 waiting.reply.set_exception(result)
+            elif result.is_put_off:
+                waiting.resend_at = time.monotonic() + PUT_OFF_SECONDS
+                waiting.hindrance = result.message
+            else:
+                waiting.reply.set_result(result)
 
     async def _send(self) -> None:
         while await self._has_orders.wait():
             self._has_orders.clear()
             tickets, self._outbox = [t for t in self._outbox if t in self.waiting], []
             post = self._redis.pipeline()
-            for at in range(0, len(tickets), PARCEL_ORDERS):
-                some = tickets[at : at + PARCEL_ORDERS]
+            for some in batched(tickets, PARCEL_ORDERS):
                 orders = [self.waiting[ticket].order for ticket in some]
                 post.rpush(keys.INBOX, msgpack.packb((self._channel, some, orders)))
             post.ltrim(keys.INBOX, -INBOX_PARCELS, -1)
@@ -112,8 +117,8 @@ class Line:
             now = time.monotonic()
             for ticket, waiting in self.waiting.items():
                 if now - waiting.asked_at > self._patience_seconds:
-                    self._settle(ticket, UnavailableError("no live worker answered in time"))
-                elif now - waiting.sent_at > RESEND_SECONDS:
-                    waiting.sent_at = now
+                    self._settle(ticket, UnavailableError(waiting.hindrance))
+                elif now > waiting.resend_at:
+                    waiting.resend_at = now + RESEND_SECONDS
                     self.resent += 1
                     self._post(ticket)

@@ -4,12 +4,13 @@ from secrets import randbits, token_hex
 from typing import Any, Literal, NamedTuple
 
 from cutscore_schemas.errors import ConflictError, CutscoreError
-from cutscore_workers.errors import NotFoundError, StoreFaultError, UnavailableError
+from cutscore_workers.errors import NotFoundError, PreparingError, StoreFaultError, UnavailableError
 
 Kind = Literal["start", "answer", "close", "look", "ping"]
 Shown = dict[str, Any]  # the fields of `cutscore_schemas.api.Progress`
 
-REFUSALS = (
+REFUSALS = (  # narrowest first
+    PreparingError,
     UnavailableError,
     NotFoundError,
     ConflictError,
@@ -29,6 +30,10 @@ class Reply(NamedTuple):
     shown: Shown | None
     refusal: str = ""  # the name of one of REFUSALS
     message: str = ""
+
+    @property
+    def is_put_off(self) -> bool:
+        return self.refusal == PreparingError.__name__
 
     def result(self) -> Shown:
         if self.shown is None:

@@ -3,6 +3,9 @@
 -- For each log in KEYS, ARGV holds the record that must be its last ("" for no log), then the
 -- number of commands to run if it is, then each command as its length and its words. That record
 -- holds the hash of the one before, so comparing it compares the whole log.
+--
+-- An error would undo nothing, so nothing may fail after the first write. A full server refuses
+-- only that one, and lets a script that has written run to its end.
 local appended, at = {}, 1
 for n, log in ipairs(KEYS) do
   local unchanged = (redis.call("LINDEX", log, -1) or "") == ARGV[at]

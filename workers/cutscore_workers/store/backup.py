@@ -1,12 +1,12 @@
 """Copy a local store, while it runs, into a new data directory."""
 
-import os
 import shutil
 import subprocess
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from cutscore_schemas.errors import CutscoreError
+from cutscore_workers.appeal.durable import sync
 from cutscore_workers.appeal.keyring import key_path, public_path
 from cutscore_workers.store.server import SOCKET
 
@@ -29,9 +29,9 @@ def back_up(data: Path, key: Path | None, out: Path) -> None:
             raise CutscoreError(f"the store gave no snapshot: {taken.stderr.strip()}")
         _copy_keys(key_path(data, key), key_path(copy, None))
         for path in [*copy.rglob("*"), copy]:
-            _sync(path)
+            sync(path)
         copy.rename(out)
-    _sync(out.parent)
+    sync(out.parent)
 
 
 def _copy_keys(key: Path | None, copy: Path | None) -> None:
@@ -42,11 +42,3 @@ def _copy_keys(key: Path | None, copy: Path | None) -> None:
     shutil.copy(key, copy)
     if public_path(key).exists():
         shutil.copy(public_path(key), public_path(copy))
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -3,6 +3,7 @@
 No client repeats a command by itself: a write whose reply was lost would be stored twice.
 """
 
+from functools import cache
 from typing import Any
 
 import redis.asyncio
@@ -21,6 +22,9 @@ def connect(url: str, timeout_seconds: float = 30) -> Redis:
         raise CutscoreError(
             "--redis: expected redis://[[user]:password@]host[:port][/db], rediss://… or unix://…"
         ) from None
+
+
+shared_client = cache(connect)  # for functions that another process runs again and again
 
 
 def connect_async(url: str) -> redis.asyncio.Redis:

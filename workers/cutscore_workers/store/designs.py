@@ -36,13 +36,16 @@ class DesignStore:
         return {name.decode(): digest.decode() for name, digest in sorted(names.items())}
 
     def resolve(self, name_or_digest: str) -> Design:
+        return self.get(self.digest_of(name_or_digest))
+
+    def digest_of(self, name_or_digest: str) -> str:
         """A digest comes first, so that no name can stand in for one."""
         with self._redis.pipeline(transaction=False) as reads:
             reads.hexists(keys.DESIGNS, name_or_digest).hget(keys.PUBLISHED, name_or_digest)
             is_digest, named = reads.execute()
         if not is_digest and named is None:
             raise NotFoundError(f"no design is published as {name_or_digest!r}")
-        return self.get(name_or_digest if is_digest else named.decode())
+        return name_or_digest if is_digest else str(named.decode())
 
     def stored_design(self, digest: str) -> bytes:
         return self._read(keys.DESIGNS, "design", digest)

@@ -1,12 +1,16 @@
 """The event store: one append-only, hash-chained log for each session."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from importlib.resources import files
-from itertools import compress, islice
-from typing import Any, NamedTuple, TypeVar
+from itertools import compress
+from typing import Any, NamedTuple
 
+from cutscore.state import replay
 from cutscore_schemas.events import Classified, Event, SessionEnded, SessionStarted
-from cutscore_schemas.log import Head, decode, head_after
+from cutscore_schemas.log import BrokenLogError, Head, decode, head_after
+from cutscore_workers.batches import batched
 from cutscore_workers.errors import NotFoundError
 from cutscore_workers.store import index, keys, usage
 from cutscore_workers.store.designs import DesignStore
@@ -14,8 +18,6 @@ from cutscore_workers.store.index import Search, Write
 
 READ_BATCH = 100  # sessions to a round trip
 PUSH_BATCH = 1000  # records to a command, since Lua's stack is small
-
-T = TypeVar("T")
 
 
 class Append(NamedTuple):
@@ -118,14 +120,23 @@ class EventStore:
         return deleted
 
     def reindex(self) -> int:
-        """Index every log afresh, and count them. Safe while sessions are being delivered."""
-        count = 0
-        for log in self.read(self._scan()):
-            events = list(decode(log.records))
-            if events and isinstance(started := events[0], SessionStarted):
-                # If the log has grown since, the append that ends it will index it.
-                count += self.append([Append(started, log.records[-1], [], events[-1])])[0]
-        return count
+        """Index and count every readable log afresh. Safe while sessions are being delivered."""
+        indexed, counts = 0, Counter[Write]()
+        for batch in batched(set(self._scan()), READ_BATCH):  # a scan can give a key twice
+            while batch:  # again for any that grew meanwhile
+                listings = [*filter(None, map(_listing_only, self.read(batch)))]
+                batch = []
+                for append, done in zip(listings, self.append(listings), strict=True):
+                    if done:
+                        indexed += 1
+                        counts.update(usage.counting_start(append.started.design))
+                        counts.update(
+                            usage.counting_end(append.started.design, append.last, append.items)
+                        )
+                    else:
+                        batch.append(append.started.session)
+        usage.make_up(self.redis, counts)
+        return indexed
 
     def _scan(self) -> Iterator[str]:
         for key in self.redis.scan_iter(keys.LOG + "*", count=index.PAGE):
@@ -150,19 +161,23 @@ class EventStore:
             writes += index.listing(started, self.designs.get(started.design), last)
         if not after:
             writes += usage.counting_start(started.design)
-        if has_ended and records:
+        if records:
             writes += usage.counting_end(started.design, last, items)
         if seal is not None:
             writes.append(("HSET", keys.SEALS, started.session, seal))
         return writes
 
 
+def _listing_only(log: StoredLog) -> Append | None:
+    """An append that adds no record. None for a log that audit will have to report."""
+    with suppress(BrokenLogError):
+        events = list(decode(log.records))
+        state = replay(events)
+        if state.started and state.started.session == log.session:
+            return Append(state.started, log.records[-1], [], events[-1], items=state.items)
+    return None
+
+
 def _deletion(session: str, listed: bytes | None) -> list[Write]:
     log = keys.LOG + session
     return [("DEL", log), ("HDEL", keys.SEALS, session), *index.unlisting(session, listed)]
-
-
-def batched(values: Iterable[T], size: int) -> Iterator[list[T]]:
-    remaining = iter(values)
-    while batch := list(islice(remaining, size)):
-        yield batch

@@ -11,7 +11,7 @@ DESIGNS = PREFIX + "designs"  # digest -> stored design
 BANKS = PREFIX + "banks"  # digest -> stored bank
 PUBLISHED = PREFIX + "published"  # name -> digest of the design that new sessions get
 WITHDRAWN = PREFIX + "withdrawn:"  # + design's name: a set of item ids
-USAGE = PREFIX + "usage:"  # + design's digest: counts of sessions, labels and items
+REMOVALS = PREFIX + "removals"  # a list of JSON records of each archiving and erasure
 TOKENS = PREFIX + "tokens"  # hash of a token -> its name and scopes
 REVOKED = PREFIX + "revoked"  # hashes, so that a restart cannot bring a token back
 ID_SECRET = PREFIX + "id-secret"  # makes session ids from idempotency keys
@@ -20,9 +20,11 @@ SECTIONS = PREFIX + "sections"  # the 1EdTech sections that take new sessions
 # In passing.
 INBOX = PREFIX + "inbox"  # parcels of orders: [reply channel, tickets, orders]
 REPLIES = PREFIX + "replies:"  # + caller: a channel of [tickets, replies]
+FINDINGS = PREFIX + "audit:"  # + the id of an audit's shard
 LEASE = PREFIX + "lease:"  # + hash of an OAuth2 access token
 
-# Rebuilt from the logs by `EventStore.reindex`.
+# Rebuilt from the logs by `EventStore.reindex`. Archived sessions are counted in USAGE alone.
+USAGE = PREFIX + "usage:"  # + design's digest: counts of sessions, labels and items
 INDEX = PREFIX + "index:"  # + facet: "start time:session id", in that order
 ALL_SESSIONS = INDEX + "all"
 DEADLINES = INDEX + "deadlines"  # open session -> a time at or before its deadline

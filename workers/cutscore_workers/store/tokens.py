@@ -10,6 +10,7 @@ import msgpack
 
 from cutscore_schemas.errors import CutscoreError
 from cutscore_schemas.validation import suggest
+from cutscore_workers.clock import now_ms
 from cutscore_workers.errors import NotFoundError
 from cutscore_workers.store import keys
 
@@ -83,7 +84,7 @@ class TokenStore:
             transaction.multi()
             for digest in earlier:
                 transaction.hdel(keys.TOKENS, digest)
-            stored = msgpack.packb((name, granted, time.time_ns() // 1_000_000))
+            stored = msgpack.packb((name, granted, now_ms()))
             transaction.hset(keys.TOKENS, _digest(token), stored)
 
         self._redis.transaction(put, keys.TOKENS)

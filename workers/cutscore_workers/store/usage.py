@@ -1,11 +1,12 @@
 """How much each design and item has been used. Archiving a session does not uncount it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from cutscore_schemas.events import Classified, Event
+from cutscore_schemas.events import Classified, Event, SessionEnded
+from cutscore_workers.batches import batched
 from cutscore_workers.store import keys
-from cutscore_workers.store.index import Write
+from cutscore_workers.store.index import PAGE, Write
 
 
 class Usage(NamedTuple):
@@ -29,7 +30,21 @@ def counting_start(design: str) -> list[Write]:
 
 
 def counting_end(design: str, last: Event, items: Iterable[str]) -> list[Write]:
+    if not isinstance(last, Classified | SessionEnded):
+        return []
     fields = ["sessions:ended", *(f"item:{item}" for item in items)]
     if isinstance(last, Classified):
         fields.append(f"label:{last.label}")
     return [("HINCRBY", keys.USAGE + design, field, 1) for field in fields]
+
+
+def make_up(redis: Any, due: Mapping[Write, int]) -> None:
+    """Raise each count to the number of times its write is due. Archived sessions may add more."""
+    for batch in batched(due.items(), PAGE):
+        with redis.pipeline(transaction=False) as commands:
+            for (_, key, field, _), _ in batch:
+                commands.hget(key, field)
+            for ((_, key, field, _), times), count in zip(batch, commands.execute(), strict=True):
+                if (missing := times - int(count or 0)) > 0:
+                    commands.hincrby(key, field, missing)
+            commands.execute()

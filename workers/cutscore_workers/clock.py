@@ -1,0 +1,7 @@
+"""The time that events and records are stamped with."""
+
+import time
+
+
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000

@@ -1,0 +1,21 @@
+"""A session's page. It runs aside, since it loads the engine and may build a design's tables."""
+
+from pathlib import Path
+
+from markupsafe import Markup
+
+from cutscore.pages import render_page
+from cutscore_workers.store.connection import shared_client
+from cutscore_workers.store.events import EventStore
+
+
+def session_page(url: str, session: str, public_keys: Path | None) -> str:
+    from cutscore.audit.explanation import explain_log
+    from cutscore.audit.page import explanation_page
+    from cutscore_workers.appeal.sources import StoreSource
+    from cutscore_workers.appeal.trust import read_trust
+
+    source = StoreSource(EventStore(shared_client(url)))
+    trust = read_trust(None, [public_keys] if public_keys else [])
+    bar = Markup(render_page(__package__, "bar.html"))
+    return explanation_page(*explain_log(source.log(session), source.designs, trust), bar)
