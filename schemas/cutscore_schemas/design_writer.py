@@ -11,6 +11,7 @@ from cutscore_schemas.bank_source import BankSource
 from cutscore_schemas.errors import CutscoreError
 from cutscore_schemas.readers.design import load_design
 from cutscore_schemas.study import Cell
+from cutscore_schemas.validation import expect
 
 MOST_INLINE = 4  # keys of a table within a section, such as a prior
 MOST_IN_ROW = 6  # values of a list
@@ -18,6 +19,7 @@ MOST_IN_ROW = 6  # values of a list
 
 def save_design(cell: Cell, path: str | os.PathLike[str], heading: str = "") -> None:
     """As JSON if the name says so, else as TOML under `heading`. Its bank is found from there."""
+    expect(Cell, cell, "pass a tuning's cell, or one of a study's cells")
     if cell.source is None:
         raise CutscoreError("only a cell of a loaded study knows where its bank is")
     path, design = Path(path), cell.design

@@ -207,3 +207,18 @@ def test_the_search_finds_the_step_at_which_a_requirement_is_first_met(first, sl
 def test_what_cannot_be_tuned_is_refused(design, study, asked, message):
     with pytest.raises(cutscore.CutscoreError, match=message):
         cutscore.tune(make_study(design, **study), **asked)
+
+
+@pytest.mark.parametrize(
+    "slip",
+    [
+        lambda: cutscore.tune("study.toml", pcc=PCC),
+        lambda: cutscore.simulate({"design": "exam.toml"}),
+        lambda: cutscore.examinee_results("study.toml"),
+        lambda: cutscore.examinee_log("study.toml", 1),
+        lambda: cutscore.save_design(make_study().cells[0].design, "tuned.toml"),
+    ],
+)
+def test_an_argument_of_the_wrong_kind_is_named(slip):
+    with pytest.raises(cutscore.CutscoreError, match=r"load_study|a tuning's cell"):
+        slip()

@@ -13,10 +13,12 @@ from cutscore.studies.table import Table
 from cutscore_schemas.errors import CutscoreError
 from cutscore_schemas.events import Event
 from cutscore_schemas.study import Study
+from cutscore_schemas.validation import expect
 
 
 def simulate(study: Study, runner: Runner | None = None) -> Results:
     """Simulate every cell, on all the cores of this machine unless another runner is given."""
+    check_study(study)
     runner = runner or InProcess()
     return evaluate(matched(study, runner), runner)
 
@@ -45,15 +47,21 @@ def examinee_tables(study: Study, cell: int) -> Iterator[Table]:
 
 def examinee_results(study: Study, cell: int = 1) -> Table:
     """Each examinee's result. After matching, pass `results.study`."""
+    check_study(study)
     return Table.stacked([table.columns for table in examinee_tables(study, cell)])
 
 
 def examinee_log(study: Study, examinee: int, cell: int = 1) -> list[Event]:
     """The events that a simulated examinee's live session would have recorded."""
+    check_study(study)
     check_examinee(study, examinee)
     design, before = study.cells[study.index(cell)].design, examinee % BLOCK
     *earlier, theta = true_thetas(study, examinee - before, before + 1).tolist()
     return simulate_log(design, study.seed, examinee, theta, earlier)
+
+
+def check_study(study: Study) -> None:
+    expect(Study, study, "read one with cutscore.load_study")
 
 
 def check_examinee(study: Study, examinee: int) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 from cutscore.simulation.calibration import calibrated
 from cutscore.studies.results import Results
 from cutscore.studies.runners import InProcess, Runner
+from cutscore.studies.simulation import check_study
 from cutscore.studies.table import Row
 from cutscore.tuning.bench import Bench
 from cutscore.tuning.families import families
@@ -95,6 +96,7 @@ def tune(
     `rule` holds the search to one stopping rule, `cell` picks the design from a grid, and `effort`
     multiplies the number of examinees.
     """
+    check_study(study)
     ceilings = {"false_pass": false_pass, "false_fail": false_fail}
     at_thetas = {"false_pass_at": false_pass_at or {}, "false_fail_at": false_fail_at or {}}
     target = validate(Target, {"pcc": pcc, **ceilings, **at_thetas}, "target")
