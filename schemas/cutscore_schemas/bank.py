@@ -1,15 +1,16 @@
 """A calibrated item bank, held as columns, and its stored form."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from dataclasses import dataclass, field
 from functools import cached_property
 from hashlib import sha256
-from typing import Literal, Self
+from typing import Literal, Self, get_args
 
 import msgpack
 import numpy as np
 
 from cutscore_schemas.arrays import Floats, Ints
+from cutscore_schemas.errors import CutscoreError
 
 BANK_FORMAT = 1
 
@@ -32,6 +33,26 @@ class Bank:
     def __post_init__(self) -> None:
         for column in (self.a, self.b, self.c, self.u):
             column.flags.writeable = False  # the digest must stay true
+        self._check()
+
+    def _check(self) -> None:
+        """The least that the kernels rely on. The readers ask more, and name the cell at fault."""
+        columns: list[Sized] = [self.ids, set(self.ids), self.models, *self.attributes.values()]
+        columns += [self.a, self.b, self.c, self.u]
+        if not self.ids or self.b.ndim != 2 or len(set(map(len, columns))) > 1:
+            raise CutscoreError("bank: give each item an id of its own and a value in every column")
+        models, tops, slope = np.array(self.models), self.top_scores, self.D * self.a
+        is_given = np.arange(self.b.shape[1]) < tops[:, None]
+        is_sound = (
+            np.isin(models, get_args(Model))
+            & (np.isfinite(slope) & (slope > 0))
+            & ((self.c >= 0) & (self.c < self.u) & (self.u <= 1))
+            & ((tops >= 1) & (tops <= np.where(models == "logistic", 1, np.iinfo(np.int8).max)))
+            & (np.isfinite(self.b) == is_given).all(axis=1)
+            & ((models != "GRM") | ~(self.b[:, 1:] <= self.b[:, :-1]).any(axis=1))
+        )
+        if not is_sound.all():
+            raise CutscoreError(f"bank: item {self.ids[is_sound.argmin()]} has invalid parameters")
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -81,6 +102,8 @@ class Bank:
     @classmethod
     def from_stored(cls, stored: bytes) -> Self:
         columns = msgpack.unpackb(stored, use_list=False)
+        if (version := columns["format"]) != BANK_FORMAT:
+            raise CutscoreError(f"a stored bank has format {version}; upgrade cutscore")
         width = max(map(len, columns["b"]))
         bank = cls(
             ids=columns["id"],

@@ -1,5 +1,6 @@
 """A test design: a bank, and the rules that select, estimate and stop."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from hashlib import sha256
 from typing import Annotated, Any, Self
@@ -15,7 +16,7 @@ from cutscore_schemas.errors import CutscoreError
 from cutscore_schemas.estimation import Estimation
 from cutscore_schemas.pool import NO_AREA, Pool, make_pool
 from cutscore_schemas.selection import Selection
-from cutscore_schemas.stopping import Optimal, Stopping
+from cutscore_schemas.stopping import MAX_TEST_LENGTH, Optimal, Stopping
 from cutscore_schemas.validation import Name, Section, Theta, validate
 
 DESIGN_FORMAT = 1
@@ -86,6 +87,10 @@ class Design(Rules):
         """A checked copy with some top-level keys replaced."""
         return validate(type(self), {**self.settings(), "bank": self.bank, **sections}, self.name)
 
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """Pydantic's own would skip the checks and keep the digest, and with it the old tables."""
+        return self.revised(**update or {})
+
     @cached_property
     def stored(self) -> bytes:
         """The bytes that the store keeps and the digest covers. They pin the bank's digest."""
@@ -116,7 +121,9 @@ class Design(Rules):
 
     @model_validator(mode="after")
     def _complete_and_check(self) -> Self:
-        stopping = self.stopping.completed(self.available)
+        pool, unscored = self.pool, self.pretest_count
+        balanced = min(pool.most_in_balance(MAX_TEST_LENGTH) + unscored, MAX_TEST_LENGTH)
+        stopping = self.stopping.completed(balanced, pool.most_without_enemies + unscored)
         vars(self).update(
             labels=self.labels or _usual_labels(len(self.cutscores)),
             selection=self.selection.completed(stopping.usual_aim, stopping.indifference or 0.2),

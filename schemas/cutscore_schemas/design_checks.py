@@ -64,6 +64,11 @@ def _check_length(design: Design) -> None:
         )
     if shortest > longest:
         raise ValueError(f"stopping.min_items: {shortest} exceeds max_items, {longest}")
+    if shortest > (most := design.pool.most_without_enemies + design.pretest_count):
+        raise ValueError(
+            f"stopping: every test is to have at least {shortest} items, "
+            f"but the bank's enemies leave room for at most {most}"
+        )
 
 
 def _check_alt(design: Design) -> None:

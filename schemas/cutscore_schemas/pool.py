@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -42,6 +42,28 @@ class Pool:
     def schedule(self, length: int) -> tuple[int, ...]:
         """The area that each scored position draws on."""
         return _schedule(self.shares, tuple(self.areas[self.opening].tolist()), length)
+
+    def most_in_balance(self, limit: int) -> int:
+        """How many scored items a test can have before an area that is due has none left."""
+        left = Counter(self.areas[self.areas != NO_AREA].tolist())
+        schedule = self.schedule(min(left.total(), limit))
+        for length, due in enumerate(schedule):
+            if not left[due]:
+                return length
+            left[due] -= 1
+        return len(schedule)
+
+    @cached_property
+    def most_without_enemies(self) -> int:
+        """No test has more scored items: it takes at most one of each group of mutual enemies."""
+        left, groups = set(np.flatnonzero(self.areas != NO_AREA).tolist()), 0
+        for first in sorted(left & self.enemies.keys()):
+            candidates = left & {first, *self.enemies[first]} if first in left else set()
+            groups += bool(candidates)
+            while candidates:
+                left.remove(member := min(candidates))
+                candidates &= self.enemies[member]
+        return groups + len(left)
 
     def check_items(self, key: str, items: Iterable[str]) -> None:
         for item in items:

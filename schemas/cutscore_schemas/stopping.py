@@ -1,6 +1,6 @@
 """The `[stopping]` table. A rule holds a statistic for each cutscore against two bounds."""
 
-from math import inf, log
+from math import ceil, inf, log
 from statistics import NormalDist
 from typing import Annotated, ClassVar, Literal, NamedTuple, Self
 
@@ -11,6 +11,7 @@ from cutscore_schemas.selection import HalfWidth
 from cutscore_schemas.validation import Count, Number, Positive, Proportion, Section
 
 MAX_TEST_LENGTH = 2000
+ENOUGH_ITEMS = 20  # to outweigh the prior, or a run of lucky guesses
 
 Length = Annotated[Count, Field(le=MAX_TEST_LENGTH)]
 Cost = Annotated[Number, Field(ge=1, le=1e7)]
@@ -46,6 +47,11 @@ class Rule(Section):
         return self.max_items or MAX_TEST_LENGTH
 
     @property
+    def fewest_to_force(self) -> int:
+        """A test that exclusions or withdrawals cut shorter than this earns no category."""
+        return min(max(self.shortest, ENOUGH_ITEMS), ceil(self.longest / 2))
+
+    @property
     def indifference(self) -> float:
         """The half-width of the region around a cutscore in which either decision will do."""
         return 0.0
@@ -59,10 +65,12 @@ class Rule(Section):
         """The bounds in force after so many scored answers."""
         return Bounds(-inf, 0.0, inf)
 
-    def completed(self, available: int) -> Self:
-        """With the length limits filled in, given how many items there are to give."""
-        rule = self.model_copy(update={"max_items": self.max_items or min(available, self.longest)})
-        return rule.model_copy(update={"min_items": rule.shortest})
+    def completed(self, balanced: int, compatible: int) -> Self:
+        """With the length limits filled in, within what the blueprint and the enemies allow."""
+        longest = self.max_items or max(balanced, self.min_items or 1)
+        shortest = self.min_items or min(self.usual_min_items, longest, compatible)
+        rule = self.model_copy(update={"min_items": shortest, "max_items": longest})
+        return rule.model_copy(update={"min_items": rule.shortest})  # a rule may demand more
 
 
 class LikelihoodRatio(Rule):
@@ -88,14 +96,14 @@ class LikelihoodRatio(Rule):
         return self.delta
 
     def bounds(self, answers: int) -> Bounds:
-        lower = log(self.beta / (1 - self.alpha))  # Thompson, Eq. 11
-        upper = log((1 - self.beta) / self.alpha)  # Thompson, Eq. 12
+        lower = log(self.beta) - log(1 - self.alpha)  # Thompson, Eq. 11
+        upper = log(1 - self.beta) - log(self.alpha)  # Thompson, Eq. 12
         return Bounds(lower, (lower + upper) / 2, upper)
 
 
 class ConfidenceInterval(Rule):
     # Early intervals are mostly prior, and would pass a lucky guesser at a low cutscore.
-    usual_min_items = 20
+    usual_min_items = ENOUGH_ITEMS
 
     method: Literal["aci"]
     confidence: Proportion = 0.95
@@ -133,7 +141,7 @@ class Optimal(Rule):
     statistic = "probability of being above the cutscore"
     needs_estimate = False
     needs_posterior = True
-    usual_min_items = 20  # as for the interval rule: early on, the posterior is mostly prior
+    usual_min_items = ENOUGH_ITEMS  # early on, the posterior is mostly prior
 
     method: Literal["optimal"]
     population: Prior | None = None  # the posterior's prior; that of the estimator unless given

@@ -1,7 +1,11 @@
 """A design is completed with its defaults, or refused with the key and the reason."""
 
 import json
+from dataclasses import replace
+from math import isfinite
 
+import msgpack
+import numpy as np
 import pytest
 
 from cutscore import CutscoreError, load_design
@@ -10,6 +14,7 @@ from cutscore_schemas.design import Design
 from tests.designs import ACI, SPRT, inline_bank, make_design, varied_bank
 
 AREAS = varied_bank(1, 60)
+RIVALS = inline_bank({"b": 0, "enemies": "M2 M3"}, {"b": 0, "enemies": "M3"}, {"b": 0}, {"b": 0})
 TOML = """
 cutscores = [0.5]
 [bank]
@@ -29,6 +34,10 @@ def optimal(**keys):
 
 
 REFUSALS = [
+    (
+        {"bank": RIVALS, "stopping": {"method": "fixed", "max_items": 3}},
+        "at least 3 items, but the bank's enemies leave room for at most 2",
+    ),
     ({"cutscore": [1]}, "unknown key 'cutscore'; did you mean 'cutscores'"),
     ({"stopping": SPRT | {"max_item": 5}}, "stopping: unknown key 'max_item'; did you mean"),
     ({"stopping": {"method": "SPRT"}}, "stopping.method: unknown 'SPRT'; did you mean 'sprt'"),
@@ -142,3 +151,49 @@ def test_the_stored_form_gives_back_the_design():
     restored = Design.from_stored(design.stored, Bank.from_stored(design.bank.stored))
     assert (restored.settings(), restored.digest) == (design.settings(), design.digest)
     assert restored.revised() == design != design.revised(cutscores=[0.4])
+
+
+def test_the_default_greatest_length_is_what_the_blueprint_can_fill():
+    design = make_design(**targets(A=50, B=25, C=25), stopping={"method": "sprt"})
+    assert design.stopping.max_items == 40  # A has 20 items
+
+
+def test_the_default_least_length_is_one_that_enemies_allow():
+    assert make_design(bank=RIVALS, stopping={"method": "aci"}).stopping.min_items == 2
+
+
+def test_the_smallest_error_rates_have_finite_bounds():
+    rule = make_design(stopping=SPRT | {"alpha": 1e-320, "beta": 1e-320}).stopping
+    assert all(map(isfinite, rule.bounds(1)))
+
+
+def test_a_copy_with_other_settings_is_checked_and_is_another_design():
+    design = make_design()
+    assert design.digest != design.model_copy(update={"cutscores": [1.0]}).digest
+    with pytest.raises(CutscoreError, match="outside the θ range"):
+        design.model_copy(update={"cutscores": [9.0]})
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"ids": ("M1", "M1")},
+        {"a": np.ones(1)},
+        {"a": np.array([1, np.nan])},
+        {"b": np.array([[0], [np.nan]])},
+        {"b": np.array([[0.0, 1], [0, 1]])},
+        {"b": np.array([[0.0, 1], [1, 0]]), "models": ("GRM", "GRM")},
+        {"c": np.ones(2)},
+        {"models": ("logistic", "nominal")},
+    ],
+)
+def test_a_bank_built_by_hand_must_be_one_that_can_be_tabulated(change):
+    bank = make_design(bank=inline_bank({"b": 0}, {"b": 1}), stopping={"method": "sprt"}).bank
+    with pytest.raises(CutscoreError, match="bank: "):
+        replace(bank, **change)
+
+
+def test_a_bank_stored_by_a_later_release_is_refused():
+    later = msgpack.unpackb(make_design().bank.stored) | {"format": 2}
+    with pytest.raises(CutscoreError, match="format 2; upgrade"):
+        Bank.from_stored(msgpack.packb(later))
