@@ -1,16 +1,13 @@
 """The one way in to numba."""
 
-import logging
 from collections.abc import Callable, Mapping
-from contextlib import suppress
-from hashlib import sha256
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import caching, cgutils
+from numba.core import cgutils
 from numba.extending import intrinsic
-from platformdirs import user_cache_path
+
+from cutscore.kernel_cache import KernelCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -20,7 +17,10 @@ _INNER = {**_OPTIONS, "forceinline": True, "no_cpython_wrapper": True}
 
 
 def kernel(function: Function) -> Function:
-    """Compile a function that only other kernels call. Its arithmetic is strict IEEE."""
+    """Compile a function that only other kernels call. Its arithmetic is strict IEEE.
+
+    Compilation time grows with the size of the arguments, so pass a part where a part will do.
+    """
     return cast(Function, numba.njit(**_INNER)(function))
 
 
@@ -32,7 +32,7 @@ def summing_kernel(function: Function) -> Function:
 def entry_point(function: Function) -> Function:
     """Compile a function that Python calls. It releases the GIL and is cached on disk."""
     dispatcher = numba.njit(**_OPTIONS, nogil=True)(function)
-    dispatcher._cache = _Cache(function)
+    KernelCache(function).attach(dispatcher)
     return cast(Function, dispatcher)
 
 
@@ -65,43 +65,3 @@ def switch(cases: Mapping[str, Function]) -> tuple[Callable[..., Any], dict[str,
         return returned(code, numba.types.StarArgTuple.from_types(arguments)), emit
 
     return intrinsic(dispatch), {name: distinct.index(case) for name, case in cases.items()}
-
-
-def _cache_folder() -> Path:
-    """Named after all the kernel sources, since numba watches only the entry point's own file."""
-    sources = [Path(__file__), *sorted(Path(__file__).with_name("kernels").glob("*.py"))]
-    digest = sha256(numba.__version__.encode() + b"".join(map(Path.read_bytes, sources)))
-    root = numba.config.CACHE_DIR or user_cache_path("cutscore")
-    return Path(root, f"kernels-{digest.hexdigest()[:16]}")
-
-
-class _Locator(caching.UserWideCacheLocator):  # type: ignore[misc]
-    folder = _cache_folder()
-
-    def get_cache_path(self) -> str:
-        return str(self.folder)
-
-    def ensure_cache_path(self) -> None:
-        with suppress(OSError):
-            super().ensure_cache_path()
-
-
-class _Files(caching.CompileResultCacheImpl):  # type: ignore[misc]
-    _locator_classes = (_Locator,)
-
-
-class _Cache(caching.FunctionCache):  # type: ignore[misc]
-    _impl_class = _Files
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        compiled = super().load_overload(signature, context)
-        if compiled is None:
-            logging.getLogger("cutscore").warning(
-                "Compiling %s for this machine. It takes some seconds, and is done once.",
-                self._py_func.__name__,
-            )
-        return compiled
-
-    def save_overload(self, signature: Any, compiled: Any) -> None:
-        with suppress(OSError):  # a read-only home costs time, not results
-            super().save_overload(signature, compiled)
