@@ -38,6 +38,7 @@ from cutscore_schemas.events import (
     ItemAdministered,
     Reason,
     SessionEnded,
+    SessionStarted,
 )
 from cutscore_schemas.readers.design import load_design
 
@@ -112,20 +113,28 @@ def _run(
 ) -> None:
     started = state.started
     assert started
-    if len(state.scores) > design.stopping.longest:  # the kernels have no room for more
-        raise CutscoreError(f"{len(state.scores)} answers are more than the design allows")
     if plan.selector.max_rate:
         sitting.admission[:] = decode_chances(design, started.admission)
     ids = state.items[: len(state.scores)] + started.excluded + state.withdrawn
-    items = np.fromiter(map(design.pool.index.__getitem__, ids), np.int64, len(ids))
+    try:
+        items = np.fromiter(map(design.pool.index.__getitem__, ids), np.int64, len(ids))
+        scores = bytes(state.scores)
+    except (KeyError, ValueError):
+        raise _misfit(started) from None
     start = plan.estimator.start if started.start is None else started.start
-    scores = bytes(state.scores)
     history = History(started.seed, started.examinee, start, nudge, items, scores, *trace)
-    _deliver()(plan, sitting, history)
+    if len(state.items) < len(scores) or not _deliver()(plan, sitting, history):
+        raise _misfit(started)
+
+
+def _misfit(started: SessionStarted) -> CutscoreError:
+    return CutscoreError(
+        f"session {started.session} has items, scores or a start that its design does not allow"
+    )
 
 
 @cache
-def _deliver() -> Callable[[Plan, Sitting, History], None]:
+def _deliver() -> Callable[[Plan, Sitting, History], bool]:
     """Every plan has the same types, so any design will do to find them."""
     bank = {"recipe": {"n": 1}, "D": 1}
     plan = plan_for(load_design({"bank": bank, "stopping": {"method": "fixed", "max_items": 1}}))

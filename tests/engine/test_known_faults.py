@@ -107,3 +107,11 @@ def test_a_guesser_does_not_pass_on_the_prior():
     (estimate,) = of_type(session.events, "EstimateUpdated")
     assert estimate.statistics[0] > estimate.upper
     assert session.outcome is None
+
+
+@pytest.mark.parametrize("b", [-17, 17])
+@pytest.mark.parametrize(("pattern", "theta"), [("11", 4), ("00", -4)])
+def test_a_perfect_or_zero_score_is_at_its_end_however_flat_the_likelihood(b, pattern, theta):
+    item = {"a": 8, "b": b, "c": 0.2, "u": 0.9}
+    found = scored(fixed(item, item, method="ml"), pattern)
+    assert (found.theta, found.at_bound) == (theta, True)

@@ -57,3 +57,17 @@ def test_likelihood_ratios_and_decisions(oracle, method):
         (now, statistics), expected = step_after(design, pattern), pattern["reference"]
         assert statistics[0] == approx(expected[f"{method}_llr"], abs=1e-6)
         assert (now.category if now.reason == 0 else None) == expected[f"{method}_decision"]
+
+
+@pytest.mark.parametrize("method", ["sprt", "glr"])
+def test_decisions_between_two_cutscores(oracle, method):
+    bank, patterns = oracle
+    design = make_design(bank=bank, cutscores=[-0.5, 0.5], stopping={"method": method})
+    key = f"{method}_decision_two_cuts"
+    peers = [(pattern, (pattern.get("catIrt") or {}).get(key, "absent")) for pattern in patterns]
+    decided = [(pattern, expected) for pattern, expected in peers if not isinstance(expected, str)]
+    if not decided:
+        pytest.skip("catIrt lacks this model")
+    for pattern, expected in decided:
+        now = step_after(design, pattern).now
+        assert (now.category if now.reason == 0 else None) == expected

@@ -203,3 +203,28 @@ def test_a_session_in_memory_keeps_time_by_the_clock_it_is_given():
     assert (session.state.scores, session.outcome.reason) == ((1,), "time-limit")
     with pytest.raises(CutscoreError, match="has ended"):
         session.respond(1)
+
+
+@pytest.mark.parametrize(("answers", "category"), [(1, None), (2, None), (3, 1)])
+def test_withdrawals_never_leave_a_pass_on_a_few_answers(answers, category):
+    log = Log(stopping=FIXED)
+    for _ in range(answers - 1):
+        log.answer(1)
+    log.answer(1, withdrawn=log.design.item_ids)
+    assert (log.state.outcome.category, log.state.outcome.reason) == (category, "pool-exhausted")
+
+
+def test_exclusions_never_leave_a_pass_on_a_few_answers():
+    outcome = Log({"excluded": make_design().item_ids[2:]}).finish()
+    assert (outcome.category, outcome.reason) == (None, "pool-exhausted")
+
+
+@pytest.mark.parametrize(
+    "change", [{"score": 2}, {"score": -1}, {"item": "elsewhere"}, {"start": 1e9}]
+)
+def test_an_altered_log_never_reaches_the_tables(change):
+    log = Log()
+    log.answer(1)
+    log.events[:3] = [event.model_copy(update=change) for event in log.events[:3]]
+    with pytest.raises(CutscoreError, match="that its design does not allow"):
+        log.answer(1)

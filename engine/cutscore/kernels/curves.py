@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from cutscore.jit import kernel
 from cutscore.kernels.data import CELL_RULE, REACH, Lattice
 from cutscore.kernels.vectors import clip
-from cutscore_schemas.arrays import Floats
+from cutscore_schemas.arrays import Floats, Ints
 
 Seven = tuple[float, float, float, float, float, float, float]
 
@@ -60,6 +60,19 @@ def read(curve: NDArray[Any], stencil: Stencil) -> float:
     y, w = curve[stencil.start :], stencil.weights
     left = (w[0] * y[0] + w[1] * y[1]) + (w[2] * y[2] + w[3] * y[3])
     return float(left + ((w[4] * y[4] + w[5] * y[5]) + w[6] * y[6]))
+
+
+@kernel
+def sum_around(x: float, total: Floats, table: Floats, rows: Ints) -> None:
+    """Sum rows at just the nodes that reading at x takes, to the same bits as whole rows give."""
+    start = int(x + 0.5) - REACH
+    y0 = y1 = y2 = y3 = y4 = y5 = y6 = 0.0
+    for row in rows:
+        y = table[row, start:]
+        y0, y1, y2, y3 = y0 + y[0], y1 + y[1], y2 + y[2], y3 + y[3]
+        y4, y5, y6 = y4 + y[4], y5 + y[5], y6 + y[6]
+    y = total[start:]
+    y[0], y[1], y[2], y[3], y[4], y[5], y[6] = y0, y1, y2, y3, y4, y5, y6
 
 
 @kernel

@@ -54,6 +54,7 @@ class Estimator(NamedTuple):
     method: int
     every_step: bool  # some rule reads the estimate
     sums_every_step: bool  # some rule reads the likelihood
+    searches_information: bool  # it reads I at more than the θ that it returns
     start: float
     critical_z: float
     prior_precision: float
@@ -90,13 +91,12 @@ class Stopper(NamedTuple):
     method: int
     min_items: int
     max_items: int
+    fewest_to_force: int  # items, where exclusions or withdrawals have emptied the pool
     delta: float
     target_se: float
     cutscores: Floats
     bounds: Floats  # [answers] → lower, middle, upper
-    regions: (
-        Floats  # [region, node]: integrate the posterior over the range, and above each cutscore
-    )
+    regions: Floats  # [region, node]: quadrature over the range, then above each cutscore
 
 
 class Plan(NamedTuple):
@@ -119,6 +119,7 @@ class Progress:
     length: int
     answers: int  # those that are scored
     summed: int  # those that the running sums hold
+    sums_information: bool  # over the whole lattice; otherwise only around each estimate
     total_score: int
     on_target_sum: float
     on_target_variance: float

@@ -4,19 +4,18 @@ from math import inf
 
 from cutscore.jit import kernel
 from cutscore.kernels import draws
-from cutscore.kernels.data import ALWAYS, BARRED, FREE, NONE, Plan, Ranking, Sitting
+from cutscore.kernels.data import ALWAYS, BARRED, FREE, NONE, Blueprint, Ranking, Sitting
 from cutscore.kernels.vectors import clip
-from cutscore_schemas.arrays import Chances, Ints
+from cutscore_schemas.arrays import Chances, Ints, Scores
 
 SMOOTHING = 20  # sessions over which an item's unused exposure is paid out
 
 
 @kernel
-def bar_with_enemies(plan: Plan, sitting: Sitting, item: int) -> None:
-    blueprint = plan.blueprint
-    sitting.status[item] = BARRED
+def bar_with_enemies(blueprint: Blueprint, status: Scores, item: int) -> None:
+    status[item] = BARRED
     for k in range(blueprint.first_enemy[item], blueprint.first_enemy[item + 1]):
-        sitting.status[blueprint.enemies[k]] = BARRED
+        status[blueprint.enemies[k]] = BARRED
 
 
 @kernel

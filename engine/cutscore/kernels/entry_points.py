@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from cutscore.jit import entry_point, kernel
 from cutscore.kernels import draws
 from cutscore.kernels.curves import Stencil, place_of, read, stencil_at
-from cutscore.kernels.data import BARRED, NONE, Lattice, Plan, Sitting
+from cutscore.kernels.data import BARRED, NONE, POOL_EXHAUSTED, Lattice, Plan, Sitting
 from cutscore.kernels.eligibility import admit_by_counts
 from cutscore.kernels.step import begin, catch_up, record, step
 from cutscore.kernels.stopping import forced_category, weigh_evidence
@@ -72,10 +72,15 @@ class History(NamedTuple):
 
 
 @entry_point
-def deliver(plan: Plan, sitting: Sitting, history: History) -> None:
-    """Take the step that follows a session's recorded answers, or the one after each of them."""
+def deliver(plan: Plan, sitting: Sitting, history: History) -> bool:
+    """Take the step that follows a session's recorded answers, or the one after each of them.
+
+    False, with nothing done, if the history would lead outside the plan's tables.
+    """
+    if not _fits(plan, history):
+        return False
     now, answered, is_traced = sitting.now, len(history.scores), len(history.trail) > 0
-    begin(plan, sitting, history.seed, history.examinee)
+    begin(plan, sitting, history.seed, history.examinee, is_traced)
     now.theta, now.nudge = history.start, history.nudge
     for barred in range(answered, len(history.items)):
         sitting.status[history.items[barred]] = BARRED
@@ -84,11 +89,15 @@ def deliver(plan: Plan, sitting: Sitting, history: History) -> None:
             record(plan, sitting, history.items[position], history.scores[position])
         if is_traced or position >= answered - 1:
             step(plan, sitting, now.answers > 0)
-            now.forced = forced_category(plan, sitting)
+            now.forced = forced_category(plan.stopper, sitting.statistics, now)
+            is_cut_short = now.reason == POOL_EXHAUSTED and len(history.items) > answered
+            if is_cut_short and now.length < plan.stopper.fewest_to_force:
+                now.category = NONE
         if is_traced:
             history.trail[position] = now
             for k in range(len(sitting.statistics)):
                 history.statistics[position, k] = sitting.statistics[k]
+    return True
 
 
 @entry_point
@@ -105,7 +114,7 @@ def simulate(plan: Plan, sitting: Sitting, cohort: Cohort, out: Sittings) -> Non
                 break
             score = cohort.answers[e, now.item] if now.item < cohort.answers.shape[1] else NONE
             if score == NONE:
-                score = _draw_answer(plan, cohort, ability, now.stream, now.item)
+                score = _draw_answer(plan.tables.first_row, cohort, ability, now.stream, now.item)
             if len(out.items):
                 out.items[e, now.length], out.scores[e, now.length] = now.item, score
             out.exposure[cohort.strata[e], now.item] += 1
@@ -123,7 +132,7 @@ def simulate(plan: Plan, sitting: Sitting, cohort: Cohort, out: Sittings) -> Non
 def score_rows(plan: Plan, sitting: Sitting, scores: Scores, out: Patterns) -> None:
     now = sitting.now
     for e in range(len(scores)):
-        begin(plan, sitting, e, e)
+        begin(plan, sitting, e, e, False)
         for item in range(scores.shape[1]):
             if scores[e, item] != NONE:
                 record(plan, sitting, item, scores[e, item])
@@ -131,7 +140,8 @@ def score_rows(plan: Plan, sitting: Sitting, scores: Scores, out: Patterns) -> N
         if now.answers:
             weigh_evidence(plan, sitting)
         out.theta[e], out.se[e] = (now.theta, now.se) if now.answers else (nan, nan)
-        out.at_bound[e], out.category[e] = now.at_bound, forced_category(plan, sitting)
+        out.at_bound[e] = now.at_bound
+        out.category[e] = forced_category(plan.stopper, sitting.statistics, now)
 
 
 @entry_point
@@ -146,8 +156,20 @@ def admit(max_rate: float, ended: int, under_way: int, given: Ints, out: Chances
 
 
 @kernel
+def _fits(plan: Plan, history: History) -> bool:
+    first_row, answered = plan.tables.first_row, len(history.scores)
+    if answered > plan.stopper.max_items:
+        return False
+    for position in range(answered):
+        item, score = history.items[position], history.scores[position]
+        if item + 1 < len(first_row) and first_row[item] + score >= first_row[item + 1]:
+            return False
+    return plan.lattice.low <= history.start <= plan.lattice.high
+
+
+@kernel
 def _seat(plan: Plan, sitting: Sitting, cohort: Cohort, e: int) -> None:
-    begin(plan, sitting, cohort.seed, cohort.first + e)
+    begin(plan, sitting, cohort.seed, cohort.first + e, plan.estimator.every_step)
     if plan.selector.max_rate:
         ended = min(e, (cohort.first + e) % BLOCK)
         if ended == 0:
@@ -159,9 +181,11 @@ def _seat(plan: Plan, sitting: Sitting, cohort: Cohort, e: int) -> None:
 
 
 @kernel
-def _draw_answer(plan: Plan, cohort: Cohort, ability: Stencil, stream: np.uint64, item: int) -> int:
+def _draw_answer(
+    first_row: Ints, cohort: Cohort, ability: Stencil, stream: np.uint64, item: int
+) -> int:
     """One draw for each item, so an examinee answers it the same way under every design."""
-    draw, first_row, score = draws.uniform(stream, draws.ANSWER, item), plan.tables.first_row, 0
+    draw, score = draws.uniform(stream, draws.ANSWER, item), 0
     if item + 1 >= len(first_row):  # an uncalibrated pretest item, whose score counts for nothing
         return 1 if draw < 0.5 else 0
     for row in range(first_row[item] - item, first_row[item + 1] - item - 1):

@@ -6,26 +6,39 @@ import numpy as np
 
 from cutscore.jit import kernel, switch
 from cutscore.kernels import curves
-from cutscore.kernels.data import CELL_RULE, REACH, Plan, Sitting
-from cutscore.kernels.vectors import clip, dot_row
-from cutscore_schemas.arrays import Floats
+from cutscore.kernels.data import CELL_RULE, REACH, Lattice, Plan, Sitting, Tables
+from cutscore.kernels.vectors import add, clip, dot_row
+from cutscore_schemas.arrays import Floats, Ints
 
 LEAST_INFORMATION = 1e-12  # keeps a standard error finite
 GOLDEN_SECTION = 0.618
 NARROWEST_SECTION = 0.001
+LOWEST, HIGHEST = range(2)
 
 
 @kernel
 def maximum_likelihood(plan: Plan, sitting: Sitting) -> tuple[float, float]:
-    """The maximum of ℓ, with SE = 1/√I."""
-    return _mode(plan, sitting, sitting.log_likelihood, 0.0)
+    """The maximum of ℓ, with SE = 1/√I.
+
+    With a perfect or a zero score ℓ is monotone, even where it is too flat for floats to show it.
+    """
+    left, right = float(plan.lattice.first), float(plan.lattice.last)
+    first_row, items = plan.tables.first_row, sitting.items[: sitting.now.answers]
+    if _is_every_score(first_row, items, sitting.rows, HIGHEST):
+        left = right
+    elif _is_every_score(first_row, items, sitting.rows, LOWEST):
+        right = left
+    x, _ = curves.summit(sitting.log_likelihood, left, right)
+    return curves.theta_at(plan.lattice, x), _standard_error(plan.tables, sitting, x, 0.0)
 
 
 @kernel
 def maximum_a_posteriori(plan: Plan, sitting: Sitting) -> tuple[float, float]:
     """The maximum of ℓ + log prior, with SE = 1/√(I + 1/σ²)."""
-    log_posterior(plan, sitting, sitting.scratch)
-    return _mode(plan, sitting, sitting.scratch, plan.estimator.prior_precision)
+    add(sitting.log_likelihood, plan.estimator.log_prior, sitting.scratch)
+    x = _mode(plan.lattice, sitting.scratch)
+    se = _standard_error(plan.tables, sitting, x, plan.estimator.prior_precision)
+    return curves.theta_at(plan.lattice, x), se
 
 
 @kernel
@@ -48,7 +61,8 @@ def weighted_likelihood(plan: Plan, sitting: Sitting) -> tuple[float, float]:
     for j in range(len(curve) - REACH - 1, REACH - 1, -1):
         curve[j] = sitting.log_likelihood[j] - integral
         integral += curve[j - REACH - 1]
-    return _mode(plan, sitting, curve, 0.0)
+    x = _mode(plan.lattice, curve)
+    return curves.theta_at(plan.lattice, x), 1 / sqrt(_information_at(sitting.information, x))
 
 
 @kernel
@@ -59,7 +73,7 @@ def golden_section(plan: Plan, sitting: Sitting) -> tuple[float, float]:
     while True:
         theta = (low + high) / 2
         x = curves.place_of(lattice, theta)
-        information = _information_at(sitting, x)
+        information = _information_at(sitting.information, x)
         if high - low < NARROWEST_SECTION:
             sitting.now.at_bound = low == lattice.low or high == lattice.high
             break
@@ -119,12 +133,6 @@ def alternative_aim(plan: Plan, sitting: Sitting) -> float:
 
 
 @kernel
-def log_posterior(plan: Plan, sitting: Sitting, out: Floats) -> None:
-    for j in range(len(out)):
-        out[j] = sitting.log_likelihood[j] + plan.estimator.log_prior[j]
-
-
-@kernel
 def posterior_mass(plan: Plan, sitting: Sitting) -> float:
     """The integral of the running product, which is rebuilt from ℓ before it can underflow.
 
@@ -132,7 +140,7 @@ def posterior_mass(plan: Plan, sitting: Sitting) -> float:
     """
     posterior = sitting.posterior
     if dot_row(posterior, plan.estimator.moments, 0) < 1e-200:
-        log_posterior(plan, sitting, posterior)
+        add(sitting.log_likelihood, plan.estimator.log_prior, posterior)
         top = -inf
         for j in range(plan.lattice.first, plan.lattice.last + 1):
             top = max(top, posterior[j])
@@ -142,11 +150,27 @@ def posterior_mass(plan: Plan, sitting: Sitting) -> float:
 
 
 @kernel
-def _mode(plan: Plan, sitting: Sitting, curve: Floats, precision: float) -> tuple[float, float]:
-    x, _ = curves.summit(curve, float(plan.lattice.first), float(plan.lattice.last))
-    return curves.theta_at(plan.lattice, x), 1 / sqrt(_information_at(sitting, x) + precision)
+def _is_every_score(first_row: Ints, items: Ints, rows: Ints, end: int) -> bool:
+    """Whether each answer earned its item's LOWEST score, or each its HIGHEST."""
+    k = 0
+    while k < len(items) and rows[k] == first_row[items[k] + end] - end:
+        k += 1
+    return k == len(items)
 
 
 @kernel
-def _information_at(sitting: Sitting, x: float) -> float:
-    return max(curves.read(sitting.information, curves.stencil_at(x)), LEAST_INFORMATION)
+def _mode(lattice: Lattice, curve: Floats) -> float:
+    return curves.summit(curve, float(lattice.first), float(lattice.last))[0]
+
+
+@kernel
+def _standard_error(tables: Tables, sitting: Sitting, x: float, precision: float) -> float:
+    if not sitting.now.sums_information:
+        answered = sitting.items[: sitting.now.answers]
+        curves.sum_around(x, sitting.information, tables.information, answered)
+    return 1 / sqrt(_information_at(sitting.information, x) + precision)
+
+
+@kernel
+def _information_at(information: Floats, x: float) -> float:
+    return max(curves.read(information, curves.stencil_at(x)), LEAST_INFORMATION)

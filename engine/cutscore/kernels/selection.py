@@ -15,6 +15,7 @@ from cutscore.kernels.data import (
     PRETEST,
     PRETEST_GAVE_WAY,
     Plan,
+    Progress,
     Ranking,
     Sitting,
 )
@@ -25,6 +26,7 @@ from cutscore.kernels.eligibility import (
     nearest_to_admission,
 )
 from cutscore.kernels.valuation import RANDOM, Focus, take_aim, value_of
+from cutscore_schemas.arrays import Floats
 
 TIE = 1e-8  # values this close, relative to their size, are equal, and the earlier item wins
 
@@ -40,7 +42,7 @@ def select(plan: Plan, sitting: Sitting) -> None:
             now.item, now.role = blueprint.opening[now.length], OPENING
             return
         now.gave_way |= OPENING_GAVE_WAY
-    elif _is_pretest_position(plan, sitting):
+    elif _is_pretest_position(now, blueprint.pretest_count, plan.stopper.min_items):
         now.item, now.role = at_random(sitting, blueprint.pretest), PRETEST
         if now.item != NONE:
             return
@@ -53,25 +55,23 @@ def select(plan: Plan, sitting: Sitting) -> None:
             return
         now.gave_way |= CONTENT_GAVE_WAY
         sitting.given[area] = inf  # it has nothing left, so it is never again the one behind
-        area = _furthest_behind(plan, sitting)
+        area = _furthest_behind(blueprint.shares, sitting.given, now.answers)
 
 
 @kernel
-def _is_pretest_position(plan: Plan, sitting: Sitting) -> bool:
+def _is_pretest_position(now: Progress, count: int, min_items: int) -> bool:
     """Any positions after the first and within the shortest test are as likely as any others."""
-    now = sitting.now
-    owed = plan.blueprint.pretest_count - (now.length - now.answers)
-    positions = plan.stopper.min_items - now.length
+    owed, positions = count - (now.length - now.answers), min_items - now.length
     if owed == 0 or now.length == 0 or positions <= 0:
         return False
     return draws.uniform(now.stream, draws.PRETEST_POSITION, now.length) * positions < owed
 
 
 @kernel
-def _furthest_behind(plan: Plan, sitting: Sitting) -> int:
+def _furthest_behind(shares: Floats, given: Floats, answers: int) -> int:
     furthest, most = NONE, -inf
-    for area in range(len(sitting.given)):
-        behind = plan.blueprint.shares[area] * (sitting.now.answers + 1) - sitting.given[area]
+    for area in range(len(given)):
+        behind = shares[area] * (answers + 1) - given[area]
         if behind > most + 1e-9:
             furthest, most = area, behind
     return furthest

@@ -13,8 +13,9 @@ from cutscore.kernels.vectors import add_row, add_rows, fill, multiply_by_rows
 
 
 @kernel
-def begin(plan: Plan, sitting: Sitting, seed: int, examinee: int) -> None:
+def begin(plan: Plan, sitting: Sitting, seed: int, examinee: int, estimates_often: bool) -> None:
     now = sitting.now
+    now.sums_information = estimates_often or plan.estimator.searches_information
     now.stream = stream_of(seed, examinee)
     now.length = now.answers = now.summed = now.total_score = 0
     now.on_target_sum = now.on_target_variance = 0.0
@@ -43,7 +44,7 @@ def begin(plan: Plan, sitting: Sitting, seed: int, examinee: int) -> None:
 def record(plan: Plan, sitting: Sitting, item: int, score: int) -> None:
     now, tables = sitting.now, plan.tables
     now.length += 1
-    bar_with_enemies(plan, sitting, item)
+    bar_with_enemies(plan.blueprint, sitting.status, item)
     if plan.blueprint.areas[item] == NONE:
         return
     row = tables.first_row[item] + score
@@ -66,7 +67,8 @@ def catch_up(plan: Plan, sitting: Sitting, estimating: bool) -> None:
     items, rows = sitting.items[now.summed : now.answers], sitting.rows[now.summed : now.answers]
     now.summed = now.answers
     add_rows(sitting.log_likelihood, tables.log_probability, rows)
-    add_rows(sitting.information, tables.information, items)
+    if now.sums_information:
+        add_rows(sitting.information, tables.information, items)
     add_rows(sitting.warm_j, tables.warm_j, items)
     multiply_by_rows(sitting.posterior, tables.probability, rows)
     if estimating:
@@ -82,8 +84,8 @@ def step(plan: Plan, sitting: Sitting, estimating: bool) -> None:
         if estimating or plan.estimator.sums_every_step:
             catch_up(plan, sitting, estimating)
         weigh_evidence(plan, sitting)
-        stop_if_due(plan, sitting)
+        stop_if_due(plan.stopper, sitting.statistics, now)
     if now.reason == NONE:
         select(plan, sitting)
         if now.item == NONE:
-            force_decision(plan, sitting, POOL_EXHAUSTED)
+            force_decision(plan.stopper, sitting.statistics, now, POOL_EXHAUSTED)

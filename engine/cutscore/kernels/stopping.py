@@ -4,9 +4,10 @@ from math import inf
 
 from cutscore.jit import kernel, switch
 from cutscore.kernels.curves import place_of, summit
-from cutscore.kernels.data import BY_RULE, MAX_ITEMS, NONE, Plan, Sitting
+from cutscore.kernels.data import BY_RULE, MAX_ITEMS, NONE, Plan, Progress, Sitting, Stopper
 from cutscore.kernels.estimation import posterior_mass
 from cutscore.kernels.vectors import clip, dot_row
+from cutscore_schemas.arrays import Floats
 
 ROUNDING = 1e-9  # a statistic this close to a bound is on it, whatever the CPU's last bits say
 
@@ -71,30 +72,28 @@ def weigh_evidence(plan: Plan, sitting: Sitting) -> None:
 
 
 @kernel
-def stop_if_due(plan: Plan, sitting: Sitting) -> None:
-    now, stopper = sitting.now, plan.stopper
+def stop_if_due(stopper: Stopper, statistics: Floats, now: Progress) -> None:
     if now.length < stopper.min_items:
         return
     if len(stopper.cutscores) and now.lowest == now.highest:
         now.reason, now.category = BY_RULE, now.lowest
     elif stopper.target_se and now.se + now.nudge <= stopper.target_se + ROUNDING:
-        force_decision(plan, sitting, BY_RULE)
+        force_decision(stopper, statistics, now, BY_RULE)
     elif now.length >= stopper.max_items:
-        force_decision(plan, sitting, MAX_ITEMS)
+        force_decision(stopper, statistics, now, MAX_ITEMS)
 
 
 @kernel
-def force_decision(plan: Plan, sitting: Sitting, reason: int) -> None:
-    sitting.now.reason, sitting.now.category = reason, forced_category(plan, sitting)
+def force_decision(stopper: Stopper, statistics: Floats, now: Progress, reason: int) -> None:
+    now.reason, now.category = reason, forced_category(stopper, statistics, now)
 
 
 @kernel
-def forced_category(plan: Plan, sitting: Sitting) -> int:
+def forced_category(stopper: Stopper, statistics: Floats, now: Progress) -> int:
     """The number of cutscores passed in a row from the lowest. Exactly on one is a pass."""
-    now, statistics = sitting.now, sitting.statistics
     if len(statistics) == 0 or now.answers == 0:
         return NONE
-    passed, middle = 0, plan.stopper.bounds[now.answers, 1]
+    passed, middle = 0, stopper.bounds[now.answers, 1]
     while passed < len(statistics) and statistics[passed] + now.nudge >= middle - ROUNDING:
         passed += 1
     return passed

@@ -8,19 +8,14 @@ from typing import NamedTuple
 
 from cutscore.jit import kernel
 from cutscore.kernels.curves import Stencil, height_at, place_of, read, stencil_at
-from cutscore.kernels.data import AT_CUTSCORE, AT_ESTIMATE, UNAIMED, Plan, Sitting
-from cutscore.kernels.estimation import alternative_aim, log_posterior, posterior_mass
-from cutscore.kernels.vectors import clip, dot_row
+from cutscore.kernels.data import AT_CUTSCORE, AT_ESTIMATE, UNAIMED, Plan, Progress, Sitting, Tables
+from cutscore.kernels.estimation import alternative_aim, posterior_mass
+from cutscore.kernels.vectors import add, clip, dot_row
+from cutscore_schemas.arrays import Floats
 
 INTERVAL_Z = 1.96
-HALF_WIDTHS = (
-    0.0,
-    0.2,
-    0.3,
-    0.5,
-    0.9,
-    INTERVAL_Z,
-)  # intervals between two of these share their lists
+# Intervals whose half-widths lie between two of these share their lists.
+HALF_WIDTHS = (0.0, 0.2, 0.3, 0.5, 0.9, INTERVAL_Z)
 
 # How an item's value is found.
 EXACT, TABULATED, INTERVAL, WEIGHTED, POSTERIOR_MI, RANDOM = range(6)
@@ -38,7 +33,7 @@ class Focus(NamedTuple):
 @kernel
 def take_aim(plan: Plan, sitting: Sitting) -> Focus:
     now, lattice, selector = sitting.now, plan.lattice, plan.selector
-    cutscore = _nearest_undecided(plan, sitting) if selector.aim != AT_ESTIMATE else 0
+    cutscore = _nearest_undecided(plan.stopper.cutscores, now) if selector.aim != AT_ESTIMATE else 0
     now.aim = _aim(plan, sitting, cutscore)
     lower = upper = centre = float(lattice.first)
     ranking, slack = 0, 1.0
@@ -76,12 +71,11 @@ def value_of(plan: Plan, sitting: Sitting, focus: Focus, item: int, ceiling: flo
         return read(table[item], focus.upper) - read(table[item], focus.lower)
     if method == WEIGHTED:  # ∫ I · posterior
         return dot_row(sitting.scratch, table, item)
-    return _mutual_information(plan, sitting, item) if method == POSTERIOR_MI else nan
+    return _mutual_information(plan.tables, sitting.points, item) if method == POSTERIOR_MI else nan
 
 
 @kernel
-def _nearest_undecided(plan: Plan, sitting: Sitting) -> int:
-    now, cutscores = sitting.now, plan.stopper.cutscores
+def _nearest_undecided(cutscores: Floats, now: Progress) -> int:
     nearest, end = (now.lowest, now.highest) if now.lowest < now.highest else (0, len(cutscores))
     while nearest + 1 < end and 2 * now.theta > cutscores[nearest] + cutscores[nearest + 1] + 1e-9:
         nearest += 1
@@ -107,7 +101,7 @@ def _weigh_points(plan: Plan, sitting: Sitting) -> float:
     That weight over an equal one bounds how far mutual information can exceed the equally weighted.
     """
     points, curve = sitting.points, sitting.scratch
-    log_posterior(plan, sitting, curve)
+    add(sitting.log_likelihood, plan.estimator.log_prior, curve)
     top, total = -inf, 0.0
     for j in range(len(points)):
         centre = plan.stopper.cutscores[j // 2] if len(points) > 2 else sitting.now.aim
@@ -124,9 +118,9 @@ def _weigh_points(plan: Plan, sitting: Sitting) -> float:
 
 
 @kernel
-def _mutual_information(plan: Plan, sitting: Sitting, item: int) -> float:
+def _mutual_information(tables: Tables, points: Floats, item: int) -> float:
     """Thompson, Eq. 8, with the posterior as f(θ)."""
-    tables, points, value = plan.tables, sitting.points, 0.0
+    value = 0.0
     for row in range(tables.first_row[item], tables.first_row[item + 1]):
         marginal = 1e-300
         for j in range(len(points)):

@@ -15,6 +15,12 @@ def fill(target: NDArray[Any], value: float) -> None:
 
 
 @kernel
+def add(one: Floats, other: Floats, out: Floats) -> None:
+    for j in range(len(out)):
+        out[j] = one[j] + other[j]
+
+
+@kernel
 def add_rows(total: Floats, table: Floats, rows: Ints) -> None:
     """Four at a time saves memory traffic. The order of additions, and so the sum, is the same."""
     whole = len(rows) & ~3 if len(total) else 0
