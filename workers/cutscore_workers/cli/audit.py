@@ -17,7 +17,8 @@ def audit(
     receipts: Receipts = None,
     session: Sessions = None,
     workers: Annotated[
-        int | None, typer.Option(min=0, help="Start so many workers for a store; 0 uses none.")
+        int | None,
+        typer.Option(min=0, metavar="N", help="Start so many workers for a store; 0 uses none."),
     ] = None,
     data: Data = None,
     redis: RedisUrl = None,

@@ -9,7 +9,7 @@ import typer
 from cutscore_workers.cli.options import Data, RedisUrl
 from cutscore_workers.cli.terminal import say
 
-Published = Annotated[str, typer.Argument(help="A published name, or a design's hash.")]
+Published = Annotated[str, typer.Argument(help="A published name, or a design's whole hash.")]
 MOST_USED = 10
 
 
@@ -53,7 +53,9 @@ def withdraw(
 
 def rates(
     design: Published,
-    out: Annotated[Path | None, typer.Option(help="Write every item's rate to this CSV.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="CSV", help="Write every item's rate.")
+    ] = None,
     data: Data = None,
     redis: RedisUrl = None,
 ) -> None:

@@ -9,8 +9,10 @@ from cutscore_workers.cli.options import Data, Key, RedisUrl
 from cutscore_workers.cli.terminal import say
 
 Designs = Annotated[list[Path] | None, typer.Argument(help="Design files to publish.")]
-Host = Annotated[str, typer.Option(help="Beyond loopback, put a TLS proxy in front.")]
-Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")]
+Host = Annotated[
+    str, typer.Option(metavar="ADDRESS", help="Beyond loopback, put a TLS proxy in front.")
+]
+Port = Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 takes any free port.")]
 Vouch = Annotated[
     bool,
     typer.Option(
@@ -28,8 +30,12 @@ def serve(
     host: Host = "127.0.0.1",
     port: Port = 8000,
     key: Key = None,
-    live_workers: Annotated[int, typer.Option(min=1, help="Two cover for each other.")] = 2,
-    study_workers: Annotated[int, typer.Option(min=0, help="They run at low priority.")] = 1,
+    live_workers: Annotated[
+        int, typer.Option(min=1, metavar="N", help="They serve sessions; two cover for each other.")
+    ] = 2,
+    study_workers: Annotated[
+        int, typer.Option(min=0, metavar="N", help="They run studies, at low priority.")
+    ] = 1,
     vouch: Vouch = False,
 ) -> None:
     """Run the store, the workers and the HTTP API, and publish the designs."""
