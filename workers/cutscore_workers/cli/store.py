@@ -24,7 +24,7 @@ def backup(
 
 
 def reindex(data: Data = None, redis: RedisUrl = None) -> None:
-    """Rebuild the indexes of sessions from their logs."""
+    """Rebuild the indexes and usage counts from the logs."""
     from cutscore_workers.store.events import EventStore
     from cutscore_workers.store.opening import open_store
 
