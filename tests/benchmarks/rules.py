@@ -15,6 +15,7 @@ import cutscore
 from cutscore.simulation.calibration import calibrated
 from cutscore.simulation.sittings import simulate_sittings, standard_normal
 from cutscore.studies.runners import InProcess
+from cutscore_workers import examples
 from cutscore_workers.client import Client
 from tests.benchmarks.harness import Row, cpu_seconds
 from tests.benchmarks.peers import simulate
@@ -115,13 +116,15 @@ CASES = [
 
 
 def simulation(changes, n):
-    """CPU seconds an item, on one thread, statistics included."""
-    study = cutscore.load_study(
-        {"design": settings(W2, changes), "seed": 97, "examinees": {"n": n}}
-    )
+    study = {"design": settings(W2, changes), "seed": 97, "examinees": {"n": n}}
+    return seconds_per_item(cutscore.load_study(study))
+
+
+def seconds_per_item(study):
+    """Of CPU, on one thread, statistics included."""
     results = []
     seconds = cpu_seconds(lambda: results.append(cutscore.simulate(study, InProcess(1))), 2)
-    return seconds / (n * next(iter(results[0].summary))["atl"])
+    return seconds / (study.examinees.n * results[0].summary[0]["atl"])
 
 
 def session_seconds(exam):
@@ -208,6 +211,10 @@ def run():
     with TemporaryDirectory() as name, Served(Path(name)) as served:
         wait_until(lambda: served.live_workers() == 2)
         yield from each_case(Path(name), served)
+    licensure = str(Path(examples.__file__).with_name("licensure") / "design.toml")
+    study = cutscore.load_study({"design": licensure, "examinees": {"n": 10 * N}})
+    ours, plain = seconds_per_item(study), simulation({}, 10 * N)
+    yield Row("The licensure example", f"{ours * 1e9:.0f} ns", f"{ours / plain:.1f} × W2")
     exam = design(W2)
     ours, peer = session_seconds(exam), mirt_step_seconds(exam.bank)
     yield Row(
