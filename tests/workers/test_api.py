@@ -19,6 +19,7 @@ from cutscore_workers.studies.record import STUDY
 from tests.servers import EXAM, wait_until
 
 SECTIONS = f"{IMS_ROOT}/sections"
+JSON = {"Content-Type": "application/json"}
 NEEDED = {
     "POST /v1/sessions": "deliver",
     "GET /v1/sessions/{session}": "deliver",
@@ -133,6 +134,8 @@ def test_an_idempotency_key_starts_one_session_for_each_token(served, client, to
     assert client.start("exam", "ann", key="k1") == first
     with pytest.raises(ApiError, match="started with other settings"):
         client.start("exam", "bob", key="k1")
+    with pytest.raises(ApiError, match="another design"):
+        client.start("other", "ann", key="k1")
     with Client(served.url, tokens["deliver"]) as other:
         assert other.start("exam", "ann", key="k1").session != first.session
 
@@ -229,6 +232,7 @@ def test_sessions_are_filtered_and_paged(client):
         ("POST /v1/sessions", {"content": [b" " * 10_000] * 7}, 413, "limit"),
         ("POST /v1/sessions/x/responses", {"json": {"position": 1, "item": "x"}}, 422, "score"),
         ("POST /v1/sessions/x/responses", {"content": b"{"}, 422, "body: Invalid JSON"),
+        ("POST /v1/sessions", {"content": b"{", "headers": JSON}, 422, "body: Invalid JSON"),
         ("GET /v1/sessions?refrence=x", {}, 422, "refrence"),
         ("GET /v1/sessions/absent", {}, 404, "no session"),
         ("GET /absent", {}, 404, "Not Found"),

@@ -4,6 +4,7 @@ import socket
 from base64 import b64encode
 from contextlib import suppress
 from json import dumps
+from pathlib import Path
 
 import httpx
 import pytest
@@ -79,3 +80,12 @@ def test_a_long_list_is_checked_only_as_far_as_its_first_fault(http):
     ]:
         reply = http.post(route, json=body)
         assert reply.is_client_error and reply.text.count("Input should") == 1
+
+
+def test_a_design_that_no_worker_could_serve_does_not_replace_one(cutscore, served, http):
+    published = http.get("/v1/designs").json()
+    Path("exam.json").write_text(
+        dumps(EXAM | STEEP | {"bank": inline_bank(*[{"a": 50, "b": 0}] * 7000)})
+    )
+    assert "1 GiB" in cutscore("publish", "exam.json", "--data", served.data, status=2)
+    assert http.get("/v1/designs").json() == published

@@ -129,7 +129,7 @@ def test_nothing_is_shown_without_a_live_token_of_the_audit_scope(page, console)
     sign_in(page, console, token := console.tokens.create("brief", ["audit", "configure"]))
     (cookie,) = page.context.cookies()
     assert cookie["httpOnly"] and cookie["sameSite"] == "Strict" and cookie["path"] == "/console"
-    assert console.tokens.scopes(cookie["value"]) == {"audit"}
+    assert console.tokens.holder(cookie["value"]).scopes == {"audit"}
     follow(page, "button", "Sign out")
     assert page.goto(url).status == 401
     sign_in(page, console, token)

@@ -62,3 +62,15 @@ def test_a_child_that_cannot_start_is_reported(monkeypatch):
     failing = pool.Pool([pool.Child(["worker", "--no-such-option"], {})])
     with failing, pytest.raises(CutscoreError, match="keeps failing"):
         wait_until(failing.check, 20)
+
+
+def test_a_restart_that_the_system_refuses_is_tried_again(monkeypatch):
+    def refuse(*_, **__):
+        monkeypatch.undo()
+        raise OSError("Cannot allocate memory")
+
+    with pool.Pool([pool.Child(["--help"], {})]) as short_lived:
+        monkeypatch.setattr(subprocess, "Popen", refuse)
+        wait_until(lambda: subprocess.Popen is not refuse, 20)
+        before = short_lived.pids
+        wait_until(lambda: short_lived.pids != before, 20)

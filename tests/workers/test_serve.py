@@ -94,11 +94,11 @@ def test_the_environments_token_is_never_widened_or_brought_back(real_store, mon
     def start_with(token):
         monkeypatch.setenv("CUTSCORE_TOKEN", token)
         assert first_token(real_store.redis) is None
-        return tokens.scopes(token)
+        return (holder := tokens.holder(token)) and holder.scopes
 
     assert start_with(tokens.create("platform", ["deliver"])) == {"deliver"}
     assert start_with("old") == start_with("new") == set(SCOPES)
-    assert not tokens.scopes("old")
+    assert not tokens.holder("old")
     tokens.revoke("first")
     assert not start_with("new")
 

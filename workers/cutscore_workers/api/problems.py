@@ -2,6 +2,7 @@
 
 import logging
 from http import HTTPStatus
+from typing import Any
 
 from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -51,8 +52,7 @@ def _describe(error: Exception) -> tuple[int, str]:
         case RequestValidationError(body=bytes()):
             return 415, "send JSON, with the header Content-Type: application/json"
         case RequestValidationError():
-            faults = error.errors()[:20]
-            return 422, "\n".join(f"{_place(fault['loc'])}: {fault['msg']}" for fault in faults)
+            return 422, "\n".join(map(_fault_line, error.errors()[:20]))
         case CutscoreError():
             return next(s for kind, s in _STATUSES.items() if isinstance(error, kind)), str(error)
         case RedisError():
@@ -62,5 +62,8 @@ def _describe(error: Exception) -> tuple[int, str]:
     return 500, "the request failed; the server's log says why"
 
 
-def _place(keys: tuple[str | int, ...]) -> str:
-    return ".".join(map(str, keys)) or "body"
+def _fault_line(fault: dict[str, Any]) -> str:
+    if fault["type"] == "json_invalid":  # whose place would be a count of characters
+        return f"body: Invalid JSON: {fault['ctx']['error']}"
+    place = ".".join(map(str, fault["loc"])).removeprefix("body.")
+    return f"{place or 'body'}: {fault['msg']}"

@@ -32,7 +32,7 @@ def print_explanation(finding: Finding, explanation: Explanation | None) -> None
 
 def _figures(turn: Turn) -> tuple[str, ...]:
     now, (theta, _, statistics) = turn.estimate, turn.figures
-    bounds = f"{number(now.lower)} to {number(now.upper)}" if now and now.upper else "–"
+    bounds = f"{number(now.lower)} to {number(now.upper)}" if now and now.upper is not None else "–"
     return (
         *(str(turn.issued.position), printable(turn.issued.item), turn.score),
         *(theta, interval(now) if now else "–", statistics, bounds),

@@ -36,7 +36,9 @@ class StoreSource:
     def log(self, session: str) -> StoredLog:
         log = next(self.store.read([session]))
         if not log.records and log.seal is None:
-            raise NotFoundError(f"no session {session!r:.80}")
+            raise NotFoundError(
+                f"no session {session!r:.80}; if it was archived, give the archive with --file"
+            )
         return log
 
     def logs(self, design: str | None) -> Iterator[StoredLog]:

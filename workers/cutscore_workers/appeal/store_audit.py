@@ -1,6 +1,5 @@
 """Audit the sessions in a store, in this process or in shards on the worker pool."""
 
-import os
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -15,6 +14,7 @@ from rq.job import Job
 
 from cutscore.audit.findings import Finding, Verdict
 from cutscore.audit.logs import NO_TRUST, Trust, audit_log
+from cutscore.studies.runners import usable_cores
 from cutscore_schemas.log import Head
 from cutscore_workers.batches import batched
 from cutscore_workers.jobs.pool import batch_pool
@@ -25,6 +25,7 @@ from cutscore_workers.store.index import PAGE
 from cutscore_workers.store.opening import OpenStore
 
 LARGE_STORE_SESSIONS = 5000
+SESSIONS_PER_WORKER = 2500  # or it would take longer to start than to audit them
 SHARD_SESSIONS = 250
 SHARD_SECONDS = 600  # after which its job and its findings expire
 POLL_SECONDS, LOST_AFTER_POLLS = 0.25, 3
@@ -42,8 +43,8 @@ def audit_store(
     store = EventStore(opened.redis)
     sessions = iter(dict.fromkeys(named)) if named else chain(store.sessions(), _only_sealed(store))
     is_large = workers is None and not named and store.count() >= LARGE_STORE_SESSIONS
-    if is_large and not listening(open_queue(store.redis)):
-        workers = os.cpu_count()
+    if is_large and not listening(open_queue(store.redis)) and usable_cores() > 1:
+        workers = min(usable_cores(), store.count() // SESSIONS_PER_WORKER)
     with batch_pool(opened.url, workers or 0):
         audit = audit_in_shards if is_large or workers else audit_sessions
         for finding in audit(store, sessions, trust):

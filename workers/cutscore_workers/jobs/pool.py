@@ -16,6 +16,7 @@ from cutscore_schemas.errors import CutscoreError
 
 SUPERVISED = "CUTSCORE_SUPERVISED"
 STOP_SECONDS = 10
+RETRY_SECONDS = 1
 SETTLED_SECONDS = 20  # a child that lasted this long did start
 MAX_FAILED_STARTS = 3
 
@@ -99,8 +100,12 @@ class Pool:
 
     def _watch(self) -> None:
         while not self._closing.wait(0.05):
-            for child in self.children:
-                child.revive()
+            try:
+                for child in self.children:
+                    child.revive()
+            except OSError as error:  # as when the shortage of memory that killed it lasts
+                log.error("cannot start a process: %s", error)
+                self._closing.wait(RETRY_SECONDS)
 
 
 def live_worker(url: str, key: Path) -> Child:

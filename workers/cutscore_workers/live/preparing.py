@@ -10,6 +10,7 @@ from threading import Thread
 
 from redis import RedisError
 
+from cutscore.exposure import admission_now
 from cutscore.plan import plan_for
 from cutscore_schemas.design import Design
 from cutscore_workers.errors import PreparingError
@@ -53,7 +54,8 @@ class Preparer:
 
     def _build(self, digest: str) -> None:
         try:
-            plan_for(self._designs.get(digest))
+            plan_for(design := self._designs.get(digest))
+            admission_now(design)  # whose kernel may have to be compiled
         except RedisError:
             raise
         except Exception:  # its own sessions will be told why, and other designs still need this

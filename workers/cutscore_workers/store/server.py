@@ -94,7 +94,7 @@ class LocalServer:
                 return None
             if (server := find_server()) is None:
                 raise CutscoreError(
-                    "--data needs redis-server or valkey-server on PATH. Install one "
+                    "a local store needs redis-server or valkey-server on PATH. Install one "
                     "(apt install redis-server, brew install valkey), or give --redis URL"
                 )
             settings = SETTINGS | {"maxmemory": str(_memory_bytes() // 2)}

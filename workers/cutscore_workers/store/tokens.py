@@ -60,9 +60,6 @@ class TokenStore:
                 return _holder(stored)._replace(scopes=frozenset(scopes))
         return None
 
-    def scopes(self, token: str) -> frozenset[str]:
-        return holder.scopes if (holder := self.holder(token)) else frozenset()
-
     def lease(self, token: str, scopes: Iterable[str]) -> str:
         """An OAuth2 access token, which ends in an hour or when `token` is revoked."""
         lease = LEASE_PREFIX + token_urlsafe(32)
