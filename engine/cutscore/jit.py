@@ -21,12 +21,20 @@ def kernel(function: Function) -> Function:
 
     Compilation time grows with the size of the arguments, so pass a part where a part will do.
     """
-    return cast(Function, numba.njit(**_INNER)(function))
+    return _inner(function)
 
 
 def summing_kernel(function: Function) -> Function:
     """A kernel whose sums may be reordered for SIMD, so their last bits depend on the CPU."""
-    return cast(Function, numba.njit(**_INNER, fastmath={"reassoc", "nsz"})(function))
+    return _inner(function, fastmath={"reassoc", "nsz"})
+
+
+def _inner(function: Function, **options: Any) -> Function:
+    dispatcher = numba.njit(**_INNER, **options)(function)
+    # Left alone, numba compiles it again for each constant that some caller passes.
+    template, plain = dispatcher.get_call_template, numba.types.unliteral
+    dispatcher.get_call_template = lambda types, named: template(tuple(map(plain, types)), named)
+    return cast(Function, dispatcher)
 
 
 def entry_point(function: Function) -> Function:

@@ -16,6 +16,7 @@ from cutscore_schemas.pool import Pool
 
 MOST_RIVALS = 24  # items that a scan may have to value before finer lists pay
 MOST_ENTRIES = 2**23
+BLOCK_THETAS = 512  # read at once, or memory would grow with the square of the lattice
 
 
 @tables.shared
@@ -40,7 +41,8 @@ def _ceilings(values: Floats, lattice: Lattice, steps: int, lists: range) -> Flo
     """[list, item]: the most that each item is worth within half a step of each list's θ."""
     halves = np.arange(2 * lists.start - 1, 2 * lists.stop)
     thetas = lattice.low + halves * (lattice.high - lattice.low) / (2 * steps)
-    sampled = interpolation(lattice, thetas).T @ values.T
+    blocks = np.array_split(thetas, 1 + len(thetas) // BLOCK_THETAS)
+    sampled = np.concatenate([interpolation(lattice, block).T @ values.T for block in blocks])
     below, middle, above = sampled[:-1:2], sampled[1::2], sampled[2::2]
     # The top of the parabola through the three, and a margin for how the curve departs from it.
     slope, bend = np.abs(above - below) / 2, 2 * middle - below - above

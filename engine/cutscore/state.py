@@ -1,15 +1,9 @@
 """A session's state, and how events fold into it. No rule lives here, so old logs always open."""
 
 from collections.abc import Iterable
-from functools import reduce
 from typing import NamedTuple
 
-from cutscore_schemas.events import (
-    EstimateUpdated,
-    Event,
-    Reason,
-    SessionStarted,
-)
+from cutscore_schemas.events import EstimateUpdated, Event, Reason, SessionStarted
 
 
 class Outcome(NamedTuple):
@@ -44,28 +38,29 @@ INITIAL = State()
 
 
 def evolve(state: State, event: Event) -> State:
-    started, items, scores, estimate, outcome, withdrawn = state
-    match event.type:
-        case "ItemAdministered":
-            items += (event.item,)
-        case "ResponseRecorded":
-            scores += (event.score,)
-        case "EstimateUpdated":
-            estimate = event
-        case "SessionStarted":
-            started = event
-        case "ItemsWithdrawn":
-            withdrawn += event.items
-        case "Classified":
-            outcome = Outcome(event.category, event.label, event.reason, *_last(estimate))
-        case "SessionEnded":
-            outcome = Outcome(None, None, event.reason, *_last(estimate))
-    return State(started, items, scores, estimate, outcome, withdrawn)
+    return replay((event,), state)
 
 
 def replay(events: Iterable[Event], state: State = INITIAL) -> State:
     """The state as it stood after the last of `events`."""
-    return reduce(evolve, events, state)
+    started, items, scores, estimate, outcome, withdrawn = state
+    for event in events:
+        match event.type:
+            case "ItemAdministered":
+                items += (event.item,)
+            case "ResponseRecorded":
+                scores += (event.score,)
+            case "EstimateUpdated":
+                estimate = event
+            case "SessionStarted":
+                started = event
+            case "ItemsWithdrawn":
+                withdrawn += event.items
+            case "Classified":
+                outcome = Outcome(event.category, event.label, event.reason, *_last(estimate))
+            case "SessionEnded":
+                outcome = Outcome(None, None, event.reason, *_last(estimate))
+    return State(started, items, scores, estimate, outcome, withdrawn)
 
 
 def _last(estimate: EstimateUpdated | None) -> tuple[float | None, float | None]:

@@ -1,6 +1,7 @@
 """A bank sorted into what a design does with each item, and whether that can be done at all."""
 
 import re
+from bisect import bisect
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from cutscore_schemas.validation import suggest
 
 NO_AREA = -1
 WHOLE_BANK = "the bank"
+NEIGHBOURS = 250  # on each side of an unknown id, among which a likely one is sought
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,9 +70,11 @@ class Pool:
     def check_items(self, key: str, items: Iterable[str]) -> None:
         for item in items:
             if item not in self.index:
-                raise CutscoreError(
-                    f"{key}: {item!r} is not in the bank; {suggest(item, self.ids)}"
-                )
+                # Comparing it with every id would hold up all the sessions that a worker serves.
+                ids = sorted(self.ids, key=str.lower)
+                first = max(bisect(ids, str(item).lower(), key=str.lower) - NEIGHBOURS, 0)
+                hint = suggest(item, ids[first : first + 2 * NEIGHBOURS])
+                raise CutscoreError(f"{key}: {item!r} is not in the bank; {hint}")
 
     def check_score(self, item: str, score: int) -> None:
         top = self.top_scores[self.index[item]]

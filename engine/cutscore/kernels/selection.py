@@ -87,8 +87,8 @@ def _choose_within(plan: Plan, sitting: Sitting, focus: Focus, area: int) -> Non
     if start == len(candidates):
         rank = nearest_to_admission(sitting, candidates)
         if rank != NONE:
-            now.item = candidates[rank]["item"]
-            now.criterion = value_of(plan, sitting, focus, now.item, candidates[rank]["ceiling"])
+            item, ceiling = candidates[rank]["item"], candidates[rank]["ceiling"]
+            now.item, now.criterion = item, value_of(plan, sitting, focus, item, ceiling)
             now.gave_way |= EXPOSURE_GAVE_WAY
     elif plan.selector.method == RANDOM:
         now.item = at_random(sitting, candidates)
