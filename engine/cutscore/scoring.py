@@ -34,6 +34,8 @@ def score(design: Design, answers: Mapping[str, int]) -> Score:
         points = whole_number(answer, f"the score of item {item}")
         design.pool.check_score(item, points)
         if item in bank.index:
+            if row[0, bank.index[item]] != NONE:  # a data frame's labels can repeat
+                raise CutscoreError(f"answers: item {item} is given twice")
             row[0, bank.index[item]] = points
     theta, se, at_bound, category = (column.tolist()[0] for column in score_patterns(design, row))
     if np.isnan(theta):

@@ -16,7 +16,7 @@ from cutscore_schemas.errors import CutscoreError
 from cutscore_schemas.estimation import Estimation
 from cutscore_schemas.pool import NO_AREA, Pool, make_pool
 from cutscore_schemas.selection import Selection
-from cutscore_schemas.stopping import MAX_TEST_LENGTH, Optimal, Stopping
+from cutscore_schemas.stopping import ENOUGH_ITEMS, MAX_TEST_LENGTH, Optimal, Stopping
 from cutscore_schemas.validation import Name, Section, Theta, validate
 
 DESIGN_FORMAT = 1
@@ -123,6 +123,8 @@ class Design(Rules):
     def _complete_and_check(self) -> Self:
         pool, unscored = self.pool, self.pretest_count
         balanced = min(pool.most_in_balance(MAX_TEST_LENGTH) + unscored, MAX_TEST_LENGTH)
+        # An area so small that it would leave only a stub of a test is refused, not fitted.
+        balanced = max(balanced, min(ENOUGH_ITEMS, self.available // 2))
         stopping = self.stopping.completed(balanced, pool.most_without_enemies + unscored)
         vars(self).update(
             labels=self.labels or _usual_labels(len(self.cutscores)),

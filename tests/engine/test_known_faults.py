@@ -1,6 +1,7 @@
 """Small inputs that adaptive testing engines are known to get wrong."""
 
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -115,3 +116,9 @@ def test_a_perfect_or_zero_score_is_at_its_end_however_flat_the_likelihood(b, pa
     item = {"a": 8, "b": b, "c": 0.2, "u": 0.9}
     found = scored(fixed(item, item, method="ml"), pattern)
     assert (found.theta, found.at_bound) == (theta, True)
+
+
+def test_an_item_scored_twice_is_refused():
+    row = SimpleNamespace(items=lambda: [("M1", 0), ("M1", 1)])
+    with pytest.raises(CutscoreError, match="M1 is given twice"):
+        score(fixed({"b": 0}), row)

@@ -158,6 +158,12 @@ def test_the_default_greatest_length_is_what_the_blueprint_can_fill():
     assert design.stopping.max_items == 40  # A has 20 items
 
 
+def test_an_area_too_small_for_any_real_test_is_refused_not_fitted():
+    bank = inline_bank({"b": 0, "content": "A"}, *[{"b": 0, "content": "B"}] * 59)
+    with pytest.raises(CutscoreError, match=r"A needs 0\.5 × 20 scored items = 10"):
+        make_design(bank=bank, content={"targets": {"A": 50, "B": 50}}, stopping={"method": "sprt"})
+
+
 def test_the_default_least_length_is_one_that_enemies_allow():
     assert make_design(bank=RIVALS, stopping={"method": "aci"}).stopping.min_items == 2
 
