@@ -13,19 +13,24 @@ from cutscore_schemas.study import Cell
 FINAL_N, FINAL_TRIALS = 200_000, 4
 MARGIN, SLACK = 1.2, 1.0  # the result meets the target by 1.2 to 2.2 standard errors
 NEGLIGIBLE = 0.01  # of the ATL
+OVERSHOT = 3  # times the slack
 NEAR_MISS = 0.3  # a shortfall that is worth a second attempt
 PLAINLY = 2.0  # standard errors by which a trial must have met the target, to challenge a success
 MOST_RECALLED = 2
 
 
-def settled(bench: Bench, winner: Entrant) -> Cell:
-    """Very short tests change in jumps, which a surface can miss, so this has two fallbacks."""
+def settled(bench: Bench, winner: Entrant, *others: Entrant) -> Cell:
+    """Very short tests change in jumps, which a surface can miss, so this has fallbacks."""
     run = partial(bench.trial, "Meeting the target", FINAL_N)
     line, start = _line(bench, winner)
     found = [shortest_meeting(line, run, [start], FINAL_TRIALS)]
     if winner.family.knobs > 1 and 0 < line.shortfall(found[0][1]) < NEAR_MISS:
         # Strictness alone cannot mend a lean to the wrong side.
         line, start = _line(bench, close_up(bench, "Trying again", winner))
+        found.append(shortest_meeting(line, run, [start], FINAL_TRIALS))
+    elif others and line.shortfall(found[0][1]) < -OVERSHOT * line.tolerance:
+        # A jump has carried it well past the target, where the runner-up may land closer.
+        line, start = _line(bench, others[0])
         found.append(shortest_meeting(line, run, [start], FINAL_TRIALS))
     if earlier := _recalled(bench, min((row for _, row in found), key=line.rank)):
         found += zip(earlier, run(earlier), strict=True)

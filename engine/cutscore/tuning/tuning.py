@@ -109,7 +109,7 @@ def tune(
     calibrated(present.design)  # if it cannot be, say so before the search
     bench = Bench(study, present, target, runner or InProcess(), effort)
     entrants = race(bench, families(present, study.examinees, target, rule))
-    winner = settled(bench, entrants[0])
+    winner = settled(bench, *entrants)
 
     tuned = replace(winner, design=calibrated(winner.design))
     thetas = tuple(sorted({*target.thetas, *_curve_thetas(present.design)}))
