@@ -43,13 +43,13 @@ class BrokenLogError(CutscoreError):
 
 def encode(events: Iterable[Event], head: Head = EMPTY) -> tuple[list[bytes], Head]:
     """The records that append `events` to the log ending at `head`, and its new head."""
-    records = []
+    records, pack = [], msgpack.Packer().pack
     position, previous = head
     for event in events:
         defaults = _DEFAULTS[type(event)]
         fields = {k: v for k, v in vars(event).items() if v != defaults.get(k, ...)}
         position += 1
-        records.append(msgpack.packb((LOG_FORMAT, position, previous, fields)))
+        records.append(pack((LOG_FORMAT, position, previous, fields)))
         previous = sha256(records[-1]).digest()
     return records, Head(position, previous)
 

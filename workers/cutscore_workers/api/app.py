@@ -7,14 +7,16 @@ from pathlib import Path
 from typing import Any
 
 import uvicorn
-from fastapi import FastAPI
+from fastapi import FastAPI, Request
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 from starlette.responses import RedirectResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from cutscore_schemas.api import Problem
 from cutscore_schemas.ims import IMS_ROOT, Failure
 from cutscore_workers.api import delivery, designs, health, ims, oauth, records, studies
+from cutscore_workers.api.guard import DirectRoute
 from cutscore_workers.api.problems import PROBLEM_JSON, reply_to
 from cutscore_workers.api.protocol import BoundedProtocol
 from cutscore_workers.api.service import Service
@@ -54,7 +56,7 @@ def create_app(url: str, public_keys: Path | None = None) -> FastAPI:
 def run(app: FastAPI, listener: socket.socket) -> None:
     """Serve until SIGTERM or SIGINT, then finish the requests in hand."""
     config = uvicorn.Config(
-        app,
+        _with_short_cut(app),
         http=BoundedProtocol,
         log_config=None,
         access_log=False,
@@ -66,6 +68,22 @@ def run(app: FastAPI, listener: socket.socket) -> None:
     )
     gc.freeze()  # or each full collection would stop every request to walk the imports
     uvicorn.Server(config).run([listener])
+
+
+def _with_short_cut(app: FastAPI) -> ASGIApp:
+    """Answers are nearly all the traffic. They go straight to their route, guard and all."""
+    (route,) = (route for route in app.routes if isinstance(route, DirectRoute))
+    handle = route.get_route_handler()
+
+    async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
+        found = scope.get("method") == "POST" and route.path_regex.match(scope["path"])
+        if not found:
+            return await app(scope, receive, send)
+        scope.update(app=app, path_params=found.groupdict())
+        response = await handle(Request(scope, receive))
+        return await response(scope, receive, send)
+
+    return dispatch
 
 
 def _document_errors(openapi: dict[str, Any]) -> None:
