@@ -6,6 +6,7 @@ whole of the `simulate` command on 4,000, with its memory; and answers a second 
 
 import time
 import warnings
+from contextlib import redirect_stdout
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -173,7 +174,7 @@ def catsim_seconds_per_item(bank):
     items = ItemBank(np.column_stack([bank.a, bank.b[:, 0], bank.c, bank.u]))
     parts = FixedPointInitializer(0), MaxInfoSelector(), NumericalSearchEstimator()
     simulator = Simulator(items, 60, *parts, TestLengthStopper(max_items=25))
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings(action="ignore"), redirect_stdout(None):
         return cpu_seconds(simulator.simulate, 1) / (60 * 25)
 
 
