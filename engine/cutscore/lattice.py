@@ -6,7 +6,7 @@ from math import ceil, sqrt
 import numpy as np
 
 from cutscore import models
-from cutscore.kernels.data import CELL_RULE, REACH, Lattice
+from cutscore.kernels.data import CELL_RULE, LINE, REACH, Lattice
 from cutscore_schemas.arrays import Floats
 from cutscore_schemas.bank import Bank
 from cutscore_schemas.errors import CutscoreError
@@ -51,9 +51,14 @@ def cover(bank: Bank, low: float, high: float, spacing: float, margin: int = REA
     return Lattice(low, high, (high - low) / cells, cells / (high - low), margin, margin + cells)
 
 
+def _node_count(lattice: Lattice) -> int:
+    """With spare ones at the top, so that each row of a table fills whole cache lines."""
+    return LINE * ceil((lattice.last + lattice.first + 1) / LINE)
+
+
 def nodes(lattice: Lattice, beyond: int = 0) -> Floats:
     """θ at each node, and at `beyond` more on each side."""
-    count = lattice.last + lattice.first + 1
+    count = _node_count(lattice)
     return lattice.low + lattice.spacing * (np.arange(-beyond, count + beyond) - lattice.first)
 
 
@@ -68,7 +73,7 @@ def quadrature(lattice: Lattice, start: float | None = None) -> Floats:
         np.vander(offsets, increasing=True).T, (place - node) ** powers / powers
     )
     weights[: len(CELL_RULE)] -= before
-    return np.pad(weights, (node - REACH, lattice.first - REACH))
+    return np.pad(weights, (node - REACH, _node_count(lattice) - 1 - lattice.last - REACH))
 
 
 def interpolation(lattice: Lattice, thetas: Floats) -> Floats:
@@ -77,7 +82,7 @@ def interpolation(lattice: Lattice, thetas: Floats) -> Floats:
     nearest = np.rint(places).astype(int).clip(lattice.first, lattice.last)
     offsets = np.arange(-REACH, REACH + 1)
     powers = np.vander(places - nearest, len(offsets), increasing=True)
-    matrix = np.zeros((lattice.first + lattice.last + 1, len(thetas)))
+    matrix = np.zeros((_node_count(lattice), len(thetas)))
     matrix[nearest + offsets[:, None], np.arange(len(thetas))] = np.linalg.solve(
         np.vander(offsets, increasing=True).T, powers.T
     )

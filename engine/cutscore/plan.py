@@ -92,6 +92,7 @@ def _estimator(design: Design, lattice: Lattice) -> Estimator:
     log_prior = estimation.prior.log_density(thetas)
     aims_by_estimate = at is not None and (at != "cutscore" or len(design.cutscores) > 1)
     reads_posterior = _needs_posterior(design) or design.selection.weights == "posterior"
+    moments = lattices.quadrature(lattice) * thetas ** np.arange(3)[:, None]
     return Estimator(
         method=ESTIMATORS[estimation.method],
         every_step=design.stopping.needs_estimate or aims_by_estimate,
@@ -100,9 +101,9 @@ def _estimator(design: Design, lattice: Lattice) -> Estimator:
         start=estimation.first_theta,
         critical_z=estimation.critical_z or 0.0,
         prior_precision=estimation.prior.sd**-2,
-        log_prior=log_prior,
+        log_prior=tables.on_cache_lines(log_prior),
         prior=np.exp(log_prior),
-        moments=lattices.quadrature(lattice) * thetas ** np.arange(3)[:, None],
+        moments=tables.on_cache_lines(moments),
     )
 
 

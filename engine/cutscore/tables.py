@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from cutscore import models
 from cutscore.criteria import CRITERIA
-from cutscore.kernels.data import CELL_RULE, REACH, Lattice
+from cutscore.kernels.data import CELL_RULE, REACH, Lattice, aligned
 from cutscore.lattice import nodes
 from cutscore_schemas.arrays import Floats
 from cutscore_schemas.bank import Bank
@@ -34,19 +34,25 @@ def shared(build: Builder) -> Builder:
     return cast(Builder, table)
 
 
+def on_cache_lines(table: Floats) -> Floats:
+    moved = aligned(*table.shape)
+    moved[...] = table
+    return moved
+
+
 @shared
 def log_probability(bank: Bank, lattice: Lattice) -> Floats:
-    return models.curves(bank, nodes(lattice)).log_p
+    return on_cache_lines(models.curves(bank, nodes(lattice)).log_p)
 
 
 @shared
 def probability(bank: Bank, lattice: Lattice) -> Floats:
-    return np.exp(log_probability(bank, lattice))
+    return on_cache_lines(np.exp(log_probability(bank, lattice)))
 
 
 @shared
 def criterion(bank: Bank, lattice: Lattice, method: str, delta: float) -> Floats:
-    return CRITERIA[method](bank, nodes(lattice), delta)
+    return on_cache_lines(CRITERIA[method](bank, nodes(lattice), delta))
 
 
 def information(bank: Bank, lattice: Lattice) -> Floats:

@@ -1,6 +1,7 @@
 """What the kernels read, a `Plan`, and what they write, a `Sitting`."""
 
 from dataclasses import dataclass
+from math import prod
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from cutscore_schemas.arrays import Chances, Floats, Indexes, Ints, Scores
 from cutscore_schemas.events import Constraint, Reason, Role
 
+LINE = 8  # floats in a cache line
 REACH = 3  # interpolation reads this many nodes on each side
 # Integrates one cell from the eight nodes around it, exactly for polynomials of degree 7.
 CELL_RULE = tuple(w / 120960 for w in (-191, 1879, -9531, 68323, 68323, -9531, 1879, -191))
@@ -168,6 +170,13 @@ class Sitting(NamedTuple):
     shortlist_values: Floats
 
 
+def aligned(*shape: int) -> Floats:
+    """Room that starts on a cache line. A SIMD load that straddles two costs double."""
+    room = np.empty(prod(shape) + LINE)
+    start = -room.ctypes.data // room.itemsize % LINE
+    return room[start : start + prod(shape)].reshape(shape)
+
+
 def new_sitting(plan: Plan, shortlist: int = 1, admission: Chances | None = None) -> Sitting:
     """Room for one examinee at a time, and for the best `shortlist` candidates of each choice."""
     nodes, cutscores = len(plan.estimator.log_prior), len(plan.stopper.cutscores)
@@ -178,12 +187,12 @@ def new_sitting(plan: Plan, shortlist: int = 1, admission: Chances | None = None
         now=cast(Progress, np.zeros(1, PROGRESS)[0]),
         items=np.empty(len(plan.stopper.bounds), np.int64),
         rows=np.empty(len(plan.stopper.bounds), np.int64),
-        log_likelihood=np.empty(nodes),
-        posterior=np.empty(plan.tables.probability.shape[1]),
-        information=np.empty(plan.tables.information.shape[1]),
-        warm_j=np.empty(plan.tables.warm_j.shape[1]),
-        expected_score=np.empty(nodes if len(plan.tables.on_target) else 0),
-        scratch=np.empty(nodes),
+        log_likelihood=aligned(nodes),
+        posterior=aligned(plan.tables.probability.shape[1]),
+        information=aligned(plan.tables.information.shape[1]),
+        warm_j=aligned(plan.tables.warm_j.shape[1]),
+        expected_score=aligned(nodes if len(plan.tables.on_target) else 0),
+        scratch=aligned(nodes),
         log_ratio=np.empty(plan.tables.log_ratio.shape[1]),
         statistics=np.empty(cutscores),
         points=np.empty((2 * cutscores if plan.selector.aim == AT_CUTSCORE else 2, 2)),
