@@ -58,8 +58,9 @@ def decide(design: Design, state: State, command: Command, nudge: float = 0.0) -
         return []
     due = deadline(design, state)
     if command.time_ms > due.time_ms:
-        now = step(design, state, nudge).now
-        category = category_at_limit(design, now) if due.reason == "time-limit" else NONE
+        category = NONE
+        if due.reason == "time-limit":
+            category = category_at_limit(design, step(design, state, nudge).now)
         return [ending_event(design, category, due.reason, command.time_ms)]
     if command.type == "RecordResponse":
         return _respond(design, state, command, nudge)
