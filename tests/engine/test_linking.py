@@ -16,8 +16,8 @@ def moved(by, bank=BANK):
     return replace(bank, b=bank.b + np.reshape(by, (-1, 1)))
 
 
-def noise(seed, n=len(BANK)):
-    return np.random.default_rng(seed).normal(0, 0.15, n)
+def noise(seed):
+    return np.random.default_rng(seed).normal(0, 0.15, len(BANK))
 
 
 @pytest.mark.parametrize("shift", [0.1, -0.5])
