@@ -8,6 +8,7 @@ changes: `STORED_NONE` and `stored_number`. `in_stored_form` takes a user's cell
 
 import re
 import unicodedata
+from collections.abc import Collection, Sequence
 from math import isfinite, isnan, nan
 
 # How spreadsheets, R, pandas, SAS, SPSS and databases write that there is no value.
@@ -20,6 +21,12 @@ STORED_NUMBER = r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 # Soft hyphens, zero-width spaces and joiners, marks of writing direction, and byte-order marks.
 _INVISIBLE = re.compile("[\xad\u061c\u180e\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
 _SPACES = re.compile("[ \xa0\u1680\u2000-\u200a\u202f\u205f\u3000]+")
+
+_ERROR = re.compile(  # #N/A and #NULL! are left out, since they are written for no value
+    r"(?i)#(div/0!|(ref|value|num|spill|calc|bezug|wert|zahl|valeur|nombre)!|(name|nom)\?|#{3,})"
+    r"|err:\d{3}"
+)
+_THOUSANDS = {mark: re.compile(rf"[+−-]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+") for mark in ",."}
 
 # Text that a spreadsheet would run. Apostrophes before it count, so that taking one off is right.
 FORMULA = re.compile(r"(?![+-]\d*\.?\d+\Z)'*\s*[=+\-@\t\r]")
@@ -57,6 +64,11 @@ def is_missing(text: str) -> bool:
     return text.lower() in NONE_SPELLINGS
 
 
+def is_error(text: str) -> bool:
+    """Tell whether a cell is what a spreadsheet shows for a formula that failed, such as #REF!."""
+    return bool(_ERROR.fullmatch(text))
+
+
 def split_list(text: str) -> list[str]:
     """Split a cell that lists several names, such as an item's enemies or its modules.
 
@@ -66,7 +78,10 @@ def split_list(text: str) -> list[str]:
 
 
 def parse_number(text: str) -> float | None:
-    """Read a finite number, or give None. A comma is a decimal mark: no value nears 1000."""
+    """Read a finite number, or give None. A comma is a decimal mark.
+
+    Where values may reach 1000, put their column to `unclear_thousands` first.
+    """
     if not 0 < len(text) < 100 or "_" in text:  # Python would read the id 1_2 as 12
         return None
     try:
@@ -74,6 +89,34 @@ def parse_number(text: str) -> float | None:
     except ValueError:
         return None
     return number if isfinite(number) else None
+
+
+def unclear_thousands(cells: Collection[str]) -> str | None:
+    """Find a cell, such as 1,480, whose mark could as well group thousands as start decimals.
+
+    Another cell of the column, such as 0,25, settles that. A point is doubted only beside a whole
+    number of three digits, as in 950 and 1.480.
+    """
+    numbers = {text for text in set(cells) if parse_number(text) is not None}
+    for mark in ",." if any(len(text) == 3 and text.isdigit() for text in numbers) else ",":
+        marked = [text for text in numbers if mark in text]
+        if marked and all(map(_THOUSANDS[mark].fullmatch, marked)):
+            return min(marked)
+    return None
+
+
+def with_decimal_mark(cells: Sequence[str], decimal: str | None) -> tuple[str, ...]:
+    """Respell the numbers of a column whose decimal mark is known, so that none is unclear."""
+    if decimal is None or not unclear_thousands(cells):
+        return tuple(cells)
+    grouping = "." if decimal == "," else ","
+
+    def plain(text: str) -> str:
+        is_grouped = _THOUSANDS[grouping].fullmatch(text.partition(decimal)[0])
+        number = parse_number(text.replace(grouping, "") if is_grouped else text)
+        return text if number is None else f"{number:.4f}" if number % 1 else cell_text(number)
+
+    return tuple(plain(text) if re.search(r"[,.]\d{3}(?!\d)", text) else text for text in cells)
 
 
 def is_fraction(text: str) -> bool:

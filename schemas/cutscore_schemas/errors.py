@@ -5,12 +5,13 @@ word it as its user would write it: a key of a file, an option of a command or a
 """
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from types import EllipsisType
 from typing import TypeAlias
 
-MAX_FAULTS_SHOWN = 500
+MAX_FAULTS_SHOWN = 20  # so that a message fits on a screen
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class CutscoreError(ValueError):
         super().__init__(*message)
         # Each interface sets its own on the way out, so that of the user's comes last.
         self.word_setting: Callable[[Setting], str] = Setting.as_key
+        self.faults: Sequence[Message] = [message]  # its lines, and those that were not shown
 
     @property
     def message(self) -> Message:
@@ -67,11 +69,25 @@ class UnusableDesignError(CutscoreError):
 
 
 def refuse(faults: Sequence[Message]) -> None:
-    """Raise one error with a line for each of `faults`, if there are any."""
+    """Raise one error with a line for each of `faults`, if there are any.
+
+    Only the first are shown, so list what a setting settles before the faults of single cells.
+    """
     if faults:
         hidden = len(faults) - MAX_FAULTS_SHOWN
         more = [f"… and {hidden:,} more"] if hidden > 0 else []
-        raise CutscoreError(joined("\n", [*faults[:MAX_FAULTS_SHOWN], *more]))
+        error = CutscoreError(joined("\n", [*faults[:MAX_FAULTS_SHOWN], *more]))
+        error.faults = faults
+        raise error
+
+
+@contextmanager
+def gathered(faults: list[Message]) -> Iterator[None]:
+    """Add a refusal to `faults` and go on, so that one `refuse` can tell all that is wrong."""
+    try:
+        yield
+    except CutscoreError as error:
+        faults += error.faults
 
 
 def joined(separator: str, messages: Iterable[Message]) -> Message:

@@ -1,16 +1,20 @@
 """A cell means the same wherever it is read, and a stored design keeps the meaning that it had."""
 
 import numpy as np
+import pandas as pd
+import pyarrow as arrow
 import pytest
 
 import cutscore
 from cutscore.appeals.corrections import read_scores
 from cutscore.blueprints.requirements import read_requirements
 from cutscore.design.design import Design, design_from
+from cutscore.files.table import frame_table, summarises
 from cutscore.irt.items import Items
 from cutscore.monitoring.groups import NOT_GIVEN, Groups
 from cutscore_schemas.cells import NONE_SPELLINGS
 from cutscore_schemas.design.selection import typical_seconds
+from tests.tables import rows_of, save, save_workbook
 
 NONE = sorted({*NONE_SPELLINGS, "NA", "NULL", "None"})
 SETS = {"sets": {"attribute": "x"}}
@@ -18,7 +22,7 @@ SETS = {"sets": {"attribute": "x"}}
 
 def bank_with(cells, **settings):
     columns = {"id": list("ABCD"), "b": [-1, 0, 1, 2], "x": cells}
-    return cutscore.load_bank(columns, D=1, **settings)
+    return cutscore.load_bank(columns, D=1, keep=["x"], **settings)
 
 
 def settings_with(tables):
@@ -149,3 +153,110 @@ def test_a_candidate_whose_group_is_none_is_in_no_group(tmp_path):
 def test_a_corrected_score_is_spelt_as_an_answer_is(tmp_path):
     (path := tmp_path / "scores.csv").write_text("item,score\nA,TRUE\nB,falsch\nC,2.0\n")
     assert list(read_scores(path).values()) == [1, 0, 2]
+
+
+@pytest.mark.parametrize(
+    ("cells", "mark", "other"),
+    [(["2,150", "730", "90", ""], ".", ","), (["2.150", "730", "90", ""], ",", ".")],
+)
+def test_a_mark_that_may_group_thousands_is_settled_by_a_setting(cells, mark, other):
+    rule = settings_with(excluding("x > 1000"))
+    with pytest.raises(cutscore.CutscoreError, match=f'is 2150, set bank.decimal = "{mark}"'):
+        design_with(cells, rule)
+    for decimal, long in ((mark, "A"), (other, "")):
+        design = cutscore.load_design(rule | {"bank": bank_with(cells, decimal=decimal)})
+        assert excluded(design) == long
+    assert bank_with(cells, decimal=mark, where="x > 1000").ids == ("A",)
+
+
+@pytest.mark.parametrize("cells", [["2,150", "0,5", "3", "1"], ["2.150", "1.125", "3", "1"]])
+def test_the_other_cells_of_its_column_show_a_decimal_mark(cells):
+    assert excluded(design_with(cells, excluding("x > 2"))) == "AC"
+
+
+def test_a_passages_words_are_not_a_thousandth_of_what_they_are(tmp_path):
+    (path := tmp_path / "texts.csv").write_text('x,words\np,"3,020"\nq,510\n')
+    rules = [{"of": "sets", "where": "words > 600", "count": [0, 1]}]
+    tables = {"sets": {"attribute": "x", "attributes": str(path)}, "blueprint": {"rules": rules}}
+    with pytest.raises(cutscore.CutscoreError, match="words holds '3,020'"):
+        design_with(list("ppqq"), tables)
+    bank = bank_with(list("ppqq"), decimal=".")
+    design = cutscore.load_design(settings_with(tables) | {"bank": bank})
+    assert requirements(design).ranges[0].members.tolist() == [0]
+
+
+@pytest.mark.parametrize("several", ["law; tax", "tax|law", "Law, Tax"])
+def test_a_rule_does_not_pass_over_a_cell_with_several_values(several):
+    cells, each = [several, "tax", "law", "torts"], {"each": "x", "count": [0, 1]}
+    for tables in (excluding('x == "tax"'), {"blueprint": {"rules": [each]}}, SETS):
+        with pytest.raises(cutscore.CutscoreError, match="one value and not as several"):
+            design_with(cells, tables)
+    assert excluded(design_with(cells, excluding(f'x %in% c("tax", "{several}")'))) == "AB"
+    assert excluded(design_with(cells, excluding(f'x == "tax" & x != "{several}"'))) == "B"
+    assert excluded(design_with(cells, excluding('x == "torts"'))) == "D"
+
+
+def test_a_name_with_a_comma_is_one_name():
+    design = design_with(["Tides", "Tides", "Tides, part 2", "Tides, part 2"], SETS)
+    assert len(requirements(design).sets.names) == 2
+
+
+@pytest.mark.parametrize("style", ["plain", "workbook"])
+@pytest.mark.parametrize(
+    ("text", "place"),
+    [
+        ("id,b,c A,0,0.2 B,1,#NAME?", "row ., column c: expected a number, got '#NAME"),
+        ("id,model,b1,b2 A,PCM,0,1 B,PCM,1,#NUM!", "row ., column b2: .* '#NUM!'"),
+        ("id,b,x A,0,p B,1,#VALUE!", "column x holds a spreadsheet's error, #VALUE!"),
+    ],
+)
+def test_a_spreadsheets_error_is_no_blank(tmp_path, style, text, place):
+    bank = {"file": save(tmp_path, rows_of(text), style), "D": 1}
+    with pytest.raises(cutscore.CutscoreError, match=place):
+        cutscore.load_design(settings_with(SETS) | {"bank": bank})
+
+
+def test_an_error_in_a_column_that_nothing_reads_is_kept(tmp_path):
+    path = save_workbook(tmp_path, Items=rows_of("id,b,pvalue A,0,#DIV/0!"))
+    assert cutscore.load_bank(path, D=1).attributes == {"pvalue": ("#DIV/0!",)}
+
+
+@pytest.mark.parametrize(
+    ("label", "cells", "is_it"),
+    [
+        ("Sum", "2 1 ", True),
+        ("Sum", "1 0 1", False),
+        ("Sum", "1 1 1", False),  # which is the greatest
+        ("Max", "1 1 1", True),
+        ("Class average", "0,67 0,33 1", True),
+        ("Mean", "67% 33% 100%", True),
+        ("Mean", "1 0 1", False),
+        ("SD", ".58 .58 0", True),
+        ("Total", "  ", False),
+        ("Ann", "2 1 2", False),
+    ],
+)
+def test_a_summary_row_is_one_whose_cells_are_that_summary(label, cells, is_it):
+    others = np.array([[1, 0, 1], [1, 1, np.nan], [0, 0, 1]])
+    assert summarises(label, cells.split(" "), others) == is_it
+
+
+TABLE = {"id": ["007", "8"], "n": [1, None]}
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        TABLE,
+        [{"id": "007", "n": 1.0}, {"id": 8}],
+        pd.DataFrame(TABLE),
+        pd.DataFrame(TABLE).convert_dtypes().set_index("id"),
+        arrow.table(TABLE),
+    ],
+)
+def test_a_table_in_memory_is_read_as_a_file_is(frame):
+    table = frame_table("it", frame)
+    assert (table.names, table.row(0), table.row(1)[0]) == (["id", "n"], ["007", "1"], "8")
+    assert table.row(1)[1].lower() in NONE_SPELLINGS
+    bank = cutscore.load_bank({"id": ["8", "007"], "b": [0, 1]}, D=1, attributes=frame)
+    assert bank.attributes == {"n": ("", "1")}

@@ -121,7 +121,7 @@ def test_a_last_threshold_of_0_is_real_if_others_are_blank_or_it_is_counted(read
 @pytest.mark.parametrize(
     ("column", "tables"),
     [
-        ("content", {}),
+        ("passage", {"sets": {"attribute": "passage"}}),
         ("strand", {"content": {"attribute": "Strand", "targets": {"alg": 50, "geo": 50}}}),
         ("strand", {"blueprint": {"rules": [{"where": 'strand == "alg"', "count": [0, 1]}]}}),
     ],
@@ -133,7 +133,7 @@ def test_repeats_must_agree_in_a_column_that_the_design_uses(read, column, table
         return parse_design(settings | tables, "exam", None)
 
     text = f"id,b,form,{column} A,0,x,alg B,1,x,geo A,0,y,geo"
-    refusal(design, text, tables, match=f"uses the column {column}.*'A'.*alg;geo")
+    refusal(design, text, tables, match=f"the column {column} holds 'alg;geo'")
     assert design(text.replace("y,geo", "y,alg"), tables).bank.attributes["form"] == ("x;y", "x")
 
 

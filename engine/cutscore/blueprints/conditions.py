@@ -15,9 +15,18 @@ from typing import NamedTuple
 import numpy as np
 
 from cutscore_schemas.arrays import Flags, Floats, Ints
-from cutscore_schemas.cells import STORED_NONE, STORED_NUMBER, in_stored_form, stored_number
+from cutscore_schemas.cells import (
+    STORED_NONE,
+    STORED_NUMBER,
+    in_stored_form,
+    is_error,
+    parse_number,
+    split_list,
+    stored_number,
+    unclear_thousands,
+)
 from cutscore_schemas.design.blueprint import MAX_CONDITION_LENGTH
-from cutscore_schemas.errors import CutscoreError
+from cutscore_schemas.errors import CutscoreError, Message, Setting, refuse
 from cutscore_schemas.validation import suggest
 
 MAX_COMPARISONS = 200
@@ -94,35 +103,75 @@ def parse_condition(text: str) -> Condition:
 
 
 def for_rules(
-    columns: Mapping[str, Sequence[str]], comparisons: Iterable[Comparison]
+    columns: Mapping[str, Sequence[str]], rules: Iterable[Iterable[Comparison]]
 ) -> dict[str, tuple[str, ...]]:
-    """Give each column that the comparisons read, with its cells in stored form.
+    """Give each column that some rule's comparisons read, with its cells in stored form.
 
     A word such as `None` may be a category or the lack of one. Asked for by name, as in
-    `calculator == "None"`, it is a value. Otherwise it is none, unless a rule would then pass over
-    rows that it may be meant to take: that is refused.
+    `calculator == "None"`, it is a value, and otherwise none. A cell that a rule could misread
+    is refused.
     """
-    by_column: dict[str, list[Comparison]] = {}
-    for comparison in comparisons:
-        with suppress(CutscoreError):  # which is raised when the rule is put to the table
-            name = find_column(comparison.column, list(columns))
-            by_column.setdefault(name, []).append(comparison)
-    return {name: _stored_cells(name, columns[name], own) for name, own in by_column.items()}
+    by_column: dict[str, dict[int, list[Comparison]]] = {}
+    for number, comparisons in enumerate(rules):
+        for comparison in comparisons:
+            with suppress(CutscoreError):  # which is raised when the rule is put to the table
+                name = find_column(comparison.column, list(columns))
+                by_column.setdefault(name, {}).setdefault(number, []).append(comparison)
+    stored, faults = {}, list[Message]()
+    for name, own in by_column.items():
+        stored[name] = tuple(columns[name])
+        if name.casefold() == "id":  # an id is only a name
+            continue
+        asked = [comparison for rule in own.values() for comparison in rule]
+        values = {value for comparison in asked for value in comparison.values}
+        as_number = any(isinstance(value, float) for value in values)
+        texts = [text for text in sorted(set(stored[name])) if text.casefold() not in values]
+        respelt = {text: in_stored_form(text, as_number) for text in texts}
+        doubts = [*_unclear_cells(respelt, asked, as_number), *_lists(stored[name], own.values())]
+        faults += [(f"the column {name} holds ", doubt) for doubt in doubts]
+        stored[name] = tuple(respelt.get(text, text) for text in stored[name])
+    refuse(faults)
+    return stored
 
 
-def _stored_cells(name: str, cells: Sequence[str], asked: list[Comparison]) -> tuple[str, ...]:
-    if name.casefold() == "id":  # an id is only a name
-        return tuple(cells)
-    values = {value for comparison in asked for value in comparison.values}
-    as_number = any(isinstance(value, float) for value in values)
-    respelt = {t: in_stored_form(t, as_number) for t in set(cells) if t.casefold() not in values}
-    doubted = [t for t, stored in respelt.items() if not stored and t.casefold() not in _NONE]
-    if doubted and any(comparison.can_take_any_text for comparison in asked):
-        raise CutscoreError(
-            f"the column {name} holds {min(doubted)!r}, and a rule depends on whether that is a "
-            "value. If it is, rename it; if it is not, leave those cells blank"
+def _unclear_cells(
+    respelt: Mapping[str, str], asked: list[Comparison], as_number: bool
+) -> Iterator[Message]:
+    """Word a doubt about the first cell of each kind. `respelt` has each one's stored form."""
+    if as_number and (number := unclear_thousands(respelt)):
+        mark, other = ",." if "," in number else ".,"
+        as_thousands, as_decimals = (Setting("bank.decimal", one) for one in (other, mark))
+        whole = number.replace(mark, "")
+        yield f"{number!r}. If that is {whole}, set ", as_thousands, "; if not, ", as_decimals
+    if error := next(filter(is_error, respelt), None):
+        yield f"a spreadsheet's error, {error}; mend its formula"
+    words = [text for text, cell in respelt.items() if not cell and text.casefold() not in _NONE]
+    if words and any(comparison.can_take_any_text for comparison in asked):
+        yield (
+            f"{words[0]!r}, and a rule depends on whether that is a value. If it is, name it in "
+            "a condition or rename it; if it is not, leave those cells blank"
         )
-    return tuple(respelt.get(text, text) for text in cells)
+
+
+def _lists(cells: Sequence[str], rules: Iterable[list[Comparison]]) -> Iterator[str]:
+    """Word a doubt about each cell, such as `algebra; geometry`, that a rule seeks a part of."""
+    distinct = {cell.casefold() for cell in set(cells)}
+    parts = {cell: split_list(cell) for cell in sorted(distinct) if parse_number(cell) is None}
+    lists = {cell: names for cell, names in parts.items() if len(names) > 1}
+    for rule in rules:
+        named = {value for asked in rule if asked.operator not in _ORDERS for value in asked.values}
+        # A comparison with no value stands for a rule that groups the rows by their cells.
+        groups = any(asked.operator in _OPPOSITE and not asked.values for asked in rule)
+        for cell in [cell for cell in lists if cell not in named]:
+            is_sought = any({part, parse_number(part)} & named for part in lists[cell])
+            are_groups = [part in distinct for part in lists[cell]]
+            if is_sought or (groups and (all if "," in cell else any)(are_groups)):
+                del lists[cell]
+                yield (
+                    f"{cell!r:.80}, which would count as one value and not as several. Keep one "
+                    "value in each cell, or name that whole cell in the rule's condition: with "
+                    "%in% to take it, or with != to leave it"
+                )
 
 
 def find_column(name: str, names: Sequence[str]) -> str:

@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 
 from cutscore.files.sheets import Sheet
-from cutscore.files.table import Coded, TextTable, wrong_width
+from cutscore.files.table import Coded, TextTable, frame_table, wrong_width
 from cutscore_schemas.cells import cell_text
 from cutscore_schemas.errors import CutscoreError, refuse
 
 BLOCK_CELLS = 1_000_000
 HEAD_ROWS = 50
-MAX_RECORD_CELLS = 10**7  # beyond this, one cell in a thousand must be given
 ARROW_FROM_BYTES = 2**18  # below this, importing Arrow takes longer than doing without
 ARROW_BLOCK_BYTES = 4 * 2**20
 PANDAS_INDEX = "__index_level_0__"
@@ -34,39 +33,13 @@ def open_sheet(sheet: Sheet, names: list[str] | None = None) -> Opened:
 
 def open_records(source: str, records: Sequence[Mapping[str, Any]]) -> Opened:
     """Open a table that has a dict for each row. A key that is left out is a blank."""
-    keys = list(dict.fromkeys(key for record in records for key in record))
-    if len(keys) * len(records) > max(MAX_RECORD_CELLS, 1000 * sum(map(len, records))):
-        raise CutscoreError(f"{source}: too many of its rows have keys that others lack")
-    columns = [Coded.of([cell_text(record.get(key)) for record in records]) for key in keys]
-    names, numbers = list(map(cell_text, keys)), np.arange(len(records))
-    table = TextTable(source, names, numbers, columns, "a table in memory", row_format="[{}]")
-    return _head(table), iter([table])
+    return open_frame(source, records)
 
 
 def open_frame(source: str, frame: Any) -> Opened:
-    """Open a data frame, a dict of columns, or an array whose columns are numbered from 1."""
-    if isinstance(frame, np.ndarray) and frame.ndim == 2:
-        frame = dict(enumerate(frame.T, 1))
-    keys = frame if isinstance(frame, Mapping) else getattr(frame, "column_names", None)
-    names = list(getattr(frame, "columns", ()) if keys is None else keys)
-    arrays = [np.asarray(frame[name]) for name in names]
-    if len({array.shape for array in arrays}) != 1 or arrays[0].ndim != 1:
-        raise CutscoreError(
-            f"{source}: expected a file's name, or a table whose columns have names of their own "
-            "and one length"
-        )
-    columns, numbers = list(map(_array_column, arrays)), np.arange(len(arrays[0]))
-    names = list(map(cell_text, names))
-    table = TextTable(source, names, numbers, columns, "a table in memory", row_format="[{}]")
+    """Open a table in memory, of any kind that `frame_table` takes."""
+    table = frame_table(source, frame)
     return _head(table), iter([table])
-
-
-def _array_column(array: Any) -> Coded:
-    if array.dtype.kind == "O":  # its values may be of kinds that cannot be sorted
-        return Coded.of(list(map(cell_text, array.tolist())))
-    values = np.unique(array)
-    codes = values.searchsorted(array).astype(np.int32)
-    return Coded(codes, list(map(cell_text, values.tolist())))
 
 
 def open_parquet(path: Path) -> Opened:

@@ -12,9 +12,9 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
+from cutscore.files.workbook import read_workbook
 from cutscore_schemas.cells import cell_text, parse_number
 from cutscore_schemas.errors import CutscoreError, Setting
-from cutscore_schemas.validation import suggest
 
 SEPARATORS = ",;\t| "
 WORKBOOK_SUFFIXES = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
@@ -37,7 +37,7 @@ class Sheet:
     above: list[Line]
     separator: str = ""  # none in a workbook
     tab: str = ""  # none in a text file
-    grid: Sequence[Sequence[object]] = ()
+    grid: Sequence[Line] = ()  # a workbook's rows
 
     @property
     def description(self) -> str:
@@ -52,7 +52,7 @@ class Sheet:
         start = start or self.first[0]
         if self.separator:
             return _split_file(self.path, self.separator, start)
-        return _filled(enumerate(self.grid[start - 1 :], start))
+        return (line for line in self.grid if line[0] >= start)
 
     def is_surely_longer(self, rows: int) -> bool:
         """Tell whether a text file has more rows under its first, far sooner than reading it."""
@@ -93,8 +93,8 @@ def find_sheet_by_shape(path: Path, tab: str | None = None) -> Sheet | None:
         shaped = _by_shape_of_text(path, _split_head_every_way(path))
         return shaped[1] if shaped else None
     found = []
-    for name, grid in _read_grids(path, tab).items():
-        lines = list(islice(_filled(enumerate(grid, 1)), MAX_ROWS_ABOVE + 1))
+    for name, grid in read_workbook(path, tab).items():
+        lines = grid[: MAX_ROWS_ABOVE + 1]
         if header := find_header(lines):
             fit, at = header
             found.append((fit, Sheet(path, lines[at], 0, lines[:at], tab=name, grid=grid)))
@@ -229,28 +229,11 @@ def _filled(rows: Iterable[tuple[int, Sequence[object]]]) -> Iterator[Line]:
             yield number, cells
 
 
-def _read_grids(path: Path, tab: str | None) -> dict[str, Sequence[Sequence[object]]]:
-    from python_calamine import CalamineError, CalamineWorkbook
-
-    try:
-        with CalamineWorkbook.from_path(path) as book:
-            if tab is not None and tab not in book.sheet_names:
-                raise CutscoreError(f"{path}: no sheet {tab!r}; {suggest(tab, book.sheet_names)}")
-            return {
-                name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(
-                    skip_empty_area=False
-                )
-                for name in ([tab] if tab else book.sheet_names)
-            }
-    except (CalamineError, OSError) as error:
-        raise CutscoreError(f"{path}: cannot be read as a workbook: {error}") from None
-
-
 def _find_in_workbook(path: Path, weigh: Weigh, tab: str | None) -> Sheet | None:
     sheets = [
         Sheet(path, *found, tab=name, grid=grid)
-        for name, grid in _read_grids(path, tab).items()
-        if (found := _find_start(_filled(enumerate(grid, 1)), weigh))
+        for name, grid in read_workbook(path, tab).items()
+        if (found := _find_start(grid, weigh))
     ]
     if len(sheets) > 1:
         names = ", ".join(repr(sheet.tab) for sheet in sheets)

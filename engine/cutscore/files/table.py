@@ -5,23 +5,26 @@ those need be understood in Python.
 """
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from cutscore.files.sheets import Line, Sheet, Weigh, find_sheet, find_sheet_by_shape
-from cutscore_schemas.arrays import Flags, Indexes, Ints
+from cutscore_schemas.arrays import Flags, Floats, Indexes, Ints
+from cutscore_schemas.cells import cell_text, parse_number
 from cutscore_schemas.errors import CutscoreError, refuse, some_of
 
 # Of a table that is held whole.
 MAX_TABLE_BYTES = 128 * 2**20
 MAX_TABLE_ROWS = 1_000_000
 MAX_TABLE_COLUMNS = 300
+MAX_SPARSE_CELLS = 10**7  # cells that short rows leave out cost memory, but no bytes
 
 # How spreadsheets label the rows that are no person and no item: totals, means, and the key.
 _STATISTIC = "totals?|sum|mean|average|avg|median"
@@ -39,6 +42,22 @@ _LABELS = {
 }
 _KINDS = "|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _LABELS.items())
 _LABEL = re.compile(rf"(?:{_KINDS})(?: ?\(.{{0,20}}\))?:?")
+
+# How a row of each statistic is labelled.
+_SUMMARIES: dict[str, Callable[..., Any]] = {
+    r"total|sum|(#|n|number) correct|gesamt|razem|toplam|totaal|итого|всего|合計|合计|总计|합계": (
+        np.nansum
+    ),
+    r"mean|average|avg|(%|percent|proportion) correct|p[- ]?value|difficulty|mittelwert"
+    r"|durchschnitt|moyenne|promedio|среднее|平均|평균": np.nanmean,
+    "median": np.nanmedian,
+    r"\bmax": np.nanmax,
+    r"\bmin": np.nanmin,
+    r"\b(sd|std?|stdev|standard deviation)\b": partial(np.nanstd, ddof=1),
+    r"\b(sd|std?|stdevp?|standard deviation)\b": np.nanstd,
+    "variance": partial(np.nanvar, ddof=1),
+    r"\b(count|n)$": lambda values, axis: np.isfinite(values).sum(axis),
+}
 
 
 class Coded(NamedTuple):
@@ -93,6 +112,7 @@ class TextTable:
         if len(rows) > MAX_TABLE_ROWS:
             raise _too_long(source)
         refuse([wrong_width(source, row, width) for row in rows if any(row[1][width:])])
+        _refuse_sparse(source, width, [cells for _, cells in rows], 5)
         table = cls.of(source, names, rows)
         kept = [at for at, name in enumerate(names) if name or any(table.columns[at].texts)]
         return cls(
@@ -129,14 +149,64 @@ class TextTable:
         return row if name is None else f"{row}, {self.field} {name}"
 
 
-def read_table(path: Path, weigh: Weigh, needed: str = "the columns that are needed") -> TextTable:
-    """Read the table whose header `weigh` knows best."""
+def read_table(
+    source: Path | Any,
+    weigh: Weigh,
+    needed: str = "the columns that are needed",
+    name: str = "the table",
+) -> TextTable:
+    """Read the table whose header `weigh` knows best. Messages call a data frame `name`."""
+    if not isinstance(path := source, Path):
+        if weigh((table := frame_table(name, source)).names or [""]):
+            return table
+        raise CutscoreError(f"{name}: lacks {needed}; its columns are {some_of(table.names)}")
     if sheet := find_small_sheet(path, weigh):
         lines = sheet.lines()
         return TextTable.checked(str(path), next(lines)[1], lines)
     shaped = find_sheet_by_shape(path)
     listed = f"; its columns are {some_of(list(filter(None, shaped.first[1])))}" if shaped else ""
     raise CutscoreError(f"{path}: found no header row with {needed}{listed}")
+
+
+def frame_table(source: str, frame: Any) -> TextTable:
+    """Read a data frame, a dict of columns, a dict for each row, or an array, as a file would be.
+
+    An array's columns are numbered from 1. An index that has a name or holds text comes first.
+    """
+    if isinstance(frame, np.ndarray) and frame.ndim == 2:
+        frame = dict(enumerate(frame.T, 1))
+    elif isinstance(frame, list | tuple) and all(isinstance(row, Mapping) for row in frame):
+        keys = dict.fromkeys(key for row in frame for key in row)
+        _refuse_sparse(source, len(keys), frame, 1000)  # as of adaptive tests from a large bank
+        frame = {key: [row.get(key) for row in frame] for key in keys}
+    headings = getattr(frame, "column_names", None) or getattr(frame, "columns", ())
+    named = [(key, frame[key]) for key in (frame if isinstance(frame, Mapping) else headings)]
+    index: Any = getattr(frame, "index", None)
+    if hasattr(index, "names") and (any(index.names) or index.dtype.kind != "i"):
+        named[:0] = [(key, index.get_level_values(at)) for at, key in enumerate(index.names)]
+    arrays = [np.asarray(cells, object if isinstance(cells, list) else None) for _, cells in named]
+    if len({array.shape for array in arrays}) != 1 or arrays[0].ndim != 1:
+        raise CutscoreError(
+            f"{source}: expected a file's name, or a table whose columns have names of their own "
+            "and one length"
+        )
+    names, columns = [cell_text(key) for key, _ in named], list(map(_array_column, arrays))
+    numbers = np.arange(len(arrays[0]))
+    return TextTable(source, names, numbers, columns, "a table in memory", row_format="[{}]")
+
+
+def _array_column(array: Any) -> Coded:
+    if array.dtype.kind == "O":  # its values may be of kinds that cannot be sorted
+        return Coded.of(list(map(cell_text, array.tolist())))
+    values = np.unique(array)
+    codes = values.searchsorted(array).astype(np.int32)
+    return Coded(codes, list(map(cell_text, values.tolist())))
+
+
+def _refuse_sparse(source: str, width: int, rows: Sequence[Sized], most: int) -> None:
+    """Refuse a large table that has over `most` cells for each that its rows give."""
+    if width * len(rows) > max(MAX_SPARSE_CELLS, most * sum(map(len, rows))):
+        raise CutscoreError(f"{source}: too many of its rows lack columns that others have")
 
 
 def find_small_sheet(path: Path, weigh: Weigh, tab: str | None = None) -> Sheet | None:
@@ -164,6 +234,28 @@ def wrong_width(source: str, line: Line, width: int) -> str:
 
 def _too_long(source: str) -> CutscoreError:
     return CutscoreError(f"{source}: more than the limit of {MAX_TABLE_ROWS:,} rows")
+
+
+def summarises(label: str, cells: Sequence[str], others: Floats) -> bool:
+    """Tell whether a row is the summary that its label names, such as a total or a mean.
+
+    `others` is [row, column], with NaN for no number. Each number among `cells` must be that
+    statistic of its column, to the digits shown. So a person or an item may be named Sum.
+    """
+    texts = [cell.rstrip("% ") for cell in cells]
+    shown = np.array(list(map(parse_number, texts)), float)
+    if not len(others) or not (is_shown := np.isfinite(shown)).any():
+        return False
+    units = np.array([100 if cell.endswith("%") else 1 for cell in cells])
+    digits = np.array([len(re.split("[.,]|$", text)[1]) for text in texts])
+    # A whole number is taken as exact: 1 would pass for any mean of over a half.
+    rounding = np.where((digits > 0) | (units > 1), 0.5 * 10.0**-digits, 0.005) + 1e-9
+    with warnings.catch_warnings(action="ignore"):  # about a column with no numbers
+        return any(
+            (np.abs(statistic(others, axis=0) * units - shown) <= rounding)[is_shown].all()
+            for pattern, statistic in _SUMMARIES.items()
+            if re.search(pattern, label.lower())
+        )
 
 
 def label_kind(text: str) -> str:

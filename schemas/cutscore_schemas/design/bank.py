@@ -30,8 +30,7 @@ class Bank:
     u: Floats
     D: float
     attributes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # "" where blank
-    # Attributes in which a file's repeated rows differed, each with one such item. Not stored.
-    joined: Mapping[str, str] = field(default_factory=dict)
+    decimal: str | None = None  # the decimal mark of the user's tables, if given. Not stored.
 
     def __post_init__(self) -> None:
         for column in (self.a, self.b, self.c, self.u):

@@ -4,7 +4,15 @@ from collections.abc import Mapping
 from os import PathLike, fspath
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, StrictBool, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Discriminator,
+    Field,
+    StrictBool,
+    Tag,
+    field_validator,
+    model_validator,
+)
 
 from cutscore_schemas.validation import Count, Number, Positive, Section, Seed
 
@@ -67,6 +75,10 @@ FileName = Annotated[str, Field(pattern=r"^[^\x00]+$"), BeforeValidator(_as_file
 Records = Annotated[
     tuple[dict[str, Any], ...], Field(max_length=MAX_BANK_ITEMS), BeforeValidator(_as_records)
 ]
+FileOrTable = Annotated[
+    Annotated[FileName, Tag("[file]")] | Annotated[Records, Tag("[table]")],
+    Discriminator(lambda value: "[file]" if isinstance(value, str | PathLike) else "[table]"),
+]
 LayoutName = Annotated[
     Literal[
         "table", "bilog", "catr", "concerto", "irtpro", "irtq", "mirt", "naep", "promis", "tam",
@@ -88,7 +100,7 @@ class BankSource(Section):
     items: Records | None = Field(None, description="The items themselves, instead of a file")
     recipe: Recipe | None = None
     D: Positive | None = Field(None, description="1 for the logistic metric, 1.702 for the normal")
-    attributes: FileName | None = Field(None, description="A second file of columns, matched by id")
+    attributes: FileOrTable | None = Field(None, description="More columns, matched by id")
     layout: LayoutName | None = Field(None, description="Whose layout it is, if that is ambiguous")
     sheet: str | None = Field(None, description="Which sheet of a workbook holds the items")
     model: ModelName | None = Field(
@@ -97,6 +109,9 @@ class BankSource(Section):
     columns: dict[Role, str] = Field({}, description='The column for id, a, b, …; "" for none')
     keep: tuple[str, ...] | None = Field(
         None, max_length=300, description="Columns that are no parameter, to keep as attributes"
+    )
+    decimal: Literal[".", ","] | None = Field(
+        None, description="The decimal mark, where an attribute such as 1,480 leaves it open"
     )
     steps: Literal["add", "subtract", "thresholds"] | None = Field(
         None, description="Whether steps are added to the location, subtracted, or stand alone"
@@ -112,7 +127,7 @@ class BankSource(Section):
     @property
     def files(self) -> dict[str, str]:
         """The name of each file that is to be read, by its key."""
-        return {key: name for key in FILE_KEYS if (name := getattr(self, key)) is not None}
+        return {key: name for key in FILE_KEYS if isinstance(name := getattr(self, key), str)}
 
     @field_validator("uscale")
     @classmethod

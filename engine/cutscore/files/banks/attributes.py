@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -130,8 +131,9 @@ def heading_of(name: str, values: Sequence[str]) -> str:
 class AttributeFile:
     """A second table of attributes, matched by id. It may list items that are not in the bank."""
 
-    def __init__(self, path: Path) -> None:
-        self._table = table = read_table(path, _weigh_header)
+    def __init__(self, source: Path | Any, name: str = "attributes") -> None:
+        self._table = table = read_table(source, _weigh_header, "a column id", name)
+        path = table.source
         unused = {role: "" for role in NAMES if role != "id"}
         roles = assign_roles(table, unused, {})
         refuse_rivals(table, roles, unused, {}, ())

@@ -42,7 +42,7 @@ from cutscore.files.banks.layouts import Evidence, Layout, choose_layout
 from cutscore.files.banks.writer import is_clean_form
 from cutscore.files.disk import locate
 from cutscore.files.table import TextTable
-from cutscore_schemas.cells import is_missing, normalised, parse_number
+from cutscore_schemas.cells import is_missing, normalised, parse_number, with_decimal_mark
 from cutscore_schemas.design.bank import Bank
 from cutscore_schemas.design.bank_source import MAX_BANK_ITEMS, BankSource
 from cutscore_schemas.errors import CutscoreError, Setting, some_of
@@ -88,7 +88,7 @@ def read_bank(source: BankSource, folder: Path | None) -> Reading:
     if not (found.table.names and len(found.table.numbers)):
         raise _wrong_size(found.table.source, 0)
     table, columns = _account_for_columns(found, source)
-    more = AttributeFile(paths["attributes"]) if "attributes" in paths else None
+    more = AttributeFile(paths.get("attributes", source.attributes)) if source.attributes else None
     bank, notes = _read_rows(table, columns, source, more)
     notes = (*found.notes, *_describe(table, columns), *notes)
     if bank.attributes:
@@ -142,12 +142,17 @@ def _read_rows(
     attributes = attributes_of(table, {*roles.values(), *columns.unused})
     attributes = more.added_to(attributes, ids) if more else attributes
     if size < len(ids):
-        attributes, differing = _merge_repeats(attributes, ids)
-        bank = replace(bank, joined=differing)
+        attributes = _merge_repeats(attributes, ids)
         notes.append(f"Rows that repeat an item, with equal parameters: {len(ids) - size:,}.")
     if len(ids) < len(all_ids):
         attributes = without_enemies(attributes, set(all_ids) - set(ids))
-    return Reading(replace(bank, attributes=attributes), (*notes, scaling_note))
+    attributes |= {
+        name: with_decimal_mark(cells, source.decimal)
+        for name, cells in attributes.items()
+        if name != "enemies"
+    }
+    bank = replace(bank, attributes=attributes, decimal=source.decimal)
+    return Reading(bank, (*notes, scaling_note))
 
 
 def _choose_rows(
@@ -155,7 +160,7 @@ def _choose_rows(
 ) -> tuple[list[int], list[str]]:
     rows, notes = list(range(len(ids))), []
     if source.where is not None:
-        rows = _matching_rows(table, ids, source.where, more)
+        rows = _matching_rows(table, ids, source.where, source.decimal, more)
         notes.append(f"{len(rows):,} of {len(ids):,} rows meet the condition.")
     if source.skip_uncalibrated:
         skipped = {row: ids[row] for row in rows if is_uncalibrated(table.row(row), roles)}
@@ -208,38 +213,36 @@ def _wrong_size(source: str, size: int) -> CutscoreError:
 
 
 def _matching_rows(
-    table: TextTable, ids: list[str], where: str, more: AttributeFile | None
+    table: TextTable, ids: list[str], where: str, decimal: str | None, more: AttributeFile | None
 ) -> list[int]:
     """Find the rows that meet a condition on their columns, their id or `more` attributes."""
     columns: dict[str, Sequence[str]] = {"id": ids, **(more.columns(ids) if more else {})}
     columns |= {name.lower(): table.column(at) for at, name in enumerate(table.names) if name}
+    columns = {name: with_decimal_mark(cells, decimal) for name, cells in columns.items()}
     try:
         condition = parse_condition(normalised(where))
         rows = np.flatnonzero(
-            condition.matches(columns | for_rules(columns, condition.comparisons))
+            condition.matches(columns | for_rules(columns, [condition.comparisons]))
         )
     except CutscoreError as error:
-        raise CutscoreError(f"{table.source}: in the condition {where!r:.200}: {error}") from None
+        raise CutscoreError(
+            f"{table.source}: in the condition {where!r:.200}: ", error.message
+        ) from None
     if not len(rows):
         raise CutscoreError(f"{table.source}: no row meets the condition {where!r:.200}")
     return list(map(int, rows))
 
 
-def _merge_repeats(attributes: Attributes, ids: list[str]) -> tuple[Attributes, dict[str, str]]:
-    """Give each id one value of each attribute. Those that differ are joined by semicolons.
-
-    Also give, for each attribute in which that happened, one such item.
-    """
-    merged, examples = {}, {}
+def _merge_repeats(attributes: Attributes, ids: list[str]) -> Attributes:
+    """Give each id one value of each attribute. Those that differ are joined by semicolons."""
+    merged = {}
     for name, values in attributes.items():
         found: dict[str, dict[str, str]] = {item: {} for item in ids}
         for item, value in zip(ids, values, strict=True):
             if value:
                 found[item].setdefault(value.casefold(), value)
         merged[name] = tuple(";".join(distinct.values()) for distinct in found.values())
-        if differing := [item for item, distinct in found.items() if len(distinct) > 1]:
-            examples[name] = differing[0]
-    return merged, examples
+    return merged
 
 
 def _find_scaling_column(table: TextTable) -> int | None:

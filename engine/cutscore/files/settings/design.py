@@ -14,7 +14,7 @@ from cutscore.design.design import Design, design_from
 from cutscore.files.banks.reader import load_bank
 from cutscore.files.settings.constraints import Rules, files_named, with_files_read
 from cutscore.files.settings.reader import read_settings, settings_path
-from cutscore_schemas.cells import is_missing, normalised
+from cutscore_schemas.cells import is_missing, normalised, with_decimal_mark
 from cutscore_schemas.design.bank import Bank
 from cutscore_schemas.design.bank_source import BankSource
 from cutscore_schemas.design.blueprint import Stages
@@ -73,21 +73,15 @@ def reconciled(settings: Mapping[str, Any], bank: Bank, source: str) -> tuple[di
     areas = Comparison(content.attribute, "%in%", tuple(map(str.casefold, content.targets)))
     try:
         # The areas keep their names, if a rule reads their column too.
-        used = for_rules(bank.attributes, [*asked, areas])
+        used = for_rules(bank.attributes, [*asked, [areas]])
         if sets and isinstance(table := sets.attributes, Mapping):
+            table = {name: with_decimal_mark(cells, bank.decimal) for name, cells in table.items()}
             table = {**table, **for_rules(table, asked)}
             settings["sets"] = sets.model_dump(exclude_none=True) | {"attributes": table}
     except CutscoreError as error:
-        raise CutscoreError(f"{source}: {error}") from None
-    for name in filter(used.__contains__, bank.joined):
-        item = bank.joined[name]  # whose `alg;geo` is neither area
-        raise CutscoreError(
-            f"{source}: the design uses the column {name}, but the rows of the item {item!r} "
-            f"differ in it ({bank.attributes[name][bank.index[item]]:.60}). Make them agree, "
-            'or choose rows with where = "…" in [bank]'
-        )
+        raise CutscoreError(f"{source}: ", error.message) from None
     attributes = dict(bank.attributes)
-    for comparison in asked:
+    for comparison in chain(*asked):
         with suppress(CutscoreError):  # it may be a column of the sets
             name = find_column(comparison.column, list(used))
             attributes[name] = used[name]
@@ -96,17 +90,19 @@ def reconciled(settings: Mapping[str, Any], bank: Bank, source: str) -> tuple[di
     return settings, bank if attributes == bank.attributes else replace(bank, attributes=attributes)
 
 
-def _comparisons(rules: Rules) -> Iterator[Comparison]:
-    """List what the rules ask of each column, with a comparison for whatever else reads one."""
+def _comparisons(rules: Rules) -> Iterator[list[Comparison]]:
+    """List what each rule asks of the columns, with a comparison for whatever else reads one."""
     if rules.sets:
-        yield Comparison(rules.sets.attribute, "is.na")
+        yield [Comparison(rules.sets.attribute, "==")]
     for rule in rules.blueprint.rules if rules.blueprint else ():
+        asked = []
         if column := rule.each or rule.order:  # which take any text, as `!=` does
-            yield Comparison(column, "!=")
+            asked.append(Comparison(column, "!="))
         if column := rule.sum or rule.mean or rule.order:
-            yield Comparison(column, ">", (0.0,))
+            asked.append(Comparison(column, ">", (0.0,)))
         with suppress(CutscoreError):  # which the design will report under the rule's name
-            yield from parse_condition(rule.condition).comparisons if rule.condition else ()
+            asked += parse_condition(rule.condition).comparisons if rule.condition else ()
+        yield asked
 
 
 def _modules_or_blanks(cells: tuple[str, ...], stages: Stages) -> tuple[str, ...]:

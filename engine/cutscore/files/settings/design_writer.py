@@ -77,11 +77,12 @@ def _bank_table(source: BankSource, folder: Path) -> dict[str, Any]:
     for key in source.files:
         file = Path(table[key])
         table[key] = os.path.relpath(file.parent.resolve() / file.name, folder.resolve())
-    if source.items:  # from a data frame, they may hold its own types and missing values
-        table["items"] = [
-            {key: _plain(value) for key, value in item.items() if not _is_blank(value)}
-            for item in source.items
-        ]
+    for key in ("items", "attributes"):
+        if isinstance(rows := getattr(source, key), tuple):  # of a data frame, with its own types
+            table[key] = [
+                {name: _plain(value) for name, value in row.items() if not _is_blank(value)}
+                for row in rows
+            ]
     return table
 
 

@@ -64,6 +64,9 @@ Keep = Annotated[
     list[str] | None,
     typer.Option(metavar="NAME", help="A column that is no parameter; repeatable."),
 ]
+DecimalMark = Annotated[
+    str | None, typer.Option(metavar="MARK", help="The decimal mark, if 1,480 leaves it open.")
+]
 Steps = Annotated[
     str | None, typer.Option(help="How steps join a location: add, subtract or thresholds.")
 ]
@@ -97,6 +100,7 @@ def bank(
     model: ModelName = None,
     columns: ColumnNames = None,
     keep: Keep = None,
+    decimal: DecimalMark = None,
     steps: Steps = None,
     where: Where = None,
     skip_uncalibrated: SkipUncalibrated = False,
@@ -160,6 +164,7 @@ def init(
     model: ModelName = None,
     columns: ColumnNames = None,
     keep: Keep = None,
+    decimal: DecimalMark = None,
     steps: Steps = None,
     where: Where = None,
     skip_uncalibrated: SkipUncalibrated = False,
