@@ -100,6 +100,7 @@ class State(NamedTuple):
         clock: The examinee's time, with `used_ms` and `extra_ms`.
         interventions: The events of breaks, and of what proctors have done.
         amendments: The events that have amended the `outcome` since the session ended.
+        earlier_amendments: Those of the sessions that this one continues.
     """
 
     started: SessionStarted | None = None
@@ -126,6 +127,7 @@ class State(NamedTuple):
     amendments: tuple[ResultAmended, ...] = ()
     unamended: tuple[Ending, Adjustments] | None = None  # as they were before the first of those
     stops: tuple[Span, ...] = ()  # spent paused or on a break, up to the clock's time
+    earlier_amendments: tuple[ResultAmended, ...] = ()
 
     @property
     def is_turn_complete(self) -> bool:
@@ -174,6 +176,11 @@ class State(NamedTuple):
         """The sessions of this sitting that this one continues, the latest first."""
         return [e.previous for e in reversed(self.interventions) if e.type == "SessionContinued"]
 
+    @property
+    def history(self) -> tuple[ResultAmended, ...]:
+        """Every amendment of this sitting, oldest first."""
+        return self.earlier_amendments + self.amendments
+
     def score_at(self, position: int) -> int | None:
         """Return the score recorded for a position, if there is one."""
         if position <= len(self.scores):
@@ -193,7 +200,7 @@ def replay(events: Iterable[Event], state: State = INITIAL) -> State:
     """Return the `State` after the last of `events`, such as a slice of `Session.events`."""
     started, items, scores, estimate, outcome, withdrawn, ahead, joined, clock = state[:9]
     interventions, sets, swaps, panel, withdrawn_at, pauses, answered_ms, waits = state[9:17]
-    kept, responses, adjustments, amendments, unamended, stops = state[17:]
+    kept, responses, adjustments, amendments, unamended, stops, earlier_amendments = state[17:]
     for event in events:
         match event.type:
             case "ItemAdministered":
@@ -246,12 +253,13 @@ def replay(events: Iterable[Event], state: State = INITIAL) -> State:
                     clock = clock._replace(idle_ms=0)
                 clock = clock._replace(is_running=not pauses)
                 if event.type == "SessionContinued":
+                    earlier_amendments += amendments
                     outcome, amendments, unamended = None, (), None
                     adjustments = adjustments._replace(set_aside=False)
                     estimate = estimate if adjustments == UNADJUSTED else None
     fields = started, items, scores, estimate, outcome, withdrawn, ahead, joined, clock
     rest = interventions, sets, swaps, panel, withdrawn_at, pauses, answered_ms, waits, kept
-    last = responses, adjustments, amendments, unamended, stops
+    last = responses, adjustments, amendments, unamended, stops, earlier_amendments
     return tuple.__new__(State, (*fields, *rest, *last))
 
 

@@ -12,12 +12,14 @@ from cutscore.wording import timestamp
 from cutscore_schemas.errors import ConflictError
 from cutscore_workers.amending import Amending
 from cutscore_workers.errors import SessionFaultError
+from cutscore_workers.listings import audited_rows
 from cutscore_workers.live import requests
 from cutscore_workers.live.clients import in_process
 from cutscore_workers.live.handler import CommandHandler
 from cutscore_workers.live.reindexing import reindex
 from cutscore_workers.live.requests import Request
 from cutscore_workers.retention import removal
+from cutscore_workers.sources import Credentials, StoreSource
 from cutscore_workers.store import keys
 from cutscore_workers.store.index import Search
 from tests.designs import inline_bank, make_design
@@ -130,6 +132,36 @@ def test_corrections_add_up_and_the_board_chooses_for_those_who_need_more(exam, 
     assert "was set aside" in exam.run("explain", new.session)
 
 
+def test_a_continuation_shows_the_amendments_of_its_whole_sitting(exam, site):
+    exam.sit("s", "CC")
+    exam.amend("--set-aside", "--session", "s", "--drop", "M2")
+    new = exam.go_on("s")
+    assert [(a.was, a.label, a.receipt) for a in new.amendments] == [("fail", None, None)]
+    exam.answer(new.session, "B")
+    exam.amend("--correct", "M3=B", "--needs-more", "decide")
+    at = exam.look(new.session)
+    assert [bool(a.receipt) for a in at.amendments] == [False, True]
+    Path("receipts").write_text(at.model_dump_json())
+    assert "2 verified" in exam.run("audit", "--receipts", "receipts")
+    (row,) = audited_rows(StoreSource(site, Credentials(site.key)), [new.session])
+    assert row.amendments == at.amendments and row.outcome == "pass, amended from fail"
+    exam.run("export", "--session", new.session, "--out", "out.csv")
+    assert "fail -> none: a wrong key | " in Path("out.csv").read_text()
+
+
+def test_an_amendment_that_is_gone_shows_though_the_index_is_rebuilt(exam, site):
+    exam.sit("s", "BB")
+    seal = site.redis.hget(keys.SEALS, "s")
+    exam.amend(*KEY)
+    site.redis.hset(keys.SEALS, "s", seal)
+    reindex(site)
+    assert "lists amendment 1 of it, which is gone" in exam.run("audit", status=1)
+    assert site.feed.amendments() == {"s": 1}
+    site.redis.rpop(keys.FEED)  # as a restore would
+    exam.sit("t", "BB")
+    assert not site.feed.amendments()
+
+
 def test_a_result_is_set_aside_and_its_sitting_continued(exam):
     exam.sit("s", "CC")
     exam.amend("--set-aside", "--session", "s", "--drop", "M2")
@@ -199,7 +231,7 @@ def test_an_archived_session_is_amended_archived_again_and_erased(exam, site):
     assert library.explain("second", "s").outcome.label == "pass"
     assert "Nothing was amended" in exam.amend("--cutscore", -1, "--file", "first")
     removal_record = exam.run("erase", "ref-s")
-    assert "archive first" in removal_record and "archive second" in removal_record
+    assert removal_record.count("archive first") == 1 and "archive second" in removal_record
 
 
 def test_an_amendment_loses_to_whatever_came_first(exam, monkeypatch):

@@ -4,7 +4,7 @@ import pytest
 
 from cutscore.audit.findings import Verdict
 from cutscore.state import replay
-from cutscore_schemas.errors import ConflictError
+from cutscore_schemas.errors import ConflictError, CutscoreError
 from cutscore_workers.listings import feed_page
 from cutscore_workers.live import requests
 from cutscore_workers.live.clients import in_process
@@ -83,10 +83,20 @@ def test_a_cursor_that_a_restore_took_back_is_refused_even_once_the_feed_has_gro
     assert ids(site, before) == ["new", "newer"]
 
 
+def test_a_bad_cursor_is_refused_in_words(site):
+    with pytest.raises(CutscoreError, match=r"'7' is not a cursor\. Give the `next`"):
+        read(site, "7")
+
+
 def test_endings_from_before_the_feed_are_entered_in_order_and_once(site):
     sessions = [sit(SCALED, seed) for seed in range(5)]
     keep(site, SCALED, [log_of(events, site.signer) for events in sessions])
     site.redis.delete(keys.FEED)
+    site.packing.pack(["s1", "s2", "s4"])
+    assert [*site.catalog.last_times_ms(["none", "s0", "s1", "s2"])] == [
+        0,
+        *(events[-1].time_ms for events in sessions[:3]),
+    ]
     rival = site.feed.lacking(f"s{seed}" for seed in range(5))
     for _ in range(2):
         complete_feed(site)

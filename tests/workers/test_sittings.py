@@ -13,7 +13,7 @@ from cutscore.audit.seals import Trust
 from cutscore.state import replay
 from cutscore_schemas.errors import ConflictError, CutscoreError
 from cutscore_workers.errors import NotFoundError
-from cutscore_workers.live import decisions, requests
+from cutscore_workers.live import requests
 from cutscore_workers.live.clients import in_process
 from cutscore_workers.live.handler import CommandHandler
 from cutscore_workers.live.reindexing import reindex
@@ -183,7 +183,7 @@ def test_a_sitting_is_not_continued_once_a_retake_has_replaced_it(cutscore, site
 
 
 def test_a_reference_with_too_many_sessions_to_read_is_refused(client, monkeypatch):
-    monkeypatch.setattr(decisions, "MAX_EARLIER_SESSIONS", 1)
+    monkeypatch.setattr("cutscore_workers.retakes.MAX_EARLIER_SESSIONS", 1)
     client.ask([requests.start("exam", reference="all") for _ in range(2)])
     with pytest.raises(CutscoreError, match="over 1 sessions"):
         client.ask([requests.start("exam", reference="all", exclude_seen=True)])

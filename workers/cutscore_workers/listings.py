@@ -54,13 +54,14 @@ class SessionRow(NamedTuple):
 
     @property
     def outcome(self) -> str:
-        if self.ending:
-            result = self.ending.label or f"none ({self.ending.reason})"
-            if not self.amendments:
-                return result
-            was = self.amendments[0].was
-            return f"{result}, amended" + f" from {was or 'none'}" * (was != self.ending.label)
-        return self.status if self.is_sound else "not confirmed"
+        if not self.is_sound:
+            return "not confirmed"
+        label = self.ending and self.ending.label
+        result = (label or f"none ({self.ending.reason})") if self.ending else self.status
+        if not self.amendments:
+            return result
+        was = self.amendments[0].was
+        return f"{result}, amended" + f" from {was or 'none'}" * (was != label)
 
 
 def with_source(
@@ -82,7 +83,8 @@ def audited_rows(source: "StoreSource", ids: list[str]) -> list[SessionRow]:
         if log and state and state.started:
             design = design_of_record(source.designs(state.started.design), state)
             row = _with_result(_row(session, design, state), design, state.outcome)
-            row = row._replace(amendments=history(session, state.amendments, log.seal))
+            amendments = history(session, state.earlier_amendments, state.amendments, log.seal)
+            row = row._replace(amendments=amendments)
         else:
             (row,) = plain_rows(source.store, [session])  # so that one can tell whose it is
         rows[session] = row._replace(verdict=finding.verdict)

@@ -4,6 +4,7 @@ Beyond the audit of each log, a store needs three checks that an export does not
 lost writes, that each open log bears a true tag, and that no amendment has been taken away.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cached_property
@@ -180,8 +181,11 @@ class StoreSource(SessionSource):
         return forgeries
 
     def _lacking_amendments(self, ids: list[str]) -> dict[str, Finding]:
-        """Find the sessions that have fewer amendments than the index lists."""
-        listed, lacking = self.store.index.amendments(ids), {}  # before the seals, which may grow
+        """Find the sessions that have fewer amendments than the index or the feed lists."""
+        # Before the seals, which may grow.
+        fed, listed = self.store.feed.amendments(), Counter(self.store.index.amendments(ids))
+        listed |= Counter({session: fed[session] for session in ids if session in fed})
+        lacking = {}
         for session, records, seal in self.store.events.read(listed):
             with suppress(CutscoreError):  # its audit says that they cannot be read
                 if records and (held := len(unpack_seals(seal).records)) < listed[session]:

@@ -24,7 +24,6 @@ from cutscore_schemas.session.events import (
     ItemAdministered,
     ProctorEvent,
     ResponseRecorded,
-    ResultAmended,
     SessionContinued,
     SessionEnded,
     SessionStarted,
@@ -99,7 +98,6 @@ class Explanation(NamedTuple):
     timeline: list[Moment]
     outcome: Outcome | None  # if the session has ended, and passes audit
     standard: Design  # which the result of record is held to
-    amendments: list[ResultAmended]  # of its whole sitting
     continued_as: tuple[str, ...] = ()  # the later sessions of its sitting, in order
     head: Head | None = None  # of the log
 
@@ -197,7 +195,6 @@ def explain_events(design: Design, events: list[Event], is_sound: bool = True) -
         list(timeline(events)),
         outcome,
         standard,
-        [event for event in events if event.type == "ResultAmended"],
     )
 
 

@@ -43,6 +43,7 @@ class Finding(NamedTuple):
     near_ties: int = 0
     signer: str | None = None  # the id of the key that sealed the log, or its last amendment
     amendments: int = 0
+    first_signer: str | None = None  # that of the log's own seal
 
     @classmethod
     def unpacked(cls, session: str, verdict: str, *rest: Any) -> Self:
@@ -61,6 +62,8 @@ class Finding(NamedTuple):
             return f"{self.detail[:1].upper()}{self.detail[1:]}."
         ties = f", with {counted(self.near_ties, 'near-tie')}" if self.near_ties else ""
         sealed = f"It is sealed by key {self.signer}." if self.signer else "It has no seal."
+        if (first := self.first_signer) not in (None, self.signer):
+            sealed = f"It is sealed by key {first}, and its last amendment by key {self.signer}."
         sealed += " Its amendments work out the same way again." * bool(self.amendments)
         return f"The log is unbroken, and deciding again gives the same steps{ties}. {sealed}"
 

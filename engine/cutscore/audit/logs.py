@@ -41,13 +41,14 @@ def audit_events(
     if not records:
         return Finding(session, Verdict.MISSING, "there is no log of it"), [], INITIAL
     try:
-        started, events, signer = check_integrity(log, trust, skim)
+        started, events, signers = check_integrity(log, trust, skim)
         require_revision(started.revision)
         design = designs(started.design)
     except CutscoreError as fault:
         verdict = next(verdict for kind, verdict in _VERDICTS.items() if isinstance(fault, kind))
         return Finding(session, verdict, str(fault)), [], INITIAL
     (near_ties, event, difference), state = follow(design, events)
+    first_signer, signer = (signers[0], signers[-1]) if signers else (None, None)
     if event:
         verdict, difference = Verdict.DIFFERENT, f"event {event}: {difference}"
     elif not state.outcome:
@@ -59,14 +60,14 @@ def audit_events(
     answers = len(state.scores) + len(state.ahead)
     if event:  # the state is that before the difference
         answers = sum(recorded.type == "ResponseRecorded" for recorded in events)
-    found = answers, near_ties, signer, len(events) - len(records)
+    found = answers, near_ties, signer, len(events) - len(records), first_signer
     return Finding(session, verdict, difference, *found), events, state
 
 
 def check_integrity(
     log: StoredLog, trust: Trust, read: Reader = decode
-) -> tuple[SessionStarted, list[Event], str | None]:
-    """Return the first event, all of them with any amendments, and the signer's id.
+) -> tuple[SessionStarted, list[Event], list[str]]:
+    """Return the first event, all of them with any amendments, and the id of each seal's key.
 
     Raises if the log is altered.
     """
@@ -75,15 +76,15 @@ def check_integrity(
     except NewerReleaseError:
         check_signatures(log, trust)  # an altered log must not pass for a newer one
         raise
-    signer = check_signatures(log, trust)
+    signers = check_signatures(log, trust)
     if breaks_off(events):
         raise CutscoreError(f"the log breaks off after event {len(events)}")
     last, *amendments = (event.type == "ResultAmended" for event in events[len(log.records) - 1 :])
     if last or not all(amendments):
         raise CutscoreError("its amendments are not kept apart from its log")
-    if signer is None and trust.public_keys and is_ending(events[-1]):
+    if not signers and trust.public_keys and is_ending(events[-1]):
         raise CutscoreError("the session has ended, but its log has no seal")
-    return started, events, signer
+    return started, events, signers
 
 
 def read_events(log: StoredLog, read: Reader = decode) -> tuple[SessionStarted, list[Event]]:

@@ -119,9 +119,9 @@ class Trust(NamedTuple):
 NO_TRUST = Trust()
 
 
-def check_signatures(log: StoredLog, trust: Trust) -> str | None:
-    """Check a log and its amendments against their receipts and seals. Return the last signer."""
-    seals, signer = list(sealed_heads(log)), None
+def check_signatures(log: StoredLog, trust: Trust) -> list[str]:
+    """Check a log and its amendments against their receipts and seals. Return their signers."""
+    seals, signers = list(sealed_heads(log)), []
     heads = {head.length: head for head, _ in seals}
     for receipt, _ in trust.receipts.get(log.session, ()):
         _check_head(heads.get(receipt.length) or head_after(log.records), receipt, "receipt")
@@ -135,7 +135,8 @@ def check_signatures(log: StoredLog, trust: Trust) -> str | None:
         signer, what = key_id(public_key), f"amendment {number}" if number else "it"
         if trust.public_keys and public_key not in trust.public_keys:
             raise CutscoreError(f"{what} is sealed by key {signer}, which is not a trusted key")
-    return signer
+        signers.append(signer)
+    return signers
 
 
 def _check_head(head: Head, signed: Head, signed_in: str) -> None:
@@ -202,7 +203,9 @@ def _with_amendments(named: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, An
     for source, value in named:
         yield source, value
         if isinstance(value, Mapping) and isinstance(amendments := value.get("amendments"), list):
-            yield from ((source, amendment) for amendment in amendments)
+            for amendment in amendments:  # those of an earlier session have none here
+                if not isinstance(amendment, Mapping) or amendment.get("receipt", {}) is not None:
+                    yield source, amendment
 
 
 def _open_receipt(value: Any, source: str) -> tuple[str, Sealed]:

@@ -117,7 +117,7 @@ class ExplainResult(TabularResult):
     @cached_property
     def amendments(self) -> Table:
         """A row for each amendment: `time`, `by`, `note`, the label as it `was`, and `label`."""
-        events = self.explanation.amendments if self.explanation else []
+        events = self.explanation.state.history if self.explanation else ()
         rows = ((timestamp(e.time_ms), e.by, e.note, e.was, e.label) for e in events)
         return Table.typed(dict.fromkeys(("time", "by", "note", "was", "label"), object), rows)
 

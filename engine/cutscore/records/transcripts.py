@@ -44,7 +44,7 @@ class Transcript(NamedTuple):
     scores: bytes  # as amended
     times_ms: bytes  # float32; NaN where the log cannot tell
     earlier_sessions: Sequence[str]
-    amendments: int
+    amendments: int  # of its whole sitting
     # The rest serves only to rescore it.
     first_record: bytes
     in_order: int  # how many answers come before the first unanswered item
@@ -145,7 +145,7 @@ def _transcript(
         bytes(scores),
         np.array(times_ms, np.float32).tobytes(),
         state.earlier_sessions,
-        len(state.amendments),
+        len(state.history),
         log.records[0],
         len(state.scores),
         state.withdrawn,

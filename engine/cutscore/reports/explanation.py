@@ -121,7 +121,7 @@ def facts(explanation: Explanation) -> dict[str, str]:
 
 def sections(explanation: Explanation) -> Iterator[tuple[str, str, list[tuple[str, str]]]]:
     """Yield a title, a note and rows for any amendments, results by area and clock events."""
-    if amendments := explanation.amendments:
+    if amendments := explanation.state.history:
         rows = [
             (local_time(a.time_ms), f"{amendment(a)} {amendment_grounds(a)}") for a in amendments
         ]
@@ -261,7 +261,7 @@ def _for_candidate(explanation: Explanation) -> dict[str, Any]:
         "headline": explanation.headline,
         "summary": explanation.summary,
         "facts": [(name, value) for name, value in facts.items() if value],
-        "history": [(local_time(a.time_ms), amendment(a)) for a in explanation.amendments],
+        "history": [(local_time(a.time_ms), amendment(a)) for a in explanation.state.history],
         "has_score": has_score and is_earned and not explanation.continued_as,
         "is_scaled": design.scale is not None,
         "standards": standards(design) if is_decided else [],

@@ -4,7 +4,7 @@ The new log repeats the old one's events and amendments under a new id, and then
 So it can be audited and explained on its own, from the first item, and the old log never changes.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from hashlib import sha256
 from math import inf
 from typing import Any
@@ -12,9 +12,8 @@ from typing import Any
 from cutscore.design.design import Design
 from cutscore.session.reducer import advance_with_solver
 from cutscore.state import State, replay
-from cutscore_schemas.errors import ConflictError
 from cutscore_schemas.session.commands import ContinueSession
-from cutscore_schemas.session.events import Event, SessionStarted, is_ending
+from cutscore_schemas.session.events import Event, SessionStarted
 from cutscore_schemas.stored.log import encode
 from cutscore_schemas.validation import validate
 
@@ -32,25 +31,6 @@ def continued_log(design: Design, events: Sequence[Event], **asked: Any) -> list
     copy = _renamed(events, continuation_id(started.session))
     command = validate(ContinueSession, asked | names, "continue")
     return copy + advance_with_solver(design, replay(copy), command)[0]
-
-
-def require_latest(events: Sequence[Event], others: Iterable[Sequence[Event]]) -> None:
-    """Refuse to continue a sitting that another of the examinee's at this exam has replaced.
-
-    It would repeat that one's items, and could end in a second decision. One that was closed with
-    no answer replaces nothing, so a start made by mistake does no harm.
-    """
-    state = replay(events)
-    assert state.started
-    own = state.started.session
-    sitting = {own, continuation_id(own), *state.earlier_sessions}
-    for other in others:
-        if (session := getattr(other[0], "session", "")) in sitting:
-            continue
-        if not is_ending(other[-1]):
-            raise ConflictError(f"the examinee has the open session {session}; close that first")
-        if is_replaced(state, progress_ms(replay(other))):
-            raise ConflictError(f"the examinee has sat this exam again since, in session {session}")
 
 
 def progress_ms(state: State) -> float:

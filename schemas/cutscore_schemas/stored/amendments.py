@@ -67,16 +67,22 @@ class Amendment(BaseModel):
     note: str | None = Field(description="Why, in words that the candidate may be shown.")
     was: str | None = Field(description="The label before it.")
     label: str | None = Field(description="The label after it; null if the result is set aside.")
-    receipt: Receipt = Field(description="Proof of this amendment, and of all before it.")
+    receipt: Receipt | None = Field(
+        description="Proof of this amendment, and of all before it. "
+        "Null if it was made to a session that this one continues, whose own reply has it."
+    )
 
 
-def history(session: str, events: Sequence[ResultAmended], seal: bytes | None) -> list[Amendment]:
-    """Describe a session's amendments to a platform, given what is stored as its seal."""
+def history(
+    session: str, earlier: Sequence[ResultAmended], own: Sequence[ResultAmended], seal: bytes | None
+) -> list[Amendment]:
+    """Describe a sitting's amendments to a platform, given what is stored as its session's seal."""
+    receipts = [Receipt.from_seal(session, each) for each in unpack_seals(seal).seals[1:]]
     return [
         Amendment(
             time=datetime.fromtimestamp(event.time_ms / 1000, UTC),
-            receipt=Receipt.from_seal(session, own),
+            receipt=receipt,
             **event.model_dump(include={"by", "note", "was", "label"}),
         )
-        for event, own in zip(events, unpack_seals(seal).seals[1:], strict=False)
+        for event, receipt in zip([*earlier, *own], [None] * len(earlier) + receipts, strict=False)
     ]

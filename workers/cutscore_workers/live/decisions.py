@@ -1,7 +1,6 @@
 """Decide one request: the commands that it stands for, what to append to the log, and the reply."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from itertools import islice
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from cachetools import LRUCache, cached
@@ -14,12 +13,7 @@ from cutscore.design.design import Design
 from cutscore.design.supply import shortfall
 from cutscore.outcome import outcome_of
 from cutscore.session.clock import break_on_offer, is_paused, remaining_ms
-from cutscore.session.continuation import (
-    continuation_id,
-    continued_log,
-    is_replaced,
-    require_latest,
-)
+from cutscore.session.continuation import continuation_id, continued_log
 from cutscore.session.reducer import Advance
 from cutscore.state import INITIAL, State, replay
 from cutscore_schemas.caching import MOST_VALUES
@@ -35,21 +29,19 @@ from cutscore_schemas.session.commands import (
 )
 from cutscore_schemas.session.events import Event
 from cutscore_schemas.stored.amendments import all_records, history, unpack_seals
-from cutscore_schemas.stored.log import BrokenLogError, decode, encode
+from cutscore_schemas.stored.log import decode, encode
 from cutscore_schemas.stored.seal import Receipt
 from cutscore_schemas.validation import validate
 from cutscore_workers.errors import EndedError, NotFoundError, NotYetError, SessionFaultError
 from cutscore_workers.live.requests import READ, Request, SessionView
 from cutscore_workers.live.sessions import UNSTARTED, CachedSession
 from cutscore_workers.live.timekeeping import Corrected, correct, due_ms, next_check_ms
+from cutscore_workers.retakes import later_sitting, seen_by
 from cutscore_workers.store.designs import RecentWithdrawals
 from cutscore_workers.store.events import Append, Continued
-from cutscore_workers.store.index import Search
 from cutscore_workers.store.service_clock import ClockTime
 from cutscore_workers.store.store import Store
 from cutscore_workers.store.waits import Wait
-
-MAX_EARLIER_SESSIONS = 200  # of one reference, which other sessions wait for a worker to read
 
 # Their replies say what to show next, so a repeat must not skip ahead.
 SAME_WHEN_REPEATED = ("start", "answer", "answers", "continue")
@@ -174,33 +166,12 @@ class Decider:
         times = {"time_ms": now.time_ms, "downtime_ms": now.downtime_ms}
         withdrawn = self._factory.withdrawn_from(design)
         continued = continued_log(design, events, withdrawn=withdrawn, **asked, **times)
-        self._require_no_retake(design, events)
+        if later := later_sitting(self._store, design, ended):
+            raise ConflictError(f"{later}. That bars this one, unless closed with no answer")
         change = self._change(design, UNSTARTED, continued, state := replay(continued))
         earlier = Continued(request.session, seal, ended.items, ended.sets)
         change = change._replace(append=change.append._replace(continues=earlier))
         return Decision(_view_at(design, state, now.time_ms, None), change)
-
-    def _require_no_retake(self, design: Design, events: list[Event]) -> None:
-        """Refuse a sitting whose examinee has since had one of the same name, or on its bank."""
-        store, state = self._store, replay(events)
-        if (started := state.started) is None or not (reference := started.reference):
-            return
-
-        def is_same_exam(log: Sequence[Event]) -> bool:
-            other = store.designs.get(getattr(log[0], "design", ""))
-            return other.name == design.name or other.bank.digest == design.bank.digest
-
-        require_latest(events, filter(is_same_exam, _logs_of(store, reference, "continue")))
-        # Of an archived session, the store knows no design. Its items stand in for that.
-        for archived in store.retired.archived_for(reference):
-            if archived.session in (started.session, *state.earlier_sessions):
-                continue  # an amendment has brought it back
-            if archived.progress_ms is None:
-                is_later = archived.started_ms > started.time_ms
-            else:
-                is_later = is_replaced(state, archived.progress_ms)
-            if is_later and store.retired.items_given(reference) & design.pool.index.keys():
-                raise ConflictError(f"the examinee has sat again since, as {archived} shows")
 
     def _verified(self, session: str) -> tuple[list[Event], bytes | None]:
         """Read a log that is to be copied. The copy will be sealed, so a forged one must not be."""
@@ -316,19 +287,12 @@ class CommandFactory:
         self, request: Request, fields: dict[str, Any], design: Design, is_repeat: bool
     ) -> StartSession:
         if fields.pop("exclude_seen", False) and not is_repeat:
-            seen = self._seen_by(fields["reference"]) & design.pool.index.keys()
+            seen = seen_by(self._store, fields["reference"]) & design.pool.index.keys()
             fields["seen"] = sorted(design.programme.with_sets(seen) if design.programme else seen)
         if request.design == design.digest and not is_repeat:
             self._require_supply(design)
         fields |= {"session": request.session, "admission": self._admission(design)}
         return validate(StartSession, fields | {"withdrawn": self.withdrawn_from(design)}, "start")
-
-    def _seen_by(self, reference: str) -> set[str]:
-        """Find every item that this examinee has been given, on any design."""
-        logs = _logs_of(self._store, reference, "exclude_seen")
-        seen = {item for events in logs for item in replay(events).items}
-        # Those of archived sessions last, in case a log is being archived meanwhile.
-        return seen | self._store.retired.items_given(reference)
 
     def _admission(self, design: Design) -> str | None:
         if isinstance(design.exposure, Eligibility) and design.digest not in self._admissions:
@@ -338,24 +302,6 @@ class CommandFactory:
                 design, used.ended, under_way, used.items, used.sets
             )
         return self._admissions.get(design.digest)
-
-
-def _logs_of(store: Store, reference: str, key: str) -> Iterator[list[Event]]:
-    """Yield the events of each of an examinee's sessions. `key` names what needs them."""
-    found = store.catalog.sessions(Search(reference=reference))
-    if len(sessions := list(islice(found, MAX_EARLIER_SESSIONS + 1))) > MAX_EARLIER_SESSIONS:
-        raise CutscoreError(
-            f"{key}: the store has over {MAX_EARLIER_SESSIONS} sessions of this "
-            "reference. Give each examinee their own, or archive those that have ended"
-        )
-    for log in filter(lambda log: log.records, store.events.read(sessions)):
-        try:
-            yield list(decode(log.records))
-        except BrokenLogError as fault:
-            raise CutscoreError(
-                f"{key}: in session {log.session} of this reference, {fault}. "
-                "Start a session that lists its items in `excluded` instead"
-            ) from None
 
 
 @cached(LRUCache(MOST_VALUES), key=lambda design, withdrawn: (design.digest, withdrawn))
@@ -384,8 +330,9 @@ def _view_at(design: Design, state: State, time_ms: int, seal: bytes | None) -> 
         view["outcome"] = outcome._asdict() | {"areas": [area._asdict() for area in outcome.areas]}
         seals = unpack_seals(seal).seals
         view["receipt"] = Receipt.from_seal(session, seals[0]).model_dump() if seals else None
-        if amendments := history(session, state.amendments, seal):
-            view["amendments"] = [each.model_dump(mode="json") for each in amendments]
+    if state.amendments or state.earlier_amendments:
+        amendments = history(session, state.earlier_amendments, state.amendments, seal)
+        view["amendments"] = [each.model_dump(mode="json") for each in amendments]
     return view
 
 

@@ -7,7 +7,7 @@ from cutscore.state import replay
 from cutscore_schemas.batches import batched
 from cutscore_schemas.errors import CutscoreError, NewerReleaseError
 from cutscore_schemas.stored.amendments import all_records
-from cutscore_schemas.stored.log import StoredLog, decode, head_after
+from cutscore_schemas.stored.log import StoredLog, decode
 from cutscore_workers.live.timekeeping import due_ms
 from cutscore_workers.store.commands import READ_BATCH, Write
 from cutscore_workers.store.events import Append
@@ -43,18 +43,8 @@ def reindex(store: Store) -> int:
 def complete_feed(store: Store) -> None:
     """Add to the feed, in order, the endings that it lacks, as those of releases without one."""
     lacking, length = store.feed.lacking(store.catalog.sessions(Search(status="ended")))
-    endings = sorted((_ended_ms(log), log.session) for log in store.events.read(sorted(lacking)))
+    endings = sorted(zip(store.catalog.last_times_ms(ids := sorted(lacking)), ids, strict=True))
     store.feed.catch_up((session for _, session in endings), length)
-
-
-def _ended_ms(log: StoredLog) -> int:
-    """Read the time of a log's last event. A damaged log comes first, and shows its verdict."""
-    try:
-        return max(
-            (e.time_ms for e in decode(log.records[-1:], head_after(log.records[:-1]))), default=0
-        )
-    except CutscoreError:
-        return 0
 
 
 def _describe(store: Store, log: StoredLog) -> Append | None:

@@ -67,13 +67,13 @@ def write_results(
 
 
 def _history(state: State) -> tuple[str | None, str]:
-    first = state.unamended[0] if state.unamended else state.outcome
+    label = state.outcome.label if state.outcome else None
     # Our own words are ASCII, or the file would gain a byte-order mark with its first amendment.
     said = (
         f"{timestamp(a.time_ms)}, {a.by}: {a.was or 'none'} -> {a.label or 'none'}: {a.note}"
-        for a in state.amendments
+        for a in state.history
     )
-    return first.label if first else None, " | ".join(said)
+    return state.history[0].was if state.history else label, " | ".join(said)
 
 
 def _result_row(state: State, designs: Callable[[str], Design]) -> tuple[Any, ...]:

@@ -110,7 +110,7 @@ def erase(store: OpenedStore, reference: str, note: str | None = None) -> Erasur
     store.replication.require_term(term)
     if not unreached:
         store.retired.note_erased(reference)
-    return Erasure(len(sessions), archives, copies, unreached)
+    return Erasure(len(sessions), archives, [c for c in copies if c not in archives], unreached)
 
 
 def _forgotten_copies(store: Store) -> Iterator[str]:

@@ -74,10 +74,18 @@ class Catalog:
 
     def first_records(self, sessions: Iterable[str]) -> list[bytes]:
         """Read each log's first record, which is empty if there is no such log."""
+        return list(map(packing.first_record, self._records_at(0, sessions)))
+
+    def last_times_ms(self, sessions: Iterable[str]) -> Iterator[int]:
+        """Yield the time of each log's last event, unchecked. It is 0 if that cannot be read."""
+        for batch in batched(sessions, index.PAGE):
+            yield from map(packing.last_time_ms, self._records_at(-1, batch))
+
+    def _records_at(self, place: int, sessions: Iterable[str]) -> list[bytes]:
         with self._redis.pipeline(transaction=False) as reads:
             for session in sessions:
-                reads.lindex(keys.LOG + session, 0)
-            return [packing.first_record(first or b"") for first in reads.execute()]
+                reads.lindex(keys.LOG + session, place)
+            return [record or b"" for record in reads.execute()]
 
     def scan(self) -> Iterator[str]:
         """Yield the id of every log, in no order, and some perhaps twice."""

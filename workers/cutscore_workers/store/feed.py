@@ -5,12 +5,14 @@ the audited log. No entry ever moves, so a cursor is a position together with th
 there. A restore shortens the list, and whatever then takes that position has another mark.
 """
 
+import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from secrets import token_hex
 from typing import Literal, NamedTuple
 
 from cutscore_schemas.batches import batched
-from cutscore_schemas.errors import ConflictError
+from cutscore_schemas.errors import ConflictError, CutscoreError
 from cutscore_workers.store import keys
 from cutscore_workers.store.commands import WORDS_AT_ONCE, RedisClient, Write, write_even_if_full
 from cutscore_workers.store.index import PAGE
@@ -22,7 +24,9 @@ Kind = Literal["ending", "amendment"]
 START = "0-"  # the cursor before the first entry
 MARK_LENGTH = 8
 
+_CURSOR = re.compile(r"0-|[1-9][0-9]{0,14}-[0-9a-f]{8}")
 _KINDS: dict[str, Kind] = {"e": "ending", "a": "amendment"}
+_AMENDMENT = ord("a")
 
 # Add the entries of those logs that exist, unless the feed has grown. A full server takes them too.
 _CATCH_UP = """
@@ -54,9 +58,15 @@ class Feed:
 
     def __init__(self, redis: RedisClient, replication: Replication) -> None:
         self._redis, self._replication = redis, replication
+        self._counted = 0, b"", Counter[str]()  # a length, the entry there, and amendments up to it
 
     def read(self, after: str, limit: int) -> tuple[list[Entry], str]:
         """Return up to `limit` entries that follow a cursor, and the cursor that follows them."""
+        if not _CURSOR.fullmatch(after):
+            raise CutscoreError(
+                f"after: {after!r:.40} is not a cursor. Give the `next` of the last reply as it "
+                "came, or leave it out to read from the start"
+            )
         number, _, mark = after.partition("-")
         position = int(number)
         with self._replication.confirmed():
@@ -67,6 +77,19 @@ class Feed:
                 "store's. Read from the start, and replace the results that you hold"
             )
         return entries, f"{position + len(entries)}-{entries[-1].mark}" if entries else after
+
+    def amendments(self) -> Counter[str]:
+        """Count each session's amendments. Only what is new since the last count is read."""
+        length, last, counts = self._counted
+        if length and self._redis.lrange(keys.FEED, length - 1, length - 1) != [last]:
+            length, counts = 0, Counter()  # after a restore, or an erasure
+        while page := self._redis.lrange(keys.FEED, length, length + 10 * PAGE - 1):
+            # Parsing the endings too would take most of the time.
+            if new := [Entry.parse(e).session for e in page if e[MARK_LENGTH] == _AMENDMENT]:
+                counts = counts + Counter(new)  # a copy, since another thread may hold it
+            length, last = length + len(page), page[-1]
+        self._counted = length, last, counts
+        return counts
 
     def lacking(self, ended: Iterable[str]) -> tuple[set[str], int]:
         """Find which ended sessions have no entry. Return them, and how long the feed was."""

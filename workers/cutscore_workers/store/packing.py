@@ -15,7 +15,7 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from hashlib import sha256
 from io import BytesIO
-from itertools import compress, islice
+from itertools import compress, islice, takewhile
 
 import msgpack
 
@@ -109,6 +109,29 @@ def first_record(stored: bytes) -> bytes:
         )
     except _DAMAGE:
         return stored
+
+
+def last_time_ms(stored: bytes) -> int:
+    """Return the time of a log's last event, from the last record that the store holds; or 0."""
+    try:
+        *_, event = msgpack.unpackb(stored)
+        if is_packed(stored):
+            event = msgpack.unpackb(_last_body(*msgpack.unpackb(_inflated(event[1]))))
+        return int(event["time_ms"])
+    except _DAMAGE:
+        return 0
+
+
+def _last_body(lengths: list[int], varies: bytes, constants: bytes, varying: bytes) -> bytes:
+    """Return the last of `_bodies`, which is the last row of its table, and build no other."""
+    counts, length = Counter(lengths), lengths[-1]
+    column, passed, count = 0, 0, counts[length]
+    for other in takewhile(length.__ne__, counts):
+        passed += counts[other] * varies.count(1, column, column + other)
+        column += other
+    constant = iter(constants[varies.count(0, 0, column) :])
+    last_row = iter(varying[passed + count - 1 :: count])
+    return bytes([next(last_row if v else constant) for v in varies[column : column + length]])
 
 
 def _bodies(lengths: list[int], varies: bytes, constants: bytes, varying: bytes) -> list[bytes]:

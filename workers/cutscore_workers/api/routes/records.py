@@ -55,7 +55,6 @@ class FeedPosition(BaseModel):
 
     after: str = Field(
         START,
-        pattern=r"^(0-|[1-9][0-9]{0,14}-[0-9a-f]{8})$",
         description="The `next` of the last reply. Without it, the feed is read from its start.",
     )
     limit: int = Field(100, ge=1, le=1000)

@@ -136,8 +136,9 @@ def replay(
     }
     for name in ("swaps", "withdrawn_at", "responses", "adjustments", "unamended"):
         del fields[name]  # they are for the engine, and the events show them plainly
-    if not state.amendments:
-        del fields["amendments"]
+    for name in ("amendments", "earlier_amendments"):
+        if not fields[name]:
+            del fields[name]
     print(json.dumps(fields, default=lambda event: event.model_dump(), indent=2))
     if not audited.finding.verdict.is_sound:
         raise typer.Exit(DIFFERENCE_FOUND)
