@@ -87,6 +87,15 @@ def test_publishing_again_affects_new_sessions_only(client):
     assert finish(client, client.start(old.design)).outcome.label == "pass"
 
 
+def test_a_version_that_moves_the_standard_must_be_accepted(client):
+    client.publish(EXAM | {"name": "shifting"})
+    lenient = EXAM | {"name": "shifting", "stopping": EXAM["stopping"] | {"beta": 0.0001}}
+    with pytest.raises(ApiError, match="accept_shift = true") as refusal:
+        client.publish(lenient)
+    assert refusal.value.status == 409
+    assert "as you accepted" in client.publish(lenient, accept_shift=True).changes[-1]
+
+
 def test_a_session_can_have_a_start_exclusions_and_skips(client):
     usual = client.start("exam").item
     at = client.start("exam", key="retake", start=1.5, excluded=[usual])

@@ -39,6 +39,11 @@ def restart(site):
     return restart
 
 
+@pytest.fixture
+def accept(site):
+    return lambda path: load_designs([path])[0].publish(site.designs, accept_shift=True)
+
+
 def test_a_restart_publishes_only_a_file_or_bank_that_has_changed(cutscore, site, write, restart):
     first = restart(served := write("exam.json"))
     cutscore("publish", write("later.json", cutscores=[1]), *site.at)
@@ -72,7 +77,7 @@ def test_the_first_restart_after_0_1_0_keeps_a_later_version(site, write, restar
 
 @pytest.mark.parametrize("stopping", [FIXED, OPTIMAL, PRECISION], ids=lambda rule: rule["method"])
 def test_a_file_that_names_no_estimator_keeps_the_prior_that_0_2_0_gave_it(
-    cutscore, site, write, restart, stopping
+    cutscore, site, write, restart, accept, stopping
 ):
     before = restart(write("exam.json", stopping=stopping, **MAP))  # as 0.2.0 stored and noted it
     assert restart(served := write("exam.json", stopping=stopping)) == before
@@ -81,22 +86,17 @@ def test_a_file_that_names_no_estimator_keeps_the_prior_that_0_2_0_gave_it(
     edited = restart(write("exam.json", stopping=stopping, labels=["no", "yes"]))
     assert edited == before.revised(labels=["no", "yes"])
     asked = {"stopping": FIXED, "labels": ["no", "yes"], "estimation": {"method": "mue"}}
-    assert restart(write("exam.json", **asked)).estimation.method == "mue"
+    assert restart(write("exam.json", **asked)) == edited
+    assert accept(write("exam.json", **asked)).estimation.method == "mue"
 
 
-def test_a_tuned_file_names_an_estimator_only_if_its_author_did(write, restart, tmp_path):
+def test_a_tuned_file_names_an_estimator_only_if_its_author_did(write, restart, accept, tmp_path):
     assert restart(write("exam.json", stopping=FIXED, **MAP)).estimation.method == "map"
     for named, served in (({}, "map"), ({"estimation": {"method": "mue"}}, "mue")):
         study = load_study({"design": EXAM | {"stopping": FIXED} | named})
         ((family, *_),) = families(study.cells[0], study.examinees, Target(pcc=0.8), "aci")
         save_design(family.final_cell([0.5]), tuned := tmp_path / "tuned.toml")
-        assert restart(tuned).estimation.method == served
-
-
-def test_publishing_a_rule_that_cannot_keep_the_prior_says_so(cutscore, site, write, restart):
-    restart(write("exam.json", stopping=FIXED, **MAP))
-    assert "may have moved" in cutscore("publish", write("exam.json"), *site.at)
-    assert "may have moved" not in cutscore("publish", write("exam.json"), *site.at)
+        assert accept(tuned).estimation.method == served
 
 
 def test_other_prices_and_shadow_tests_do_not_make_a_file_a_new_one(site, write, restart, capsys):
@@ -122,10 +122,10 @@ def test_an_upgrade_does_not_put_an_unchanged_file_over_a_later_version(site, wr
         assert restart(write(name, stopping=FIXED)) == later
 
 
-def test_a_rule_that_did_not_use_the_prior_hands_none_on(write, restart):
+def test_a_rule_that_did_not_use_the_prior_hands_none_on(write, restart, accept):
     restart(write("exam.json", time={"limit_minutes": 9, "at_limit": "estimate"} | FEW, **MAP))
     assert restart(write("exam.json", stopping=FIXED)).estimation.method == "mue"
-    assert restart(write("exam.json", stopping=FIXED, **MAP)).estimation.method == "map"
+    assert accept(write("exam.json", stopping=FIXED, **MAP)).estimation.method == "map"
 
 
 def test_the_api_and_a_section_keep_the_standard_too(site):
@@ -144,5 +144,5 @@ def test_publishing_says_where_half_pass(cutscore, site, write):
     low = {"stopping": FIXED, "cutscores": [-0.8]}
     fair = cutscore("publish", write("exam.json", **low), *site.at)
     assert "exam: Half of candidates pass at θ = −0." in fair and "Warning" not in fair
-    pulled = cutscore("publish", write("exam.json", **low, **MAP), *site.at)
+    pulled = cutscore("publish", write("exam.json", **low, **MAP), "--accept-shift", *site.at)
     assert "Warning: exam: The passing standard is not the cutscore" in pulled

@@ -15,13 +15,14 @@ from cutscore_schemas.http.api import (
     Progress,
     PublishedDesign,
     PublishedDesigns,
+    PublishedVersion,
     ResultPage,
     SessionEvents,
     SessionPage,
     SessionSummary,
     StudyProgress,
     StudyResults,
-    Withdrawal,
+    Withdrawn,
 )
 from cutscore_schemas.session.command_table import COMMANDS
 from cutscore_schemas.session.events import Event
@@ -224,9 +225,13 @@ class Client:
         asked = {"limit": limit} | ({"after": after} if after else {})
         return ResultPage.model_validate_json(self._send("GET", "/v1/results", params=asked))
 
-    def publish(self, design: Mapping[str, Any]) -> PublishedDesign:
-        """Publish a design, given as a dict with a `name` and with the bank's items in it."""
-        return PublishedDesign.model_validate_json(self._send("POST", "/v1/designs", json=design))
+    def publish(
+        self, design: Mapping[str, Any], *, accept_shift: bool = False, restore: bool = False
+    ) -> PublishedVersion:
+        """Publish a dict with a `name` and the bank's items in it. The reply lists `changes`."""
+        consents = {"accept_shift": accept_shift, "restore": restore}
+        reply = self._send("POST", "/v1/designs", json=design, params=consents)
+        return PublishedVersion.model_validate_json(reply)
 
     def designs(self) -> list[PublishedDesign]:
         """List each published `name`, with the hash of its current version as `design`."""
@@ -235,7 +240,7 @@ class Client:
     def withdraw(self, design: str, items: Sequence[str]) -> tuple[str, ...]:
         """Withdraw items from a design, and list all that are now withdrawn from it."""
         reply = self._send("POST", "/v1/withdrawals", json={"design": design, "items": items})
-        return Withdrawal.model_validate_json(reply).items
+        return Withdrawn.model_validate_json(reply).items
 
     def simulate(self, study: Mapping[str, Any]) -> StudyResults:
         """Run a study on the server's workers, and wait for its results."""

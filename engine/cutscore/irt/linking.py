@@ -20,6 +20,7 @@ CRITICAL_Z = 2.5
 BISQUARE = 2.5  # robust SDs from the line, past which an item has no weight
 INEFFICIENCY = 1.4  # the standard error of that fit, over the error of least squares
 LEAST_SD = 0.002  # of the moves about the line; what rounding the parameters gives
+RECALIBRATED = 0.25  # how far a typical item may move; unrelated items are about 1 apart
 STEPS = 20
 USUAL_THETAS = (-1.0, 0.0, 1.0)
 _AROUND = np.linspace(-4, 4, 81)  # an item's difficulty
@@ -69,6 +70,17 @@ def link_between(earlier: Bank, later: Bank) -> Link:
     before, after = _theta_of_score(old, halfway), _theta_of_score(new, halfway)
     link = Link(dict(zip(common, (after - before).tolist(), strict=True)))
     return _fitted(link, before, after) if link.is_known else link
+
+
+def are_one_bank(first: Bank, second: Bank) -> bool:
+    """Tell whether the ids that two banks share name the same items, recalibrated or not.
+
+    Ids alone cannot say, since unrelated banks may both number their items from 1.
+    """
+    link = link_between(first, second)
+    shift = link.shift if len(link.moves) >= FEWEST_FOR_STRETCH else 0.0
+    gaps = [abs(move - shift) for move in link.moves.values()]
+    return bool(gaps and np.median(gaps) < RECALIBRATED)
 
 
 def _theta_of_score(bank: Bank, scores: Floats) -> Floats:

@@ -1,4 +1,4 @@
-"""Word a design's passing standard: where half pass, and what to do if that is not the cutscore."""
+"""Word a design's passing standard: where half pass, and how a new version differs."""
 
 from collections.abc import Iterable
 from math import isnan
@@ -7,7 +7,11 @@ from cutscore.design.design import Design
 from cutscore.design.draft import neutral_population
 from cutscore.reports.phrases import Headline, place, reach
 from cutscore.studies.standard import Standard
-from cutscore.wording import percent
+from cutscore.studies.versions import Succession
+from cutscore.wording import counted, number, percent
+from cutscore_schemas.errors import some_of
+
+MOST_NAMED = 5
 
 
 def standard_headline(design: Design, standards: Iterable[Standard]) -> Headline:
@@ -15,8 +19,7 @@ def standard_headline(design: Design, standards: Iterable[Standard]) -> Headline
     sentences, is_moved = [], False
     for found in sorted(standards, key=lambda found: found.held):
         verb, cutscore = reach(design, found.cutscore), place(design, found.cutscore)
-        theta = found.half_pass_theta
-        where = "no θ near it" if isnan(theta) else place(design, round(theta, 2))
+        where = _half_pass(design, found)
         if found.held:
             sentences += [f"Half of candidates {verb} at {where}; the cutscore is {cutscore}."]
         else:
@@ -40,3 +43,67 @@ def to_drop_prior(design: Design) -> str:
         even = f"stopping.population = {{ mean = {mean:g}, sd = {sd:g} }}"
         key = f"{even} and {key}" if design.time.at_limit == "estimate" else even
     return f"To decide without it, set {key}."
+
+
+def changes(succession: Succession) -> list[str]:
+    """Say how a version differs from the one in use: its items, scale, cutscores and results."""
+    old, new, link = succession.earlier, succession.later, succession.link
+    moved = [f"{item} by {_signed(move)}" for item, move in succession.moved]
+    kinds = {"added": succession.added, "dropped": succession.dropped, "moved": moved}
+    items = ", ".join(
+        f"{len(ids):,} {kind}" + f" ({some_of(ids, MOST_NAMED)})" * bool(ids)
+        for kind, ids in kinds.items()
+    )
+    common = counted(len(link.moves), "item")
+    if not link.is_known and old.bank != new.bank:
+        scale = f"not checked, with {common} in common. Be sure that θ means what it did"
+    elif link.is_shared(old.cutscores):
+        scale = "unchanged"
+    else:
+        shifts = (
+            f"{_signed(link.shift_at(at))} at {place(old, at)}" for at in old.cutscores or [0]
+        )
+        scale = f"moved by {', '.join(shifts)}"
+    was, now = (", ".join(place(d, at) for at in d.cutscores) or "none" for d in (old, new))
+    before, after = succession.forecasts
+    results = [f"length {number(before.length, 1)} → {number(after.length, 1)} items"]
+    if old.cutscores and new.cutscores:
+        rates = (" and ".join(map(percent, each.pass_rates)) for each in (before, after))
+        accuracy = f"accuracy {percent(before.accuracy)} → {percent(after.accuracy)}"
+        results = [f"pass rate {' → '.join(rates)}", *results, accuracy]
+    return [
+        f"Items, against version {old.digest[:12]}: {items}.",
+        f"Scale: {scale}.",
+        f"Cutscore: {was}, unchanged." if was == now else f"Cutscore: {was} → {now}.",
+        f"Predicted for the same candidates: {', '.join(results)}.",
+    ]
+
+
+def moved_standard(succession: Succession) -> str:
+    """Say why a version moves the standard where its cutscore does not, or return ""."""
+    design, link = succession.earlier, succession.link
+    if (at := succession.shifted_by_scale()) is not None:
+        shift = link.shift_at(at)
+        return (
+            f"The {len(link.moves):,} common items have moved together, by {_signed(shift)}: "
+            f"θ = {number(at)} is now θ = {number(at + shift)}. To keep the standard, link the "
+            "bank to the old scale (`cutscore calibrate --anchor`), or move the cutscore with it."
+        )
+    if not (found := succession.shifted_by_rule()):
+        return ""
+    old, new = found
+    return (
+        f"Of those at {place(design, old.cutscore)}, {percent(old.pass_rate, 0)} "
+        f"{reach(design, old.cutscore)} now, and {percent(new.pass_rate, 0)} would. Half do so at "
+        f"{_half_pass(design, old)}, and would at {_half_pass(design, new)}. To keep the standard, "
+        "keep the stopping rule, the estimator and the prior."
+    )
+
+
+def _half_pass(design: Design, found: Standard) -> str:
+    theta = found.half_pass_theta
+    return "no θ near it" if isnan(theta) else place(design, round(theta, 2))
+
+
+def _signed(value: float) -> str:
+    return "+" * (value > 0) + number(value)

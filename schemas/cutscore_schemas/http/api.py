@@ -206,6 +206,14 @@ class PublishedDesign(BaseModel):
     design: str = Field(description="The hash of the design and its bank.")
 
 
+class PublishedVersion(PublishedDesign):
+    changes: list[str] = Field([], description="How it differs from the version that was in use.")
+
+    def __eq__(self, other: object) -> bool:
+        """It equals the same version in a list of designs, which has no `changes`."""
+        return isinstance(other, PublishedDesign) and other.design == self.design
+
+
 class PublishedDesigns(BaseModel):
     designs: list[PublishedDesign]
 
@@ -215,6 +223,12 @@ class Withdrawal(BaseModel):
 
     design: Name
     items: ItemIds
+
+
+class Withdrawn(BaseModel):
+    design: Name
+    items: tuple[str, ...]
+    still_given_by: dict[str, list[str]] = Field({}, description="Other names with the same bank.")
 
 
 class StudyProgress(BaseModel):

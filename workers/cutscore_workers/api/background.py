@@ -20,7 +20,7 @@ from cutscore.design.design import Design
 from cutscore.files.settings.design import parse_design
 from cutscore.files.settings.study import parse_study
 from cutscore_schemas.errors import ConflictError, CutscoreError
-from cutscore_schemas.http.api import PublishedDesign, StudyProgress
+from cutscore_schemas.http.api import PublishedVersion, StudyProgress
 from cutscore_workers.errors import BusyError, UnavailableError
 from cutscore_workers.store.connection import StoreError, shared_client
 from cutscore_workers.store.store import Store
@@ -84,14 +84,18 @@ def _set_up() -> None:
     Thread(target=exit_with_parent, daemon=True).start()
 
 
-def publish(store: Store, body: bytes) -> PublishedDesign:
+def publish(
+    store: Store, body: bytes, accept_shift: bool = False, restore: bool = False
+) -> PublishedVersion:
+    from cutscore_workers import publishing
+
     settings = _read_json(body, "design")
     if "name" not in settings:  # the default name could replace another exam
         raise CutscoreError("design: name is required")
     design = _prepared(store, settings, "design")
     with store.replication.confirmed():  # here, since each process follows failovers by itself
-        store.designs.publish(design)
-    return PublishedDesign(name=design.name, design=design.digest)
+        said = publishing.publish(store.designs, design, accept_shift=accept_shift, restore=restore)
+    return PublishedVersion(name=design.name, design=design.digest, changes=said)
 
 
 def configure_section(store: Store, configuration: bytes) -> str:

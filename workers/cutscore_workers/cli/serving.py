@@ -16,7 +16,9 @@ from platformdirs import user_data_path
 from cutscore.design.design import Design
 from cutscore.files.disk import durable_file
 from cutscore.files.settings.design import load_design
-from cutscore_schemas.errors import CutscoreError
+from cutscore.wording import printable
+from cutscore_schemas.errors import ConflictError, CutscoreError
+from cutscore_workers.cli.options import advice_as_options
 from cutscore_workers.cli.terminal import say
 from cutscore_workers.local_server.server import LocalServer
 from cutscore_workers.opening import OpenedStore
@@ -50,20 +52,15 @@ class LoadedDesign(NamedTuple):
     def read_as(self, written: Design) -> "LoadedDesign":
         return self if written is self.written else _loaded(self.path, written)
 
-    def publish(self, designs: DesignStore) -> Design:
-        """Publish the design, with the standard of any version that it replaces, and return it."""
-        meant = self.read_as(designs.successor(self.written))
-        last = designs.published().get(self.written.name)
-        designs.publish(meant.prepared, meant.source)
-        if last and designs.get(last).decided_with_prior and not meant.written.decided_with_prior:
-            say(
-                f"Warning: the standard of {self.written.name!r} may have moved. The estimator's "
-                f"prior helped its last version to decide, and has no part in {self.path}. To "
-                "undo that, publish the earlier file."
-            )
-        if meant is not self:
-            from cutscore.reports.standard import to_drop_prior
+    def publish(self, designs: DesignStore, **consents: bool) -> Design:
+        """Publish the design, say how it differs from any that it replaces, and return it."""
+        from cutscore.reports.standard import to_drop_prior
+        from cutscore_workers.publishing import publish
 
+        meant = self.read_as(designs.successor(self.written))
+        for sentence in publish(designs, meant.prepared, meant.source, **consents):
+            say(printable(f"{self.written.name}: {sentence}"))
+        if meant is not self:
             say(
                 f"{self.written.name!r} keeps its standard: {self.path} names no estimator, and a "
                 "prior helped its last version to decide. Studies of that file have no such prior "
@@ -72,11 +69,22 @@ class LoadedDesign(NamedTuple):
         return meant.prepared
 
     def publish_if_changed(self, designs: DesignStore) -> None:
-        """Publish unless the file is as it was, since a later version may have replaced it."""
+        """Publish unless the file is as it was, since a later version may have replaced it.
+
+        A file that would move the standard leaves the version in use, so that the exam goes on.
+        """
         name = self.written.name
         if name not in designs.published() or not (same := self._as_last_seen(designs)):
-            self.publish(designs)
-            say(f"Published {name!r}")
+            try:
+                with advice_as_options(
+                    accept_shift=f"`cutscore publish {self.path} --accept-shift`",
+                    restore=f"`cutscore publish {self.path} --restore`",
+                ):
+                    self.publish(designs)
+                say(f"Published {name!r}")
+            except ConflictError as refusal:
+                said = f"Warning: {refusal}\n{name!r} stays at the version in use."
+                say("\n".join(map(printable, said.splitlines())))
             return
         designs.remember(same.source)
         if not same._was_prepared_as(designs.get(current := designs.digest_of(name)).stored):

@@ -2,7 +2,8 @@
 
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import cache, partial
 from hashlib import sha256
 from threading import Lock
 from typing import NamedTuple
@@ -13,10 +14,11 @@ from cachetools import cached
 
 from cutscore.design.design import Design
 from cutscore.design.supply import check_withdrawal, shortfall
+from cutscore.irt.linking import are_one_bank
 from cutscore_schemas.batches import batched
 from cutscore_schemas.caching import SharingCache
 from cutscore_schemas.design.bank import Bank
-from cutscore_schemas.errors import CutscoreError
+from cutscore_schemas.errors import CutscoreError, Setting, some_of
 from cutscore_workers.errors import NotFoundError
 from cutscore_workers.store import keys
 from cutscore_workers.store.commands import (
@@ -44,6 +46,18 @@ class DesignFile(NamedTuple):
     digest: str  # before preparation
 
 
+class Publication(NamedTuple):
+    """What publishing a version did, beside storing it."""
+
+    replaced: Design | None
+    inherited: dict[str, set[str]]  # the withdrawals that it took on, by the name that had them
+    restored: set[str]
+
+    def withdrawals(self, name: str) -> list[Write]:
+        taken_on = set().union(*self.inherited.values())
+        return [*_changing("SADD", name, taken_on), *_changing("SREM", name, self.restored)]
+
+
 class DesignStore:
     """Designs and banks, each stored once under its hash. `get` loads a design by its digest."""
 
@@ -59,22 +73,93 @@ class DesignStore:
                 transaction.execute_command(*write)
             transaction.execute()
 
-    def publish(self, design: Design, source: DesignFile | None = None) -> None:
-        """Give this design to new sessions that ask for its name, unless withdrawals cripple it."""
+    def publish(
+        self,
+        design: Design,
+        source: DesignFile | None = None,
+        restore: bool = False,
+        check: Callable[[Design], object] = bool,
+    ) -> Publication:
+        """Give this design to new sessions that ask for its name. See `publishing.publish`.
+
+        `check` is given the version that would be replaced, and may refuse. With `restore`,
+        withdrawals that would be a cause for refusal are undone.
+        """
+        done = Publication(None, {}, set())
 
         def writes() -> list[Write]:
-            is_new = self.published().get(design.name) != design.digest
-            withdrawn = self.withdrawn(design.name).intersection(design.item_ids)
-            if is_new and withdrawn and (left := shortfall(design, withdrawn)):
-                raise CutscoreError(
-                    f"the items withdrawn from {design.name} would leave this version only {left}. "
-                    "It was not published. Add items to it, or restore some with `cutscore "
-                    f"withdraw NAME ITEM… --undo`: {', '.join(sorted(withdrawn)):.1000}"
-                )
+            nonlocal done
+            last = self.published().get(design.name)
+            done = Publication(None, {}, set())
+            if last != design.digest:
+                done = self._carry_withdrawals(design, self.get(last) if last else None, restore)
+            if done.replaced:
+                check(done.replaced)
             naming = "HSET", keys.PUBLISHED, design.name, design.digest
-            return [*_storing(design), naming, *([_noting(source)] if source else [])]
+            noting = [_noting(source)] if source else []
+            return [*_storing(design), *done.withdrawals(design.name), naming, *noting]
 
         plan_and_write(self._redis, writes)
+        return done
+
+    def _carry_withdrawals(self, design: Design, last: Design | None, restore: bool) -> Publication:
+        """Find what must be withdrawn from a new version, or refuse it.
+
+        An item that is new to a name brings its withdrawal from any name with the same bank. It
+        does so only once, so that it can then be restored here.
+        """
+        own = self.withdrawn(design.name).intersection(design.item_ids)
+        inherited = self._withdrawn_elsewhere(design, {*design.item_ids} - own - _items(last))
+        gone = own.union(*inherited.values())
+        restored = gone & (_pretest(design) - _pretest(last))
+        if restored and not restore:
+            raise CutscoreError(
+                f"{design.name} was not published, since these pretest items are withdrawn, and "
+                f"would get no answers: {some_of(sorted(restored))}. Take them off the list, or "
+                "give them again, unscored, by publishing with ",
+                Setting("restore", True),
+            )
+        if gone > restored and (left := shortfall(design, gone - restored)):
+            if not restore:
+                names = " and ".join([design.name] * bool(own) + [*inherited])
+                raise CutscoreError(
+                    f"the items withdrawn from {names} would leave this version only {left}. It "
+                    "was not published. Add items to it, restore some with `cutscore withdraw "
+                    "NAME ITEM… --undo`, or restore all by publishing with ",
+                    Setting("restore", True),
+                    f": {', '.join(sorted(gone)):.1000}",
+                )
+            restored = gone
+        kept = {name: items - restored for name, items in inherited.items() if items - restored}
+        return Publication(last, kept, restored)
+
+    def _withdrawn_elsewhere(self, design: Design, among: set[str]) -> dict[str, set[str]]:
+        """Find, by name, which of some items are withdrawn from other names with the same bank."""
+        others = self._other_names(design) if among else {}
+        with self._redis.pipeline(transaction=False) as reads:
+            for name in others:
+                reads.smembers(keys.WITHDRAWN + name)
+            found = [among.intersection(map(bytes.decode, items)) for items in reads.execute()]
+        return {
+            name: items
+            for (name, digest), items in zip(others.items(), found, strict=True)
+            if items and are_one_bank(self._bank_of(digest), design.bank)
+        }
+
+    def still_giving(self, design: Design, items: Collection[str]) -> dict[str, list[str]]:
+        """Find the other published names with the same bank that give any of these items."""
+        is_same, found = cache(partial(are_one_bank, design.bank)), {}
+        for name, digest in self._other_names(design).items() if items else ():
+            bank = self._bank_of(digest)
+            if any(item in bank.index for item in items) and is_same(bank):
+                found[name] = sorted((bank.index.keys() & items) - self.withdrawn(name))
+        return {name: given for name, given in found.items() if given}
+
+    def _other_names(self, design: Design) -> dict[str, str]:
+        return {name: digest for name, digest in self.published().items() if name != design.name}
+
+    def _bank_of(self, digest: str) -> Bank:
+        return self._bank(Design.bank_digest(self.stored_design(digest)))
 
     def successor(self, design: Design) -> Design:
         """Return a newly written design as it must be stored, so that no live standard moves."""
@@ -179,7 +264,6 @@ class Withdrawals:
 
         Restoring one reaches no session that has recorded its withdrawal.
         """
-        key = keys.WITHDRAWN + design.name
         # An item can be restored even if it has since left the bank.
         known = self._designs.withdrawn(design.name) if undo else set()
         design.pool.check_items("items", (item for item in items if item not in known))
@@ -189,8 +273,7 @@ class Withdrawals:
         def writes() -> list[Write]:
             if not undo:
                 self._check(design.name, set(items))
-            command = "SREM" if undo else "SADD"
-            return [(command, key, *some) for some in batched(items, WORDS_AT_ONCE)]
+            return _changing("SREM" if undo else "SADD", design.name, items)
 
         plan_and_write(self._redis, writes)
         time.sleep(TRUSTED_SECONDS)
@@ -270,6 +353,21 @@ def _storing(design: Design) -> list[Write]:
         ("HSETNX", keys.BANKS, design.bank.digest, design.bank.stored),
         ("HSETNX", keys.DESIGNS, design.digest, design.stored),
     ]
+
+
+def _changing(command: str, name: str, items: Collection[str]) -> list[Write]:
+    """Add to or remove from the items that are withdrawn from a name."""
+    return [
+        (command, keys.WITHDRAWN + name, *some) for some in batched(sorted(items), WORDS_AT_ONCE)
+    ]
+
+
+def _items(design: Design | None) -> set[str]:
+    return set(design.item_ids if design else ())
+
+
+def _pretest(design: Design | None) -> set[str]:
+    return set(design.pretest.items if design and design.pretest else ())
 
 
 def _noting(source: DesignFile) -> Write:

@@ -1,15 +1,17 @@
 """The routes of the scope `configure`: designs, withdrawals and studies."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 
 from cutscore_schemas.http.api import (
     PublishedDesign,
     PublishedDesigns,
+    PublishedVersion,
     StudyProgress,
     StudyResults,
     Withdrawal,
+    Withdrawn,
 )
 from cutscore_workers.api import background
 from cutscore_workers.api.guard import LARGE_BODY_BYTES, GuardedRoute, needs
@@ -36,9 +38,17 @@ def _takes_settings(example: dict[str, Any]) -> dict[str, Any]:
 
 
 @router.post("/designs", status_code=201, openapi_extra=_takes_settings(DESIGN_EXAMPLE))
-async def publish_design(request: Request) -> PublishedDesign:
-    """Publish a design, with its items inline. Open sessions keep the version they started on."""
-    return await service(request).in_background(background.publish, await request.body())
+async def publish_design(
+    request: Request,
+    accept_shift: Annotated[bool, Query(description="Even if the standard moves.")] = False,
+    restore: Annotated[bool, Query(description="Withdrawn items that it is refused for.")] = False,
+) -> PublishedVersion:
+    """Publish a design, with its items inline. Open sessions keep the version they started on.
+
+    A version that would move the passing standard, where its cutscore does not, gets 409.
+    """
+    asked = await request.body(), accept_shift, restore
+    return await service(request).in_background(background.publish, *asked)
 
 
 @router.get("/designs", openapi_extra=needs("configure"))
@@ -49,12 +59,14 @@ def list_designs(request: Request) -> PublishedDesigns:
 
 
 @router.post("/withdrawals", openapi_extra=needs("configure", 2**20))
-def withdraw_items(request: Request, asked: Withdrawal) -> Withdrawal:
+def withdraw_items(request: Request, asked: Withdrawal) -> Withdrawn:
     """Stop issuing items at once, in open sessions too. The reply lists all that are withdrawn."""
     store = service(request).store
     design = store.designs.resolve(asked.design)
     store.withdrawals.withdraw(design, asked.items)
-    return Withdrawal(design=design.name, items=store.withdrawals.items(design))
+    items = store.withdrawals.items(design)
+    elsewhere = store.designs.still_giving(design, items)
+    return Withdrawn(design=design.name, items=items, still_given_by=elsewhere)
 
 
 @router.post("/studies", status_code=202, openapi_extra=_takes_settings(STUDY_EXAMPLE))

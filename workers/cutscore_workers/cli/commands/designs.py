@@ -1,12 +1,13 @@
 """Commands on the designs in a store."""
 
+import shlex
 from collections import Counter
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from cutscore_workers.cli.options import Data, RedisUrl
+from cutscore_workers.cli.options import Data, RedisUrl, advice_as_options
 from cutscore_workers.cli.terminal import say
 
 Published = Annotated[str, typer.Argument(help="A published name, or a design's whole hash.")]
@@ -15,18 +16,24 @@ MOST_USED = 10
 
 def publish(
     designs: Annotated[list[Path], typer.Argument(help="Design files.")],
+    accept_shift: Annotated[
+        bool, typer.Option("--accept-shift", help="Publish even if the passing standard moves.")
+    ] = False,
+    restore: Annotated[
+        bool, typer.Option("--restore", help="Give the withdrawn items that it is refused for.")
+    ] = False,
     data: Data = None,
     redis: RedisUrl = None,
 ) -> None:
-    """Publish designs. Open sessions keep the version that they started on."""
+    """Publish designs, and say what changes. Open sessions keep the version they started on."""
     from cutscore_workers.cli.serving import load_designs
     from cutscore_workers.cli.summary import say_standard
     from cutscore_workers.opening import open_store
 
     loaded = load_designs(designs)
-    with open_store(data, redis, writes=True) as store:
+    with open_store(data, redis, writes=True) as store, advice_as_options():
         for design in loaded:
-            published = design.publish(store.designs)
+            published = design.publish(store.designs, accept_shift=accept_shift, restore=restore)
             say_standard(published)
             print(published.digest, published.name)
 
@@ -39,15 +46,20 @@ def withdraw(
     redis: RedisUrl = None,
 ) -> None:
     """Stop issuing items at once, in open sessions too, and print all that are withdrawn."""
+    from cutscore.wording import printable
     from cutscore_workers.opening import open_store
 
     with open_store(data, redis, writes=True) as store:
         found = store.designs.resolve(design)
         store.withdrawals.withdraw(found, items or [], undo)
         withdrawn = store.withdrawals.items(found)
+        elsewhere = store.designs.still_giving(found, withdrawn)
     say(f"Withdrawn from every version of {found.name}: {len(withdrawn)}")
     for item in withdrawn:
         print(item)
+    for name, given in elsewhere.items():
+        command = shlex.join(["cutscore", "withdraw", name, *given])
+        say(printable(f"Warning: {name} has the same bank, and still gives some: {command}"))
 
 
 def rates(
