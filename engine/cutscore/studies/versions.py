@@ -35,7 +35,10 @@ class Succession:
 
     @cached_property
     def link(self) -> Link:
-        return link_between(self.earlier.bank, self.later.bank)
+        """The link through scored items. A pretest item's parameters may be placeholders."""
+        old, bank = self.earlier, self.earlier.bank
+        scored = np.delete(np.array(old.item_ids, object), old.pool.pretest)
+        return link_between(bank.only(scored.tolist()), self.later.bank)
 
     @property
     def added(self) -> list[str]:
