@@ -7,8 +7,8 @@ import pytest
 
 import cutscore
 from cutscore import CutscoreError
+from cutscore.appeals.grounds import decision
 from cutscore.appeals.rescoring import Change, Correction, rescore
-from cutscore.appeals.sentences import decision
 from cutscore.audit.decisions import decide_again
 from cutscore.kernels.data import REASONS
 from cutscore.preparation.designs import prepared

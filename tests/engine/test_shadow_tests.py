@@ -8,8 +8,8 @@ import pytest
 
 from cutscore import CutscoreError, Session, load_design
 from cutscore.appeals.explanation import explain_events
+from cutscore.appeals.grounds import particulars
 from cutscore.appeals.rescoring import Change, Correction, rescore
-from cutscore.appeals.sentences import particulars
 from cutscore.audit.decisions import TOLERANCE, decide_again
 from cutscore.audit.findings import Verdict
 from cutscore.audit.logs import audit_log

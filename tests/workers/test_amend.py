@@ -9,7 +9,7 @@ from cutscore.records.exports import ExportFile
 from cutscore.records.sources import EVERY_SESSION, sittings_on_disk
 from cutscore.records.transcripts import Keep
 from cutscore.wording import timestamp
-from cutscore_schemas.errors import ConflictError
+from cutscore_schemas.errors import ConflictError, CutscoreError
 from cutscore_workers.amending import Amending
 from cutscore_workers.errors import SessionFaultError
 from cutscore_workers.listings import audited_rows
@@ -19,9 +19,11 @@ from cutscore_workers.live.handler import CommandHandler
 from cutscore_workers.live.reindexing import reindex
 from cutscore_workers.live.requests import Request
 from cutscore_workers.retention import removal
+from cutscore_workers.signing import keyring
 from cutscore_workers.sources import Credentials, StoreSource
 from cutscore_workers.store import keys
 from cutscore_workers.store.index import Search
+from cutscore_workers.store.queues import JobQueue
 from tests.designs import inline_bank, make_design
 from tests.logs import keep, log_of, real_exam, sit, timed_out
 
@@ -169,13 +171,60 @@ def test_a_result_is_set_aside_and_its_sitting_continued(exam):
     assert "2 verified" in exam.run("audit")
 
 
-def test_a_set_aside_says_so_if_the_test_cannot_go_on(exam):
+def test_a_result_is_not_set_aside_if_the_test_cannot_go_on(exam):
     exam.sit("full", "ACACACACC"), exam.sit("settled", "CC")
     printed = exam.amend("--set-aside", "--session", "full", "--session", "settled")
-    assert "2 set aside, but cannot be continued" in printed and "and can be" not in printed
-    with pytest.raises(ConflictError, match=r"\(max-items\)\. Start a new session"):
-        exam.go_on("full")
-    assert "1 set aside, and can be continued" in exam.amend("--session", "settled", "--drop", "M2")
+    assert "2 left alone, since it could not be continued" in printed and "--since" in printed
+    assert exam.labels("full", "settled") == ["fail", "fail"]
+
+
+def test_whoever_has_sat_again_is_named_and_does_not_go_on(exam):
+    exam.sit("s", "BC")
+    exam.ask(requests.start("exam", session="again", reference="ref-s"))
+    correction = "--correct", "M1=B", "--session", "s", "--needs-more"
+    printed = exam.amend(*correction, "continue")
+    assert "has the open session again" in printed and "Nothing was amended" in printed
+    exam.answer("again", "CC")
+    assert "again since, in session again" in exam.amend(*correction, "decide", "--dry-run")
+    assert "1 set aside, and cannot be continued" in exam.amend("--set-aside", "--session", "s")
+    assert "taken up again" not in exam.run("explain", "s")
+    with pytest.raises(ConflictError, match="has sat this exam again"):
+        exam.go_on("s")
+
+
+def test_a_rotated_key_signs_nothing_that_the_workers_cannot_read(exam, site, monkeypatch):
+    exam.sit("s", "BB")
+    site.signers.add(site.signer.public_key)
+    new = keyring.rotate(site.key)
+    with monkeypatch.context() as patch:
+        patch.setattr(JobQueue, "workers", lambda _: {"an old one"})
+        assert "Restart `serve`" in exam.amend(*KEY, "--workers", 0, status=2)
+    assert exam.labels("s") == ["fail"]
+    exam.amend(*KEY)
+    with pytest.raises(CutscoreError, match="needs a worker with key"):  # and is not called forged
+        exam.look("s")
+    assert f"key {site.signer.id}, and its last amendment by key {new.id}" in exam.run(
+        "explain", "s"
+    )
+
+
+def test_an_old_archive_never_gives_an_old_result(exam, site, cutscore):
+    exam.sit("s", "BB"), exam.sit("other", "CC")
+    exam.run("archive", "--out", "first")
+    mistyped = "--file", "first", "--session", "s", "--session", "typo"
+    assert "no session 'typo'" in exam.amend(*KEY, *mistyped, status=2)
+    assert "first.amended" in exam.amend(*KEY, "--file", "first")
+    assert "amended since" in cutscore("explain", "s", "--file", "first", status=1)
+    assert [*library.rescore("first", drop="M9").sessions["session"]] == ["other"]
+    assert library.audit_export("first").is_sound
+    Path("copy").write_bytes(Path("first").read_bytes())  # with no note
+    assert "The result is “pass”" in exam.run("explain", "s", "--file", "copy")
+    assert "2 same decision" in exam.run("rescore", *KEY, "--file", "copy")
+    exam.run("archive", "--out", "second")
+    assert "the archive second" in exam.run("explain", "s", "--file", "copy", status=1)
+    for files in (["first", "second"], ["second", "copy"], ["copy", "second"]):
+        assert library.explain(files, "s").outcome.label == "pass"
+        assert sorted(library.rescore(files, drop="M9").sessions["label"]) == ["fail", "pass"]
 
 
 def test_an_archived_time_out_is_set_aside_and_continued_and_then_counts_once(exam, site):

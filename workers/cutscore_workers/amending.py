@@ -17,10 +17,11 @@ from cutscore.audit.seals import Signer
 from cutscore.design.design import Design
 from cutscore.files.disk import sha256_of
 from cutscore.outcome import design_of_record, reported_score
+from cutscore.records.archives import note_amendments
 from cutscore.records.exports import ExportFile
 from cutscore.records.sources import SessionFilter
 from cutscore.records.transcripts import Audited, Keep
-from cutscore.session.amendment import NeedsMoreError
+from cutscore.session.amendment import NeedsMoreError, is_set_aside
 from cutscore.session.continuation import continuation_id, continued_log
 from cutscore.session.reducer import advance
 from cutscore.state import State
@@ -30,6 +31,7 @@ from cutscore_schemas.session.commands import AmendResult
 from cutscore_schemas.session.events import Event
 from cutscore_schemas.stored.amendments import all_records, unpack_seals
 from cutscore_schemas.stored.log import encode, head_after
+from cutscore_workers.retakes import later_sitting
 from cutscore_workers.sources import StoreSource
 from cutscore_workers.store.commands import READ_BATCH
 from cutscore_workers.store.events import NewAmendment
@@ -42,9 +44,11 @@ class Effect(StrEnum):
 
     CHANGED = "decision changes"
     SET_ASIDE = "set aside, and can be continued"
-    AT_ITS_END = "set aside, but cannot be continued"
+    REPLACED = "set aside, and cannot be continued"
     SAME = "same decision, with its score worked out again"
     LOWER = "left alone, since it would lose its category"
+    AT_ITS_END = "left alone, since it could not be continued: its answers end the test"
+    SAT_AGAIN = "left alone, since it could not be continued"
     NEEDS_MORE = "left alone, since it needs more items"
     CONTINUED = "left alone, having been continued"
     ELSEWHERE = "left alone, since the store does not know this file as its archive"
@@ -58,6 +62,7 @@ class Proposal(NamedTuple):
     effect: Effect
     before: tuple[str | None, float | None] | None = None
     after: tuple[str | None, float | None] | None = None
+    retake: str | None = None  # how the examinee has sat again since
     amendment: NewAmendment | None = None
 
 
@@ -68,9 +73,15 @@ class Amending:
     """
 
     def __init__(
-        self, source: StoreSource, signer: Signer, asked: AmendResult, may_lower: bool = False
+        self,
+        source: StoreSource,
+        signer: Signer,
+        asked: AmendResult,
+        may_lower: bool,
+        archive: ExportFile | None,
     ) -> None:
         self._source, self._signer, self._asked, self._may_lower = source, signer, asked, may_lower
+        self._archive, self._affected = archive, list[str]()
         self.proposals: list[Proposal] = []
 
     @property
@@ -82,16 +93,13 @@ class Amending:
         return [proposal.amendment for proposal in self.proposals if proposal.amendment]
 
     def propose(
-        self,
-        rescoring: Rescoring,
-        wanted: SessionFilter,
-        report: Callable[[Finding], object],
-        archive: ExportFile | None = None,
+        self, rescoring: Rescoring, wanted: SessionFilter, report: Callable[[Finding], object]
     ) -> None:
         """Fill `proposals`, and write nothing. A session that would not change gets none."""
-        cases = filter(_is_affected, rescoring.cases(archive or self._source, wanted, report))
+        cases = filter(_is_affected, rescoring.cases(self._archive or self._source, wanted, report))
         affected = {case.transcript.session: (case.correction, case.exempt) for case in cases}
-        for audited, archived in self._as_they_stand([*affected], archive):
+        self._affected = [*affected]
+        for audited, archived in self._as_they_stand(self._affected):
             session, verdict = str(audited.finding.session), audited.finding.verdict
             if not verdict.is_sound:
                 report(audited.finding)
@@ -101,16 +109,23 @@ class Amending:
     def commit(self) -> list[str]:
         """Store the amendments, and return the sessions that had changed meanwhile."""
         missed = []
+        self._note_archive()  # so that nothing is amended if its folder takes no note
         for batch in batched(self.amendments, READ_BATCH):
             made = zip(batch, self._source.store.events.amend(batch), strict=True)
             missed += [amendment.started.session for amendment, is_made in made if not is_made]
+        self._note_archive()
         return missed
 
-    def _as_they_stand(
-        self, ids: list[str], archive: ExportFile | None
-    ) -> Iterator[tuple[Audited, Archived | None]]:
+    def _note_archive(self) -> None:
+        """Say beside the archive which of its results are out of date, for whoever reads it."""
+        counts = self._source.store.feed.amendments()
+        amended = {session: counts[session] for session in self._affected if session in counts}
+        if self._archive and (amended or self.amendments):
+            note_amendments(self._archive.path, amended)
+
+    def _as_they_stand(self, ids: list[str]) -> Iterator[tuple[Audited, Archived | None]]:
         """Yield each session from the store if it is there, since an archive may be out of date."""
-        store = self._source.store
+        store, archive = self._source.store, self._archive
         held = dict.fromkeys(compress(ids, store.catalog.exist(ids)))
         yield from ((audited, None) for audited in self._source.sessions(held))
         if archive is None or not (rest := [session for session in ids if session not in held]):
@@ -142,10 +157,13 @@ class Amending:
         if not events:
             return None
         effect, logged = self._effect(state, amended), audited.events()
-        if effect is Effect.SET_ASIDE and not _can_go_on(design, logged + events):
+        retake = None if effect is Effect.SAME else later_sitting(store, design, state)
+        if effect is Effect.SET_ASIDE and retake:  # which a board may still want off the record
+            effect = Effect.REPLACED if amended.adjustments.set_aside else Effect.SAT_AGAIN
+        elif effect is Effect.SET_ASIDE and not _can_go_on(design, logged + events):
             effect = Effect.AT_ITS_END
-        proposal = Proposal(*who, effect, self._result(state), self._result(amended))
-        if effect is Effect.LOWER:
+        proposal = Proposal(*who, effect, self._result(state), self._result(amended), retake)
+        if effect in (Effect.LOWER, Effect.AT_ITS_END, Effect.SAT_AGAIN):
             return proposal
         (record,), head = encode(events, head_after(all_records(log)))
         seal = unpack_seals(log.seal).with_amendment(record, self._signer.seal(session, head))
@@ -161,7 +179,7 @@ class Amending:
         last = amended.amendments[-1]
         if (last.category or 0) < (state.outcome.category or 0) and not self._may_lower:
             return Effect.LOWER
-        if last.set_aside or last.needs_more == "continue":
+        if is_set_aside(last):
             return Effect.SET_ASIDE
         return Effect.SAME if last.label == last.was else Effect.CHANGED
 

@@ -12,9 +12,11 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from cutscore.arguments import listed
 from cutscore.audit.findings import Finding, Verdict
 from cutscore.audit.seals import Trust, read_trust
 from cutscore.design.design import Design
+from cutscore.records.archives import Archives
 from cutscore.records.exports import ExportFile
 from cutscore.records.sources import SessionFilter, SessionSource
 from cutscore.records.transcripts import Audited, Keep, audit_session
@@ -32,7 +34,7 @@ from cutscore_workers.shards.audit import (
 )
 from cutscore_workers.signing import keyring
 from cutscore_workers.store.commands import READ_BATCH
-from cutscore_workers.store.connection import folder_of
+from cutscore_workers.store.connection import folder_of, is_data_directory
 from cutscore_workers.store.index import Search
 from cutscore_workers.store.losses import Rollbacks
 from cutscore_workers.store.store import Store
@@ -53,10 +55,14 @@ class Credentials(NamedTuple):
         key: Path | None,
         public_keys: Sequence[Path] | None = None,
         receipts: Sequence[Path] | None = None,
-        export: Path | None = None,
+        export: Path | Sequence[Path] | None = None,
     ) -> Self:
         """Gather what a command was given. `export` is the file, if it reads that and no store."""
-        return cls(keyring.find_key(data, key, export), public_keys or (), receipts or ())
+        return cls(
+            keyring.find_key(data, key, next(iter(listed(export)), None)),
+            public_keys or (),
+            receipts or (),
+        )
 
     def trust(self) -> Trust:
         own = keyring.own_public_keys(self.own_key) if self.own_key and not self.public_keys else []
@@ -138,9 +144,9 @@ class StoreSource(SessionSource):
         """End any pass that is under way, and so take back its shards."""
         self._passes.close()
 
-    def _find(self, session: str) -> Audited | None:
+    def find(self, session: str) -> Audited | None:
         with self.store.replication.confirmed():
-            return super()._find(session)
+            return super().find(session)
 
     def _read(self, ids: Iterable[str], keep: Keep) -> Iterator[Audited]:
         self.store.loss_detector.require_whole()
@@ -183,12 +189,12 @@ class StoreSource(SessionSource):
     def _lacking_amendments(self, ids: list[str]) -> dict[str, Finding]:
         """Find the sessions that have fewer amendments than the index or the feed lists."""
         # Before the seals, which may grow.
-        fed, listed = self.store.feed.amendments(), Counter(self.store.index.amendments(ids))
-        listed |= Counter({session: fed[session] for session in ids if session in fed})
+        fed, counts = self.store.feed.amendments(), Counter(self.store.index.amendments(ids))
+        counts |= Counter({session: fed[session] for session in ids if session in fed})
         lacking = {}
-        for session, records, seal in self.store.events.read(listed):
+        for session, records, seal in self.store.events.read(counts):
             with suppress(CutscoreError):  # its audit says that they cannot be read
-                if records and (held := len(unpack_seals(seal).records)) < listed[session]:
+                if records and (held := len(unpack_seals(seal).records)) < counts[session]:
                     detail = f"the store lists amendment {held + 1} of it, which is gone"
                     lacking[session] = Finding(session, Verdict.ALTERED, detail)
         return lacking
@@ -204,20 +210,24 @@ class StoreSource(SessionSource):
 
 @contextmanager
 def open_source(
-    export: Path | None,
+    exports: Sequence[Path] | None,
     data: Path | None,
     url: str | None,
     credentials: Credentials,
     workers: int | None = 0,
 ) -> Iterator[SessionSource]:
-    """Open the export if there is one, or else the store."""
-    if export:
-        trust = credentials.trust()
-        with runner_for_exports(workers) as run:
-            yield ExportFile(export, trust, run)
-    else:
-        with open_store_source(data, url, credentials, workers) as source:
-            yield source
+    """Open the store, or else the exports. A store that is named too brings those up to date."""
+    with ExitStack() as stack:
+        if not exports:
+            yield stack.enter_context(open_store_source(data, url, credentials, workers))
+            return
+        trust, run = credentials.trust(), stack.enter_context(runner_for_exports(workers))
+        files = [ExportFile(path, trust, run) for path in dict.fromkeys(exports)]
+        if is_data_directory(data) if data else url:  # a directory may hold only the keys
+            source = stack.enter_context(open_store_source(data, url, credentials))
+            yield Archives(files, source, source.store.feed.amendments())
+        else:
+            yield Archives(files)
 
 
 @contextmanager

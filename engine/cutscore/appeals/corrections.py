@@ -253,7 +253,9 @@ class Rescoring:
         report: Callable[[Finding], object],
     ) -> None:
         """Gather the sittings, and check the correction against them."""
+        unmet: dict[str | None, None] = dict.fromkeys(wanted.ids or ())
         for audited in source.read(wanted, Keep.ANSWERS):
+            unmet.pop(audited.finding.session, None)
             sittings.add(audited)
             if transcript := audited.transcript:
                 self._match(source.designs(transcript.design), transcript)
@@ -262,6 +264,8 @@ class Rescoring:
                 self.faults += 1
                 if audited.finding.is_of_unread_export:
                     return  # so no correction is known to match nothing
+        for session in unmet:
+            raise source.not_found(str(session))
         self._refuse_unmatched(wanted.design)
         sittings.finish()
 

@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from cutscore.appeals import sentences
-from cutscore.appeals.sentences import headline, summary
+from cutscore.appeals import choices, grounds, summary
 from cutscore.audit.findings import Finding
 from cutscore.design.design import Design
 from cutscore.outcome import Outcome, design_of_record, outcome_of
@@ -156,7 +155,7 @@ def explain_events(design: Design, events: list[Event], is_sound: bool = True) -
         match event:
             case ItemAdministered():
                 # The rest of a turn comes with its first item, and is not ranked on its own.
-                why, rival = sentences.choice(design, event), None
+                why, rival = choices.choice(design, event), None
                 if is_sound and not turn:
                     why = " ".join([why, *_cost(design, state, event)])
                     rival = _runner_up(design, state, event.item)
@@ -169,7 +168,7 @@ def explain_events(design: Design, events: list[Event], is_sound: bool = True) -
                 _credit([item for item in turn.values() if item.answer], state.estimate, event)
                 turn = {at: item for at, item in turn.items() if not item.answer}
             case SessionEnded(reason="closed") if is_sound:
-                closure = sentences.closure(design, state, event.time_ms)
+                closure = summary.closure(design, state, event.time_ms)
         state = evolve(state, event)
         if not state.amendments:
             logged = state
@@ -178,19 +177,19 @@ def explain_events(design: Design, events: list[Event], is_sound: bool = True) -
     standard, design = (
         design_of_record(design, s) if is_sound else design for s in (state, logged)
     )
-    notes = sentences.score_notes(standard, state, outcome) if outcome else []
-    decision = sentences.decision(design, logged, closure)
+    notes = grounds.score_notes(standard, state, outcome) if outcome else []
+    decision = grounds.decision(design, logged, closure)
     if state.amendments:
-        decision = sentences.amended_decision(state.amendments[-1], decision)
+        decision = grounds.amended_decision(state.amendments[-1], decision)
     return Explanation(
         design,
         state.started,
         state,
         events[-1 - len(state.amendments)].time_ms,
-        headline(standard, outcome) if is_sound else UNCONFIRMED,
-        summary(standard, state, outcome, closure) if is_sound else [],
+        summary.headline(standard, outcome) if is_sound else UNCONFIRMED,
+        summary.summary(standard, state, outcome, closure) if is_sound else [],
         decision if is_sound else f"As recorded, and not confirmed: {decision}",
-        notes + sentences.particulars(design, state),
+        notes + grounds.particulars(design, state),
         items,
         list(timeline(events)),
         outcome,
@@ -224,7 +223,7 @@ def _credit(
         item.change = "nothing: it is not scored"
     for item in scored:
         is_last = item is scored[-1]
-        item.change = sentences.change(before, after) if is_last else "counted with its turn"
+        item.change = choices.change(before, after) if is_last else "counted with its turn"
     if answered:
         answered[-1].estimate = after
 
@@ -238,7 +237,7 @@ def _cost(design: Design, state: State, issued: ItemAdministered) -> Iterator[st
             names = zip(design.item_ids, design.programme.set_names, strict=True)
             items = [item for item, name in names if name == issued.set]
         price = sum(prices.get(item, 0.0) for item in items)
-        yield sentences.cost(price, step(design, state).found.markup)
+        yield choices.cost(price, step(design, state).found.markup)
 
 
 def _runner_up(design: Design, state: State, chosen: str) -> tuple[str, float] | None:

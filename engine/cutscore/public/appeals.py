@@ -30,7 +30,7 @@ from cutscore.files.disk import refuse_overwriting, refuse_read_only
 from cutscore.outcome import Outcome, time_taken
 from cutscore.public.banks import load_bank
 from cutscore.public.results import TabularResult, first_findings
-from cutscore.records.exports import as_source
+from cutscore.records.archives import as_source
 from cutscore.records.sources import SessionSource
 from cutscore.reports.explanation import candidate_page, explanation_page, heading_lines
 from cutscore.table import Table
@@ -155,7 +155,7 @@ class ExplainResult(TabularResult):
 
 
 def explain(
-    path: FileName | SessionSource,
+    path: OneOrMany[FileName] | SessionSource,
     session: str,
     public_key: PublicKeys = None,
     receipts: Receipts = None,
@@ -163,7 +163,7 @@ def explain(
     """Audit one session, and show how each item and answer led to its decision.
 
     Args:
-        path: A file that `cutscore export` or `cutscore archive` wrote.
+        path: A file that `cutscore export` or `cutscore archive` wrote, or a list of them.
         session: The session's id, as in the `session` column of `audit_export(path).sessions`.
         public_key: A PEM file of keys to trust, or a list of them.
         receipts: A JSON or JSON Lines file of receipts, a receipt as a dict, or a list of either.
@@ -225,7 +225,7 @@ class RescoreResult(TabularResult):
 
 @advice_as_keywords()
 def rescore(
-    path: FileName | SessionSource,
+    path: OneOrMany[FileName] | SessionSource,
     *,
     correct: Mapping[str, OneOrMany[str]] | None = None,
     drop: OneOrMany[str] = None,
@@ -244,7 +244,7 @@ def rescore(
     """Work out whose decision a correction would change. Corrections combine, and no log changes.
 
     Args:
-        path: A file that `cutscore export` or `cutscore archive` wrote.
+        path: A file that `cutscore export` or `cutscore archive` wrote, or a list of them.
         correct: By item, the response that is right, or a list of them, as in `{"I314": "B"}`.
         drop: The id of an item that should score nothing, or a list of them.
         scores: Corrected scores: a file with the columns session, item and score; or a dict whose
@@ -267,7 +267,7 @@ def rescore(
         CutscoreError: If a file is missing or of the wrong kind, or a correction matches nothing.
     """
     keys = listed(public_key)
-    csv = None if out is None else _output(out, [path, scores, bank, *keys])
+    csv = None if out is None else _output(out, [*listed(path), scores, bank, *keys])
     since_ms = milliseconds(since, "since") or 0
     rescoring = rescoring_for(correct, drop, scores, bank, D, cutscores, passing_scores, since_ms)
     if design is not None:

@@ -7,7 +7,7 @@ from cutscore.arguments import FileName
 from cutscore.audit.findings import AuditSummary, Finding, Verdict
 from cutscore.audit.seals import PublicKeys, Receipts
 from cutscore.public.results import TabularResult, first_findings
-from cutscore.records.exports import as_source
+from cutscore.records.archives import as_source
 from cutscore.table import Table
 
 COLUMNS = {

@@ -18,16 +18,13 @@ from typing import Any, BinaryIO, NamedTuple, Protocol
 
 import msgpack
 
-from cutscore.arguments import FileName, file_errors, file_path
+from cutscore.arguments import file_errors
 from cutscore.audit.findings import Finding, Verdict
 from cutscore.audit.seals import (
     NO_TRUST,
-    PublicKeys,
-    Receipts,
     Signer,
     Trust,
     is_signed,
-    read_trust,
 )
 from cutscore.compiler.lattice import require_small_tables
 from cutscore.design.design import Design
@@ -287,16 +284,6 @@ class ExportFile(SessionSource):
         with self.path.open("rb") as file:
             file.seek(self.offsets[kind, digest])
             return next(export.read_frames(file)).payload
-
-
-def as_source(
-    path: FileName | SessionSource, public_key: PublicKeys = None, receipts: Receipts = None
-) -> SessionSource:
-    """Open the export that `path` names. A source that is open already has its own keys."""
-    if isinstance(path, SessionSource):
-        return path
-    trust = read_trust(public_key, receipts)
-    return ExportFile(file_path(path, "path"), trust)
 
 
 def _as_listed(examined: Examined, expected: dict[str, bytes]) -> Audited | None:

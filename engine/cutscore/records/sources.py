@@ -95,7 +95,7 @@ class SessionSource(ABC):
 
     def session(self, session: str) -> Audited:
         """Return one session with its log, or raise if the source knows nothing of it."""
-        if found := self._find(session):
+        if found := self.find(session):
             return found
         raise self.not_found(session)
 
@@ -104,7 +104,7 @@ class SessionSource(ABC):
         sessions = [last := self.session(session)]
         # Asking only where there can be a continuation saves a pass over an export.
         while last.log and _can_be_continued((last.state or replay(last.events())).outcome):
-            if (following := self._find(continuation_id(last.log.session))) is None:
+            if (following := self.find(continuation_id(last.log.session))) is None:
                 break
             sessions.append(last := following)
             if not last.finding.verdict.is_sound:
@@ -123,7 +123,8 @@ class SessionSource(ABC):
         """Yield the names and digests to suggest, if `read` found no session of a design."""
         return iter(())
 
-    def _find(self, session: str) -> Audited | None:
+    def find(self, session: str) -> Audited | None:
+        """Return one session with its log, if the source knows anything of it."""
         still_open = None  # it has no seal, so in an export only the manifest vouches for it
         for audited in self.read(SessionFilter(ids=[session]), Keep.LOG):
             finding = audited.finding

@@ -13,12 +13,8 @@ from cutscore.appeals.explanation import (
     Explanation,
     figures,
 )
-from cutscore.appeals.sentences import (
-    amendment,
-    amendment_grounds,
-    cutscore_name,
-    is_given_by_default,
-)
+from cutscore.appeals.grounds import amendment_grounds, cutscore_name
+from cutscore.appeals.summary import amendment, is_given_by_default
 from cutscore.audit.findings import Finding, Verdict
 from cutscore.design.design import Design
 from cutscore.outcome import FEWEST_IN_AREA, passing_scores, score_text, standard_of, time_taken

@@ -44,6 +44,11 @@ def amend(design: Design, state: State, command: AmendResult, nudge: float) -> l
     return [ResultAmended.model_validate(command.model_dump(exclude={"type"}) | found)]
 
 
+def is_set_aside(amendment: ResultAmended) -> bool:
+    """Whether an amendment leaves no result, for the sitting to be continued."""
+    return amendment.set_aside or amendment.needs_more == "continue"
+
+
 def redecide(
     design: Design, state: State, adjustments: Adjustments, nudge: float = 0.0
 ) -> Redecided:

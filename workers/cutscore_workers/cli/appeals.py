@@ -13,7 +13,8 @@ from cutscore_workers.amending import Amending, Effect, Proposal
 
 ADVICE = {
     Effect.SET_ASIDE: "Go on with each by `cutscore continue SESSION`",
-    Effect.AT_ITS_END: "Their answers end the test; --drop spoilt ones, or else give a retake",
+    Effect.AT_ITS_END: "Give --since TIME too, to go on from before the fault",
+    Effect.SAT_AGAIN: "Give --needs-more decide for these",
     Effect.LOWER: "To amend these too, give --allow-lower",
     Effect.NEEDS_MORE: "Choose for these with --needs-more decide or --needs-more continue",
     Effect.CONTINUED: "Amend the session that went on",
@@ -51,8 +52,7 @@ def rescored_line(row: dict[str, Any]) -> str:
     before, after, leaning = (
         row[name] or "no category" for name in ("label", "new_label", "leaning")
     )
-    who = row["session"] + (f" ({row['reference']})" if row["reference"] else "")
-    items = counted(row["new_items"], "item")
+    who, items = _who(row["session"], row["reference"]), counted(row["new_items"], "item")
     if row["change"] == Change.NEEDS_MORE:
         return printable(f"{who}: {before} -> needs more than its {items}, leaning to {leaning}")
     old, new = ("none" if isnan(row[n]) else exact(row[n], 0) for n in ("score", "new_score"))
@@ -74,10 +74,14 @@ def print_proposals(amending: Amending, rescoring: Rescoring) -> None:
 
 
 def _proposed_line(proposal: Proposal) -> str:
-    session, reference, effect, *_ = proposal
+    session, reference, effect, before, after, retake, _ = proposal
     shown = (
         (label or "no category") + ("" if score is None else f" ({exact(score, 0)})")
-        for label, score in filter(None, (proposal.before, proposal.after))
+        for label, score in filter(None, (before, after))
     )
-    who = session + (f" ({reference})" if reference else "")
-    return printable(": ".join(filter(None, [who, " -> ".join(shown), effect])))
+    parts = _who(session, reference), " -> ".join(shown), effect, retake
+    return printable(": ".join(filter(None, parts)))
+
+
+def _who(session: str, reference: str | None) -> str:
+    return f"{session} ({reference})" if reference else session

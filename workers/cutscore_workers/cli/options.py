@@ -98,8 +98,8 @@ Before = Annotated[
     typer.Option(parser=milliseconds, metavar="TIME", help="Started before this (UTC)."),
 ]
 FromExport = Annotated[
-    Path | None,
-    typer.Option("--file", metavar="EXPORT", help="Read this export instead of a store."),
+    list[Path] | None,
+    typer.Option("--file", metavar="EXPORT", help="Read this export or archive; repeatable."),
 ]
 AuditWorkers = Annotated[
     int | None,
@@ -163,3 +163,9 @@ def _quoted(value: object) -> str:
     if not isinstance(value, str):
         return "…" if value is ... else str(value)
     return shlex.quote(value) if set(value) & set('"$`\\!') else f'"{value}"'
+
+
+def beside_files(context: typer.Context, redis: str | None, files: list[Path] | None) -> str | None:
+    """Return the store's URL, unless files are read and only the environment names it."""
+    is_typed = getattr(context.get_parameter_source("redis"), "name", "") == "COMMANDLINE"
+    return redis if is_typed or not files else None

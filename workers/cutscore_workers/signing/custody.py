@@ -44,6 +44,18 @@ def store_signer(store: Store, path: Path, *, may_make: bool = False) -> Signer:
     return signer
 
 
+def signer_beside_workers(store: Store, path: Path) -> Signer:
+    """Do as `store_signer` does for a command, unless no live worker could read what it seals."""
+    if is_stores_key(store, path) and (known := store.signers.registered()):
+        is_new = load_signer(path).public_key not in known
+        if is_new and store.live_queue.workers():
+            raise CutscoreError(
+                f"{path}: has been rotated, and the service still runs with the key before. "
+                "Restart `serve` and every live worker first"
+            )
+    return store_signer(store, path)
+
+
 def replace_lost_key(
     store: Store, path: Path, brought: Sequence[Path], note: str | None
 ) -> tuple[Signer, list[str]]:

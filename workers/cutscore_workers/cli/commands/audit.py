@@ -21,6 +21,7 @@ from cutscore_workers.cli.options import (
     SessionId,
     Sessions,
     Since,
+    beside_files,
 )
 from cutscore_workers.cli.terminal import DIFFERENCE_FOUND, say
 
@@ -49,7 +50,8 @@ def audit(
     if session and workers is None:
         workers = 0
     credentials = Credentials.from_options(data, key, public_key, receipts, file)
-    with open_source(file, data, redis, credentials, workers) as source:
+    place = ([file], None, None) if file else (None, data, redis)
+    with open_source(*place, credentials, workers) as source:
         result = collect_findings(source.audit(session or ()), show)
     print(result.summary)
     if Verdict.CONSISTENT in result.counts:
@@ -59,6 +61,7 @@ def audit(
 
 
 def explain(
+    context: typer.Context,
     session: SessionId,
     html: Annotated[
         Path | None, typer.Option("--html", "--out", metavar="FILE", help="Write a page too.")
@@ -81,9 +84,11 @@ def explain(
 
     if html and candidate and html.resolve() == candidate.resolve():
         raise CutscoreError("--html and --candidate name the same file; choose another for one")
-    refuse_overwriting([html, candidate], [file, key, *(public_key or ()), *(receipts or ())])
+    refuse_overwriting(
+        [html, candidate], [*(file or ()), key, *(public_key or ()), *(receipts or ())]
+    )
     credentials = Credentials.from_options(data, key, public_key, receipts, file)
-    with open_source(file, data, redis, credentials) as source:
+    with open_source(file, data, beside_files(context, redis, file), credentials) as source:
         result = cutscore.explain(source, session)
     for path, render in ((html, result.page), (candidate, result.candidate_page)):
         if path:
@@ -97,6 +102,7 @@ def explain(
 
 
 def replay(
+    context: typer.Context,
     session: SessionId,
     after: Annotated[
         int | None, typer.Option(min=1, metavar="EVENT", help="From 1; the last unless given.")
@@ -115,7 +121,7 @@ def replay(
     from cutscore_workers.sources import Credentials, open_source
 
     credentials = Credentials.from_options(data, key, public_key, receipts, file)
-    with open_source(file, data, redis, credentials) as source:
+    with open_source(file, data, beside_files(context, redis, file), credentials) as source:
         audited = source.session(session)
     if not audited.finding.verdict.is_sound:
         say(str(audited.finding))
@@ -170,12 +176,10 @@ def monitor(
     from cutscore.public.monitoring import REPORT
     from cutscore_workers import monitoring
 
-    # A store that only the environment names is not read beside files.
-    is_typed = getattr(context.get_parameter_source("redis"), "name", "") == "COMMANDLINE"
     result = monitoring.monitor(
         design,
         data=data,
-        redis=redis if is_typed or not file else None,
+        redis=beside_files(context, redis, file),
         path=file,
         since=_moment(since),
         before=_moment(before),

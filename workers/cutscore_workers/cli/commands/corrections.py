@@ -19,6 +19,7 @@ from cutscore_workers.cli.options import (
     RedisUrl,
     Sessions,
     advice_as_options,
+    beside_files,
     login_name,
     milliseconds,
     require_csv_name,
@@ -59,6 +60,7 @@ NO_CORRECTION = (
 
 
 def rescore(
+    context: typer.Context,
     correct: Correct = None,
     drop: Drop = None,
     scores: Scores = None,
@@ -88,8 +90,9 @@ def rescore(
     if not (correct or drop or scores or bank or cutscore or passing_score):
         raise CutscoreError(NO_CORRECTION)
     require_csv_name(out)
-    refuse_overwriting([out], [file, key, *(public_key or ())])
+    refuse_overwriting([out], [*(file or ()), key, *(public_key or ())])
     credentials = Credentials.from_options(data, key, public_key, export=file)
+    redis = beside_files(context, redis, file)
     with advice_as_options(), open_source(file, data, redis, credentials, workers) as source:
         if isinstance(source, StoreSource):
             _name_archives(source.store, "Rescore")
@@ -146,8 +149,8 @@ def amend(
     key: Key = None,
 ) -> None:
     """Make a correction's outcomes the results of record, each in a signed amendment."""
-    from cutscore.audit.seals import load_signer
     from cutscore.public.appeals import rescoring_for
+    from cutscore.records.archives import note_path
     from cutscore.records.exports import ExportFile
     from cutscore.records.sources import SessionFilter
     from cutscore.wording import counted, printable
@@ -156,10 +159,9 @@ def amend(
     from cutscore_workers.amending import Amending
     from cutscore_workers.cli.appeals import print_proposals
     from cutscore_workers.clock import now_ms
-    from cutscore_workers.signing.custody import is_stores_key
+    from cutscore_workers.signing.custody import signer_beside_workers
     from cutscore_workers.signing.keyring import require_key
     from cutscore_workers.sources import Credentials, open_store_source
-    from cutscore_workers.store.index import Search
 
     if not (correct or drop or scores or bank or cutscore or passing_score or set_aside):
         raise CutscoreError(f"{NO_CORRECTION}; or give --set-aside")
@@ -177,29 +179,30 @@ def amend(
         advice_as_options(),
         open_store_source(data, redis, Credentials(own_key), workers, writes=True) as source,
     ):
-        if not is_stores_key(source.store, own_key):
-            raise CutscoreError(f"{own_key} is not this store's present key; give that as --key")
+        signer = signer_beside_workers(source.store, own_key)
         rescoring = rescoring_for(*corrections, since or 0, set_aside=set_aside, undo=undo)
         archive = ExportFile(file, source.trust) if file else None
         if archive is None:
             _name_archives(source.store, "Amend")
-            source.choose(Search(), session or ())  # which refuses a mistyped id
-        amending = Amending(source, load_signer(own_key), asked, allow_lower)
-        wanted = SessionFilter(design, ids=session or None)
+        amending = Amending(source, signer, asked, allow_lower, archive)
         try:
-            amending.propose(rescoring, wanted, faults.append, archive)
+            amending.propose(rescoring, SessionFilter(design, ids=session or None), faults.append)
         finally:  # a failed audit may be why there is nothing to amend
             for fault in faults:
                 print(fault)
         print_proposals(amending, rescoring)
         count, missed = len(amending.amendments), []
-        if dry_run or not count:
-            print("Nothing was amended.")
-        else:
-            if sys.stdin.isatty() and not yes:
-                typer.confirm(f"Amend {counted(count, 'result')}?", abort=True)
+        if count and not (dry_run or yes) and sys.stdin.isatty():
+            typer.confirm(f"Amend {counted(count, 'result')}?", abort=True)
+        if not dry_run:
             missed = amending.commit()
-            print(f"Amended {counted(count - len(missed), 'result')}.")
+    if dry_run or not count:
+        print("Nothing was amended.")
+    else:
+        print(f"Amended {counted(count - len(missed), 'result')}.")
+        say("Exports made before now have the old results, so make them again.")
+        if file:
+            say(f"Keep {note_path(file)} with every copy of the archive: it withholds them there.")
     if missed:
         say(printable(f"These changed meanwhile, so run this again: {', '.join(missed)}"))
     if faults or missed:
