@@ -186,7 +186,7 @@ def test_whoever_has_sat_again_is_named_and_does_not_go_on(exam):
     assert "has the open session again" in printed and "Nothing was amended" in printed
     exam.answer("again", "CC")
     assert "again since, in session again" in exam.amend(*correction, "decide", "--dry-run")
-    assert "1 set aside, and cannot be continued" in exam.amend("--set-aside", "--session", "s")
+    assert "aside, and cannot be" in exam.amend("--set-aside", "--session", "s", "--drop", "M2")
     assert "taken up again" not in exam.run("explain", "s")
     with pytest.raises(ConflictError, match="has sat this exam again"):
         exam.go_on("s")

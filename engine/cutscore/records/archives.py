@@ -90,7 +90,7 @@ class Archives(SessionSource):
         return finding.amendments < self._amendments[_hash(finding.session)]
 
     def _as_they_stand(self, ids: list[str], keep: Keep) -> Iterator[Audited]:
-        """Yield these sessions and their continuations from the store, or else say what is amiss."""
+        """Yield these sessions and their continuations from the store, or else say why not."""
         unmet: dict[str | None, None] = dict.fromkeys(ids)
         while self._store and ids:
             found, ids = self._store.read(SessionFilter(ids=ids), keep), []

@@ -26,7 +26,7 @@ class Keep(IntEnum):
 
     FINDING = 0
     ANSWERS = 1  # a transcript, with the moment of each answer
-    TIMES = 2  # a transcript, with how long each took
+    TIMES = 2  # and with how long each took
     LOG = 3  # the log and the state, which are too large to be worth sharing between workers
 
 
@@ -55,7 +55,7 @@ class Transcript(NamedTuple):
     panel: int
     is_interrupted: bool
     responses: dict[str, str]
-    moments_ms: Sequence[int]  # of each answer, and then of the last event; with `Keep.ANSWERS`
+    moments_ms: Sequence[int]  # of each answer, and then of the last event
     adjusted: bytes  # if it is: the recorded scores, the adjustments and `State.unamended`
 
     @classmethod
@@ -128,7 +128,7 @@ def _transcript(
     assert started
     design = designs(started.design)
     times_ms = answer_times_ms(events, state.joined) if keep is Keep.TIMES else ()
-    answers = (e for e in events if e.type == "ResponseRecorded") if keep is Keep.ANSWERS else ()
+    answers = (e for e in events if e.type == "ResponseRecorded")
     moments_ms = [time_ms for _, time_ms in sorted((e.position, e.time_ms) for e in answers)]
     adjusted = b""
     if state.amendments or state.adjustments != UNADJUSTED:

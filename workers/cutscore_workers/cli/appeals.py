@@ -10,6 +10,7 @@ from cutscore.audit.findings import Finding
 from cutscore.reports.explanation import heading_lines
 from cutscore.wording import counted, exact, printable
 from cutscore_workers.amending import Amending, Effect, Proposal
+from cutscore_workers.cli.terminal import print_table
 
 ADVICE = {
     Effect.SET_ASIDE: "Go on with each by `cutscore continue SESSION`",
@@ -28,17 +29,19 @@ def print_explanation(finding: Finding, explanation: Explanation | None) -> None
     if explanation is None:
         return
     design, items = explanation.design, explanation.items
-    rows = [HEADINGS, *(_row(item, figures(design, item.estimate)) for item in items)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    heading, *lines = ("  ".join(map(str.rjust, row, widths)) for row in rows)
-    print(f"\n{heading}")
-    for line, item in zip(lines, items, strict=True):
-        rival = f" Runner-up: {item.rival}." if item.runner_up else ""
-        print(line)
-        took = [f"Took: {item.took}, by the platform's measure"] if item.took else []
-        response = [f"Response: {item.response}"] if item.response else []
-        for words in (f"Chosen: {item.why}{rival}", *response, *took, f"Changed: {item.change}"):
-            print(" " * (widths[0] + 4) + printable(words))
+    print()
+    print_table(
+        "Items", HEADINGS, (_row(item, figures(design, item.estimate)) for item in items), 2
+    )
+    for item in items:
+        said = {
+            "Chosen": item.why + (f" Runner-up: {item.rival}." if item.runner_up else ""),
+            "Response": item.response,
+            "Took": item.took and f"{item.took}, by the platform's measure",
+            "Changed": item.change,
+        }
+        lines = (f"    {name}: {words}" for name, words in said.items() if words)
+        print(*map(printable, (f"{item.issued.position}. {item.issued.item}", *lines)), sep="\n")
 
 
 def _row(item: ExplainedItem, shown: EstimateText) -> tuple[str, ...]:

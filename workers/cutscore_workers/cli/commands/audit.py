@@ -50,8 +50,8 @@ def audit(
     if session and workers is None:
         workers = 0
     credentials = Credentials.from_options(data, key, public_key, receipts, file)
-    place = ([file], None, None) if file else (None, data, redis)
-    with open_source(*place, credentials, workers) as source:
+    files, data, redis = ([file], None, None) if file else (None, data, redis)
+    with open_source(files, data, redis, credentials, workers) as source:
         result = collect_findings(source.audit(session or ()), show)
     print(result.summary)
     if Verdict.CONSISTENT in result.counts:
