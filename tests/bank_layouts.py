@@ -148,6 +148,11 @@ def load_by_advice(path, roles, truths):
                 value, role = tomllib.loads(f"x = {text}")["x"], key.removeprefix("columns.")
                 if key == "keep":
                     keep += [name for name in value if not roles[name] and name not in keep]
+                    offered = re.search(r"its role \((.*?)\)|$", str(error))[1] or ""
+                    stems = re.findall("[a-z]+(?:1…)?", f"model {offered}")
+                    for name in set(value) - set(columns.values()):
+                        true = [r for r in roles[name].split() if re.sub(r"\d+", "1…", r) in stems]
+                        columns |= dict.fromkeys(true[:1], name)
                 elif role != key:
                     for name in roles if value == "…" else {value} & roles.keys():
                         if role in roles[name].split() and name not in columns.values():

@@ -96,7 +96,7 @@ def test_a_bank_in_any_layout_and_disorder_gives_its_values_or_a_refusal(tmp_pat
     ],
 )
 def test_a_column_that_could_be_a_parameter_is_a_question_until_it_is_kept(read, text, column):
-    with pytest.raises(CutscoreError, match=rf"(?s)is the column '{column}' .*keep = \["):
+    with pytest.raises(CutscoreError, match=rf"no use is known for '{column}'.*keep = \["):
         read(text)
     assert column.lower() in read(text, keep=[column, *["Stufe2"] * ("Stufe2" in text)]).attributes
 
@@ -174,8 +174,8 @@ def test_attributes_without_ids_are_refused(read, tmp_path):
 @pytest.mark.parametrize(
     ("text", "advice"),
     [
-        ("id,a,b,c,up,down M1,1,0,0.2,, M2,1,0,0,0.4,-0.4", 'tau1 = "up"\n.*tau2 = "down"'),
-        ("id,a,b,c,slip M1,1,0,0.2,0.05", "'slip' 1 − u"),
+        ("id,a,b,c,up,down M1,1,0,0.2,, M2,1,0,0,0.4,-0.4", "'up', 'down'.* tau1…"),
+        ("id,a,b,c,slip M1,1,0,0.2,0.05", 'columns.ROLE = "slip"'),
         ("id,easiness M1,0.5", "add a column b that holds −easiness"),
         ("id,a,intercept M1,1.2,0.5", r"D = 1\)\. Name"),
         ("id,a,items.d M1,1.2,0.5", 'columns.b = "items.d"'),
@@ -200,7 +200,7 @@ def test_response_times_and_stems_are_not_asked_about(read):
 @pytest.mark.parametrize(
     "written",
     [
-        "id,model,a,b1,b2\nA,GRM,1.2,-1.0,0.0\nB,GRM,1.3,-0.5,0.7\n",
+        "id,model,a,b1,b2\n" + "".join(f"M{n},GRM,1.2,-1.2{n},0.0\n" for n in range(1, 6)),
         "id,a,b,c\n" + "".join(f"M{n},0.8,0.{n},0.0\n" for n in range(1, 6)),
     ],
 )

@@ -164,7 +164,7 @@ def test_a_d_that_contradicts_the_format_is_refused_unless_the_layout_is_given(r
         ("1\tM1\t1\tl\t2\t2\t0.5\t1.0 / 1\tM2\t1\t1\t2\t2\t0.5\t1.0", "row 1: not an item"),
         ("1\tM1\t1\t1\t2\t4\t0.5\t1.0", "says 4 categories"),
         ("1\tM1\t1\t1\t3\t3\t0.5\t1.0\t0.1", "model 3 is not supported"),
-        (f"{TIMSS} / M1,2,0.25,0,0,0", "a last step of 0 may be padding"),
+        (f"{TIMSS} / M1,2,0.25,0,0,0 / M2,1,0,0,.125,-.125", "step of 0, in M1, may be padding"),
         ("Item,Label,a,c1,c2 / 1,V1,1.5,0.75,-0.5", "intercepts, and no thresholds"),
         (",xsi,se.xsi / M1_Cat1,-1.5,0.1", "TAM's intercepts.*item_irt"),
         ("item,xsi.item,AXsi_.Cat1,B.Cat1.Dim1 / M1,1,1,2", "TAM's intercepts"),

@@ -91,7 +91,7 @@ def test_settings_settle_what_a_file_leaves_open(read):
         ("id,b,c,u / M1,0,0.3,0.2", "row 2, column u: the upper asymptote"),
         ("id,b / M1,0 /  / M1,1", "row 4, column id: the id repeats that of row 2"),
         ("id,b / ,0", "row 2, column id: an id is"),
-        ("id,b / M1,0 / Mean,0", "row 3, column id: this looks like a summary"),
+        ("id,b / #REF!,0", "row 2, column id: an id is"),
         ("id,a,b / M1,1,5,0,3", "row 2: .* decimal comma"),
         ('id,b,note / M1,0,"open / M2,1,x', "row 2: a quote is never closed"),
         ("id,b / M1,0.5 / id,a,b / M2,1,0", "row 3: the table has 2 columns"),
@@ -108,9 +108,9 @@ def test_settings_settle_what_a_file_leaves_open(read):
         ("id,b / M1,0 / M2,1 / M3,125", "row 4, column b: .* another scale"),
         ("a1,a2,d / 1,0.5,0", "column a2 .* one dimension"),
         ("id,b,tau1,tau2 / M1,0,-1,1", "row 2, column tau1: beside b, set steps"),
-        ("id,discrimation,b / M1,1.5,0", "is the column 'discrimation' the parameter a"),
-        ("id,alpha,b / M1,1.5,0", "is the column 'alpha' the parameter a"),
-        ("id,a,b,gamma / M1,1.5,0,0.2", "is the column 'gamma' the parameter c"),
+        ("id,discrimation,b / M1,1.5,0", 'columns.a = "discrimation"'),
+        ("id,alpha,b / M1,1.5,0", 'columns.a = "alpha"'),
+        ("id,a,b,gamma / M1,1.5,0,0.2", 'columns.c = "gamma"'),
         ("id,a,b,D / M1,1,0,1.702", "the column D states D = 1.702, but D is 1"),
         ("id,a,b,d / M1,1,0,2.5", 'row 2, column d: .* set columns.d = ""'),
         ("id,b,par1 / M1,0,1.5", "column par1 looks like a parameter"),
@@ -132,14 +132,15 @@ def test_all_bad_rows_are_reported_at_once(read):
     with pytest.raises(CutscoreError) as refusal:
         read("id,a,b,c / M1,1,,0 / M2,1,0,0 / M3,-1,0,1.25 / M1,1,0,0")
     places = [line.split(".csv, ")[1].split(":")[0] for line in str(refusal.value).splitlines()]
-    assert places == ["row 2, column b", "row 4, column a", "row 4, column c", "row 5, column id"]
+    assert places == ["row 5, column id", "row 2, column b", "row 4, column a", "row 4, column c"]
 
 
 def test_a_fault_of_many_rows_is_reported_once():
     with pytest.raises(CutscoreError) as refusal:
         load(items=[{"a": 1, "b": None}] * 50 + [{"a": -1, "b": 0}])
     common, rare = str(refusal.value).splitlines()
-    assert "row 1, column b: the difficulty is blank (item '1', and 49 more)" in common
+    assert "row 1, column b: the difficulty is blank (item '1'; also rows 2, 3," in common
+    assert common.endswith("13 and 37 more)")
     assert "row 51, column a" in rare
 
 

@@ -1,5 +1,7 @@
 """A column or a row that only looks like a parameter, a score or a person is asked about."""
 
+import re
+
 import pytest
 from numpy.testing import assert_allclose
 
@@ -35,12 +37,13 @@ def assert_reads_back(bank, folder):
 @pytest.mark.parametrize(
     "text",
     [
-        "id,difficulty,discrimination A,.8,.3 B,.45,.5",
+        "id,difficulty,discrimination A,.8,.3 B,.45,.5 C,.9,.2 D,.3,.4 E,.6,.35",
         "id,difficulty A,.8 B,.45 C,1 D,.2 E,.6",
         "id,b A,.8 B,.45 C,1 D,.2 E,.6",
         "id,b,a,c A,.8,1,.25 B,.45,1,.25 C,1,1,.25 D,.2,1,.25 E,.6,1,.25",
         "id,b A,12.1 B,9.5 C,13 D,15 E,11",
         "id,difficulty A,1 B,3 C,2 D,1 E,3",
+        "id,difficulty A,0 B,2 C,1 D,0 E,2",
     ],
 )
 def test_classical_statistics_are_not_taken_for_parameters(read, tmp_path, text):
@@ -85,15 +88,20 @@ def test_a_top_score_that_the_thresholds_cannot_give_is_asked_about(read, tmp_pa
     ],
 )
 def test_steps_padded_with_0_are_no_categories(read, text, keys):
-    refusal(read, text, model="GPCM", **keys, match="row 2, .*may be padding; leave blank")
-    bank = read(text.replace(",0 ", ", "), model="GPCM", **keys)
+    header, short, *others = text.split()
+    text = " ".join([header, short, *others, *(short.replace("A", name) for name in "VWXYZ")])
+    refusal(read, text, model="GPCM", **keys, match="step of 0, in A, .*padding = 0")
+    bank = read(text, model="GPCM", padding=0, **keys)
+    assert bank == read(re.sub(",0( |$)", ", ", text), model="GPCM", **keys)
     assert bank.top_scores.tolist()[:2] == [2, 3]
     assert_allclose(bank.b[0, :2], [0.5, 1.5])
+    assert read(text, model="GPCM", padding="none", **keys).top_scores[0] == 3
 
 
 def test_a_first_step_that_is_always_0_may_be_no_step(read, tmp_path):
     text, keys = "id,b,d1,d2,d3{} A,1,0,.5,-.5{} B,0,0,.2,-.2{}", {"model": "PCM", "steps": "add"}
-    refusal(read, text.format("", "", ""), **keys, match="column d1: is 0 for every item")
+    refusal(read, text.format("", "", ""), **keys, match='d1 is 0 for every item.*columns.d1 = ""')
+    assert read(text.format("", "", ""), **keys, columns={"d1": ""}).b[0].tolist() == [1.5, 0.5]
     assert read(text.format(",cats", ",4", ",4"), **keys).top_scores.tolist() == [3, 3]
     assert_reads_back(read("id,b1,b2,b3,cats A,0,1,2,4", model="GRM"), tmp_path)
 
@@ -106,11 +114,13 @@ def test_concertos_thresholds_are_no_asymptotes_if_an_option_scores_2(read):
 
 @pytest.mark.parametrize("last", [0, 9, 9.99, 99])
 def test_padding_is_asked_about_even_if_it_rises(read, last):
-    refusal(read, f"id,b1,b2 A,-1,{last} B,0,1", model="GRM", match="may be padding")
+    text = f"id,b1,b2 A,-1.20,{last} B,0.35,1.00"
+    refusal(read, text, model="GRM", match="may be padding")
+    assert read(text, model="GRM", padding=str(last)).top_scores.tolist() == [1, 2]
 
 
 def test_repeated_padding_is_asked_about_even_if_others_leave_blanks(read):
-    refusal(read, "id,b1,b2,b3 A,.3,0,0 B,0,1,", model="GPCM", match="may be padding")
+    refusal(read, "id,b1,b2,b3 A,.315,0,0 B,0,1,", model="GPCM", match="may be padding")
 
 
 def test_a_last_threshold_of_0_is_real_if_others_are_blank_or_it_is_counted(read, tmp_path):
@@ -137,8 +147,11 @@ def test_repeats_must_agree_in_a_column_that_the_design_uses(read, column, table
     assert design(text.replace("y,geo", "y,alg"), tables).bank.attributes["form"] == ("x;y", "x")
 
 
-def test_a_banks_summary_has_the_same_labels_as_that_of_answers(read):
-    refusal(read, "id,b A,0 B,1 Mittelwert,0.5", match="looks like a summary")
+def test_a_banks_last_rows_are_left_out_only_if_they_summarise_the_others(read):
+    text = "id,a,b A,1.5,0 B,1,1 C,1,1"
+    assert read(f"{text} Mittelwert,1.17,0.67 SD,,.577 Total,3.5,2") == read(text)
+    assert read(f"{text} Sum,1.2,0.5").ids == ("A", "B", "C", "Sum")
+    assert read(f"{text} Sum,1.3,0 Mean,1.2,0.5").ids == ("A", "B", "C", "Sum")
     assert read("id,b height,0 weight,1").ids == ("height", "weight")
 
 

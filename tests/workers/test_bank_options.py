@@ -32,20 +32,12 @@ def test_every_key_for_a_file_is_an_option(command):
 def test_advice_pasted_into_a_shell_leads_to_the_right_bank(run):
     Path("de.csv").write_text(GERMAN)
     assert 'Nr., Heft, Trenn "a" $HOME, Lage' in run("bank", "de.csv", status=2).err
-    options = ["--column", "b=Lage", "--keep", "Zeit"]
-    for wanted in (
-        [
-            "--column a='.*?'",
-            '--column tau1="Stufe 1"',
-            '--column tau2=".*?"',
-            '--column id="N.*?"',
-        ],
-        ["--D 1.702"],
-        ['--steps "subtract"', "--skip-uncalibrated"],
-        ['--model "GPCM"'],
-    ):
-        advice = run("bank", "de.csv", *options, status=2).err
-        options += shlex.split(" ".join(re.search(pattern, advice)[0] for pattern in wanted))
+    options = ["--column", "b=Lage", "--keep", "Zeit", "--column", "tau1=Stufe 1"]
+    options += ["--column", "tau2=Stufe 2"]
+    advice = run("bank", "de.csv", *options, status=2).err
+    wanted = ["--column a='.*?'", '--column id="N.*?"', "--D 1.702", '--steps "subtract"']
+    for pattern in (*wanted, "--skip-uncalibrated", '--model "GPCM"'):
+        options += shlex.split(re.search(pattern, advice)[0])
     run("init", "de.csv", *options, "--out", "new")
     bank = cutscore.load_design("new/exam.toml").bank
     assert (bank.ids, bank.a.tolist(), bank.b[0].tolist()) == (

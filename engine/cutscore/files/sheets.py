@@ -74,13 +74,18 @@ class HeaderFit(NamedTuple):
     rows: int  # below, and as wide
 
 
-def find_sheet(path: Path, weigh: Weigh, tab: str | None = None) -> Sheet | None:
-    """Find the table whose first row weighs most, if any row near the top has weight."""
+def find_sheet(
+    path: Path, weigh: Weigh, tab: str | None = None, title_rows: int | None = None
+) -> Sheet | None:
+    """Find the table whose first row weighs most, if any row near the top has weight.
+
+    `title_rows`, where the user has that setting, are no data whatever they look like.
+    """
     if path.exists() and not path.is_file():  # a pipe would lose its top to the search
         raise CutscoreError(f"{path}: not an ordinary file; save the table to one")
     find = _find_in_workbook if path.suffix.lower() in WORKBOOK_SUFFIXES else _find_in_text
     if (sheet := find(path, weigh, tab)) and sheet.above:
-        _refuse_data_above(sheet)
+        _refuse_data_above(sheet, title_rows)
     return sheet
 
 
@@ -101,14 +106,16 @@ def find_sheet_by_shape(path: Path, tab: str | None = None) -> Sheet | None:
     return max(found, key=lambda pair: pair[0])[1] if found else None
 
 
-def _refuse_data_above(sheet: Sheet) -> None:
+def _refuse_data_above(sheet: Sheet, title_rows: int | None) -> None:
     """Refuse a row of data above the header, as when a table was sorted together with it."""
     shapes = {_shape(cells) for _, cells in islice(sheet.lines(), 1, MAX_ROWS_ABOVE)}
     for number, cells in sheet.above:
-        if any(_shape(cells)) and _shape(cells) in shapes:
+        if number > (title_rows or 0) and any(_shape(cells)) and _shape(cells) in shapes:
+            setting = ", or set ", Setting("title_rows", sheet.first[0] - 1)
             raise CutscoreError(
                 f"{sheet.path}, row {number}: looks like data, but is above the table, which "
-                f"starts at row {sheet.first[0]}; move it or remove it"
+                f"starts at row {sheet.first[0]}; move it or remove it",
+                "" if title_rows is None else setting,
             )
 
 

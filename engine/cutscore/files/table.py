@@ -129,6 +129,11 @@ class TextTable:
         """Give one row's cells."""
         return [texts[codes[at]] for codes, texts in self.columns]
 
+    def cell(self, row: int, column: int) -> str:
+        """Give one cell."""
+        codes, texts = self.columns[column]
+        return texts[int(codes[row])]
+
     def column(self, at: int) -> list[str]:
         """Give one column's cells."""
         return self.columns[at].cells()
@@ -209,10 +214,12 @@ def _refuse_sparse(source: str, width: int, rows: Sequence[Sized], most: int) ->
         raise CutscoreError(f"{source}: too many of its rows lack columns that others have")
 
 
-def find_small_sheet(path: Path, weigh: Weigh, tab: str | None = None) -> Sheet | None:
+def find_small_sheet(
+    path: Path, weigh: Weigh, tab: str | None = None, title_rows: int | None = None
+) -> Sheet | None:
     """Find the table in a file that is small enough to hold whole."""
     refuse_large_file(path)
-    sheet = find_sheet(path, weigh, tab)
+    sheet = find_sheet(path, weigh, tab, title_rows)
     if sheet and sheet.is_surely_longer(MAX_TABLE_ROWS):
         raise _too_long(str(path))
     return sheet
@@ -236,6 +243,12 @@ def _too_long(source: str) -> CutscoreError:
     return CutscoreError(f"{source}: more than the limit of {MAX_TABLE_ROWS:,} rows")
 
 
+def names_statistic(label: str) -> bool:
+    """Tell whether a row's label, such as Mean, could be that of a summary. Sum3 could not."""
+    words = label.lower().partition("(")[0].strip()
+    return not re.search(r"\d", words) and any(re.search(name, words) for name in _SUMMARIES)
+
+
 def summarises(label: str, cells: Sequence[str], others: Floats) -> bool:
     """Tell whether a row is the summary that its label names, such as a total or a mean.
 
@@ -244,7 +257,7 @@ def summarises(label: str, cells: Sequence[str], others: Floats) -> bool:
     """
     texts = [cell.rstrip("% ") for cell in cells]
     shown = np.array(list(map(parse_number, texts)), float)
-    if not len(others) or not (is_shown := np.isfinite(shown)).any():
+    if not (len(others) and names_statistic(label)) or not (is_shown := np.isfinite(shown)).any():
         return False
     units = np.array([100 if cell.endswith("%") else 1 for cell in cells])
     digits = np.array([len(re.split("[.,]|$", text)[1]) for text in texts])

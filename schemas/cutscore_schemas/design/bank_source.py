@@ -1,10 +1,12 @@
 """The `[bank]` table of a design: where the items come from."""
 
+import re
 from collections.abc import Mapping
 from os import PathLike, fspath
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     Discriminator,
     Field,
@@ -14,9 +16,11 @@ from pydantic import (
     model_validator,
 )
 
+from cutscore_schemas.cells import parse_number
 from cutscore_schemas.validation import Count, Number, Positive, Section, Seed
 
 MAX_BANK_ITEMS = 100_000
+ATTRIBUTE_ROLES = ("enemies", "content", "seconds")  # the attributes that are read by name
 FILE_KEYS = ("file", "attributes", "sfile")  # the keys of `[bank]` that name a file
 
 
@@ -90,7 +94,22 @@ ModelName = Annotated[
     Literal["GRM", "GPCM", "PCM"],
     BeforeValidator(lambda name: name.upper() if isinstance(name, str) else name),
 ]
-Role = Annotated[str, Field(pattern=r"^(id|model|cats|[abcdu]|(a|ak|b|d|par|tau)\d{1,3})$")]
+
+
+def _as_roles(columns: dict[str, str]) -> dict[str, str]:
+    for role in columns.keys() - ATTRIBUTE_ROLES:
+        if not re.fullmatch(r"id|model|cats|[abcdu]|(a|ak|b|d|par|tau)\d{1,3}", role):
+            raise ValueError(
+                f"no role {role!r:.40}; the roles are id, model, a, b, c, u, d, cats, b1…, tau1…, "
+                f"d1…, par1…, {', '.join(ATTRIBUTE_ROLES)}"
+            )
+    return columns
+
+
+def _as_padding(value: object) -> object:
+    """Read the number in an option's text."""
+    number = parse_number(value) if isinstance(value, str) else None
+    return value if number is None else number
 
 
 class BankSource(Section):
@@ -106,7 +125,9 @@ class BankSource(Section):
     model: ModelName | None = Field(
         None, description="The model of items that have several thresholds and name none"
     )
-    columns: dict[Role, str] = Field({}, description='The column for id, a, b, …; "" for none')
+    columns: Annotated[dict[str, str], AfterValidator(_as_roles)] = Field(
+        {}, description='The column for id, a, b, enemies, …; "" for none'
+    )
     keep: tuple[str, ...] | None = Field(
         None, max_length=300, description="Columns that are no parameter, to keep as attributes"
     )
@@ -116,6 +137,10 @@ class BankSource(Section):
     steps: Literal["add", "subtract", "thresholds"] | None = Field(
         None, description="Whether steps are added to the location, subtracted, or stand alone"
     )
+    padding: Annotated[Number | Literal["none"] | None, BeforeValidator(_as_padding)] = Field(
+        None, description='The number written for a step that an item lacks, or "none"'
+    )
+    title_rows: Count | None = Field(None, description="Rows at the top that hold no item")
     where: str | None = Field(None, description='Which rows to read, as in booklet == "blue"')
     skip_uncalibrated: StrictBool | None = Field(
         None, description="Leave out rows with no parameters"

@@ -14,22 +14,32 @@ from cutscore.files.banks.columns import (
     is_row_names,
     plain_name,
     ranked_role,
-    refuse_rivals,
+    rivals,
     role_of,
     words_of,
 )
 from cutscore.files.table import TextTable, read_table
 from cutscore_schemas.arrays import Floats
-from cutscore_schemas.cells import is_fraction, is_missing, parse_number, split_list
+from cutscore_schemas.cells import (
+    is_missing,
+    normalised,
+    parse_number,
+    split_list,
+    with_decimal_mark,
+)
 from cutscore_schemas.design.bank import Bank
-from cutscore_schemas.errors import CutscoreError, refuse
+from cutscore_schemas.design.bank_source import ATTRIBUTE_ROLES, BankSource
+from cutscore_schemas.errors import CutscoreError, Message, refuse, some_of
+from cutscore_schemas.validation import suggest
 
 ATTRIBUTE_SUFFIX = " (attribute)"  # on a column that must not be taken for a parameter
 
-# Words in the name of a column that is no parameter, whatever it holds.
-_UNCERTAINTY = frozenset(["se", "sd", "err", "error", "stderr", "modlse", "ci", "var"])
-# S.E., S.D., or an s for seconds.
-_INITIALS = re.compile(r"(?i)(?<![^\W_])s[\W_]+[ed](?![^\W_])|[(\[_]s[)\]]?$")
+# The name of a column that is no parameter, whatever it holds: an error, seconds, or an option.
+_NO_PARAMETER = re.compile(
+    r"(?<![^\W_])(se|sd|err|error|stderr|modlse|ci|var|s[\W_]+[ed])(?![^\W_])|[(\[_]s[)\]]?$"
+    r"|^(option|choice|distractor|answer)|\(attribute\)$"
+)
+# The words of such a name, unless it names a parameter too.
 _STATISTICS = (
     "pvalue pval pbis ptbis ptbiserial biserial rpb rpbis rit rir correlation infit outfit fit "
     "msq mnsq zstd rmsea rmsd chisq df exposure seconds minutes time count rt latency duration"
@@ -56,14 +66,9 @@ Columns = Mapping[str, Sequence[str]]
 def is_known_attribute(name: str) -> bool:
     """Tell whether a column's name shows it to be a statistic or a grouping."""
     words = words_of(name)
-    if (
-        name.lower().endswith(ATTRIBUTE_SUFFIX)
-        or _UNCERTAINTY.intersection(words)
-        or _INITIALS.search(name)
-    ):
-        return True
     names_parameter = any(role_of(word) in ("a", "b", "c", "u") for word in words)
-    return not names_parameter and not _KNOWN_WORDS.isdisjoint([*words, "".join(words)])
+    has_known_word = not _KNOWN_WORDS.isdisjoint([*words, "".join(words)])
+    return bool(_NO_PARAMETER.search(name.lower())) or (has_known_word and not names_parameter)
 
 
 def names_top_score(name: str) -> bool:
@@ -72,17 +77,20 @@ def names_top_score(name: str) -> bool:
 
 
 def could_be_parameter(name: str, cells: Sequence[str]) -> bool:
-    """Tell whether a column holds decimals, 25% or 1/4, under a name that does not say what."""
-    if is_known_attribute(name) or not re.search(r"\d[.,%eE]|[.,]\d|1 ?/", " ".join(cells)):
-        return False
-    texts = [text for text in set(cells) if not is_missing(text)]
-    numbers = [text for text in texts if parse_number(text.rstrip("% ")) is not None]
-    chances = list(filter(_CHANCE.fullmatch, texts))
-    has_decimals = any(is_fraction(text) or text.endswith("%") for text in numbers)
-    return (has_decimals or bool(chances)) and len(numbers + chances) >= len(texts) / 2
+    """Tell whether a column holds decimals, under a name that does not say what they are."""
+    return not is_known_attribute(name) and is_decimal_column(cells)
 
 
-def attributes_of(table: TextTable, used: Collection[int]) -> Attributes:
+def is_decimal_column(cells: Sequence[str]) -> bool:
+    """Tell whether a column mostly holds small numbers that are not all whole, or else 1/4."""
+    texts = [text for text in set(cells) if text != "0" and not is_missing(text)]
+    numbers = {text: n for text in texts if (n := parse_number(text.rstrip("% "))) is not None}
+    if not any(n % 1 or text.endswith("%") for text, n in numbers.items()):
+        return bool(texts) and all(map(_CHANCE.fullmatch, texts))
+    return sum(abs(number) <= 100 for number in numbers.values()) > len(texts) / 2
+
+
+def attributes_of(table: TextTable, used: Collection[int], remedy: Message = "") -> Attributes:
     """Keep each column that is not `used`, under its lower-cased name."""
     attributes: Attributes = {}
     names = [name.lower() for name in table.names]
@@ -91,7 +99,9 @@ def attributes_of(table: TextTable, used: Collection[int]) -> Attributes:
             continue
         name, values = written.lower().removesuffix(ATTRIBUTE_SUFFIX), table.column(at)
         if not name:
-            _refuse_unnamed(table, at)
+            if filled := [(n, cell) for n, cell in zip(table.numbers, values, strict=True) if cell]:
+                cause = "row {}: {!r:.40} is in a column with no name; name it".format(*filled[0])
+                raise CutscoreError(f"{table.source}, {cause}", remedy)
             continue
         if _is_reserved(name):
             name += ATTRIBUTE_SUFFIX  # else the clean form would read it as a parameter
@@ -99,13 +109,40 @@ def attributes_of(table: TextTable, used: Collection[int]) -> Attributes:
             name = f"{name} of {names[at - 1]}"
         if name in attributes:
             raise CutscoreError(f"{table.source}: two columns are named {written!r}")
-        if name == "enemies":  # elsewhere NA may be a name, as of Number and Algebra
-            values = ["" if is_missing(value) else value for value in values]
         attributes[name] = tuple(values)
-    precluded = tuple("" if is_missing(ids) else ids for ids in attributes.get("precludes", ()))
-    if any(precluded):  # RSCAT's name for enemies
-        attributes.setdefault("enemies", precluded)
     return attributes
+
+
+def with_roles(attributes: Attributes, source: BankSource, place: str) -> Attributes:
+    """Copy the columns that cutscore acts on, such as the enemies, to the names that it reads."""
+    attributes = dict(attributes)
+    if not all(map(is_missing, attributes.get("precludes", ()))):  # RSCAT's name for enemies
+        attributes.setdefault("enemies", attributes["precludes"])
+    for role in sorted(source.columns.keys() & ATTRIBUTE_ROLES):
+        if not (name := normalised(source.columns[role]).lower()):
+            attributes.pop(role, None)
+        elif name not in attributes:
+            raise CutscoreError(f"{place}: no column {name!r}; {suggest(name, list(attributes))}")
+        else:
+            attributes[role] = attributes[name]
+    if "enemies" in attributes:  # elsewhere NA may be a name, as of Number and Algebra
+        attributes["enemies"] = tuple("" if is_missing(c) else c for c in attributes["enemies"])
+    return attributes
+
+
+def finished(
+    attributes: Attributes, ids: list[str], left_out: Collection[str], decimal: str | None
+) -> Attributes:
+    """Give each item one value of each attribute. Those of its rows are joined if they differ."""
+    merged, has_repeats = {}, len(set(ids)) < len(ids)
+    for name, cells in attributes.items():
+        merged[name] = with_decimal_mark(cells, None if name == "enemies" else decimal)
+        if has_repeats:
+            found: dict[str, dict[str, str]] = {item: {} for item in ids}
+            for item, value in zip(ids, merged[name], strict=True):
+                found[item].setdefault(value.casefold(), value)
+            merged[name] = tuple(";".join(filter(None, own.values())) for own in found.values())
+    return without_enemies(merged, left_out)
 
 
 def without_enemies(attributes: Attributes, left_out: Collection[str]) -> Attributes:
@@ -136,7 +173,7 @@ class AttributeFile:
         path = table.source
         unused = {role: "" for role in NAMES if role != "id"}
         roles = assign_roles(table, unused, {})
-        refuse_rivals(table, roles, unused, {}, ())
+        refuse([(f"{path}: ", rival) for rival in rivals(table, roles, unused, {}, ())])
         if "id" not in roles:
             raise CutscoreError(f"{path}: no column holds the items' ids; add one named id")
         self._id_column = at = roles["id"]
@@ -160,20 +197,13 @@ class AttributeFile:
     def added_to(self, attributes: Attributes, ids: Sequence[str]) -> Attributes:
         """Add the file's columns to the bank's own. Every item must have a row."""
         source = self._table.source
-        refuse([f"{source}: no row for the item {i!r}" for i in ids if i not in self._rows])
+        if lacking := [repr(item) for item in ids if item not in self._rows]:
+            raise CutscoreError(f"{source}: no row for the item {some_of(lacking)}")
         more = self.columns(ids)
         for name, values in more.items():
             if attributes.get(name, values) != values:
                 raise CutscoreError(f"{source}: column {name} differs from the bank's own")
         return attributes | more
-
-
-def _refuse_unnamed(table: TextTable, at: int) -> None:
-    for number, cells in table.rows:
-        if cells[at]:
-            raise CutscoreError(
-                f"{table.source}, row {number}: {cells[at]!r:.40} is in a column with no name"
-            )
 
 
 def _weigh_header(cells: list[str]) -> int:

@@ -1,16 +1,17 @@
 """Which column of a bank plays which role: id, model, a, b, b1…, c, u, d, and so on."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from cutscore.files.table import TextTable
 from cutscore_schemas.cells import is_fraction, normalised
-from cutscore_schemas.errors import CutscoreError, Setting
+from cutscore_schemas.design.bank_source import ATTRIBUTE_ROLES
+from cutscore_schemas.errors import CutscoreError, Message, Setting
 from cutscore_schemas.validation import suggest
 
 # Each role's names. Where a table has several, the earliest plays the role.
 NAMES = {
-    "id": "id identifier code item question questionid qid name label number no entry",
+    "id": "id identifier code item question questionid qid name label number no entry num",
     "model": "model",
     "a": "a a1 discrimination slope discrim disc dscrmn",
     "b": "b difficulty measure location threshold diff dffclt",
@@ -20,7 +21,7 @@ NAMES = {
     "cats": "cats",
 }
 SCALING_NAMES = frozenset(["dconstant", "scalingconstant", "scalingfactor", "scalingd"])  # for D
-NO_PARAMETER = frozenset(["id", "model", "cats"])  # the roles that hold none
+NO_PARAMETER = frozenset(["id", "model", "cats", *ATTRIBUTE_ROLES])  # the roles that hold none
 
 _ROLES = {
     name: (role, rank) for role, names in NAMES.items() for rank, name in enumerate(names.split())
@@ -89,10 +90,11 @@ def assign_roles(
     `chosen` is the user's word, where "" leaves a role to none. Next come the layout's `own`
     names, and then the usual ones. The columns in `kept` play no role.
     """
-    roles = {role: find_named(table, name) for role, name in chosen.items() if name}
+    named = {role: name for role, name in chosen.items() if name and role not in ATTRIBUTE_ROLES}
+    roles = {role: find_named(table, name) for role, name in named.items()}
     taken = {*roles.values(), *kept}
-    found = ((_candidate(name, own), at) for at, name in enumerate(table.names) if at not in taken)
-    for (role, _), at in sorted((candidate, at) for candidate, at in found if candidate):
+    found = ((_claim(table, at, own), at) for at in range(len(table.names)) if at not in taken)
+    for (role, _), at in sorted((claim, at) for claim, at in found if claim):
         if role not in chosen:
             roles.setdefault(role, at)
     if is_row_names(table.names[0]) and "id" not in chosen and 0 not in taken:
@@ -100,32 +102,22 @@ def assign_roles(
     return roles
 
 
-def refuse_rivals(
+def rivals(
     table: TextTable, roles: Roles, chosen: Mapping[str, str], own: OwnNames, kept: Collection[int]
-) -> None:
-    """Refuse two columns with an equal claim to one role, or one column chosen for two."""
+) -> Iterator[Message]:
+    """Ask about two columns with an equal claim to one role, or one column chosen for two."""
     players: dict[int, str] = {}
     for role, at in roles.items():
         if players.setdefault(at, role) != role:
-            name = table.names[at]
-            raise CutscoreError(f"{table.source}: {name!r} cannot be both {players[at]} and {role}")
+            yield f"{table.names[at]!r} cannot be both {players[at]} and {role}"
     for at, name in enumerate(table.names):
-        if at in players or at in kept or not (found := _candidate(name, own)):
+        if at in players or at in kept or not (claim := _claim(table, at, own)):
             continue
-        if (role := found[0]) in chosen:
-            continue
-        rival = table.names[roles[role]]
-        if _candidate(rival, own) == found or plain_name(name) in ("g", "a1"):
-            raise CutscoreError(
-                f"{table.source}: the columns {rival!r} and {name!r} could both be {role}; remove "
-                "one, or choose with ",
-                Setting(f"columns.{role}", rival),
-            )
-
-
-def has_series(roles: Roles) -> bool:
-    """Tell whether some parameters are numbered, as b1, b2, … are."""
-    return any(role[-1].isdigit() for role in roles)
+        role, is_short = claim[0], plain_name(name) in ("g", "a1")
+        if role not in chosen and (is_short or _claim(table, roles[role], own) == claim):
+            rival = table.names[roles[role]]
+            question = f"the columns {rival!r} and {name!r} could both be {role}; choose, as with "
+            yield question, Setting(f"columns.{role}", rival)
 
 
 def is_row_names(first_name: str) -> bool:
@@ -141,7 +133,10 @@ def find_named(table: TextTable, name: str) -> int:
     return table.names.index(name) if name in table.names else lowered.index(name.lower())
 
 
-def _candidate(name: str, own: OwnNames) -> tuple[str, int] | None:
-    if (role := own_role(name, own)) is None:
-        return ranked_role(name)
-    return (role, -1) if role else None
+def _claim(table: TextTable, at: int, own: OwnNames) -> tuple[str, int] | None:
+    """Give the role that a column can play, and its rank among the columns that can."""
+    if (role := own_role(name := table.names[at], own)) is not None:
+        return (role, -1) if role else None
+    if plain_name(name) == "question" and any(t.count(" ") > 1 for t in table.columns[at].texts):
+        return "id", len(_ROLES)  # these are the questions' texts, so any other id comes first
+    return ranked_role(name)

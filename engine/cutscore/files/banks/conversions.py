@@ -5,7 +5,6 @@ from math import inf, tanh
 
 from cutscore.files.banks.items import (
     ANY_MODEL,
-    PADDING,
     POLYTOMOUS,
     RATING_SCALES,
     CellError,
@@ -14,20 +13,25 @@ from cutscore.files.banks.items import (
     Row,
     RowReader,
 )
-from cutscore_schemas.errors import Message, Setting, joined
+from cutscore_schemas.errors import Setting, joined
 
 _SIGNS = {"add": 1, "subtract": -1}
-_COUNT = "give the number of categories in a column cats"
 _AS_THRESHOLDS = (Setting("steps", "thresholds"), " if these are the thresholds themselves")
+_HOW_STEPS_JOIN = (
+    (Setting("steps", "subtract"), " if each threshold is the location minus its step (TIMSS, "),
+    ("NAEP, PARSCALE), ", Setting("steps", "add"), " if it is their sum (TAM, Winsteps, "),
+    ("ConQuest), or ", _AS_THRESHOLDS),
+)
+_NO_LOCATION = "needs a location in the column b; or set "
 
 
 def by_name(reader: RowReader, row: Row, upper: str = "u") -> Item:
     """Read a, c, u and either b, the thresholds, or a location with steps."""
     b = _thresholds(reader, row) if reader.numbered else [reader.number(row, "b")]
     model = reader.model(row, len(b))
-    if model in RATING_SCALES:
-        _require_location(reader, model, b)
-        model = RATING_SCALES[model]
+    if model in RATING_SCALES and reader.steps is None and len(b) > 1:
+        raise CellError(b[0].column, f"the model {model} {_NO_LOCATION}", _AS_THRESHOLDS)
+    model = RATING_SCALES.get(model, model)
     a = reader.number(row, "a", absent=None if model[:1] in ("2", "3", "4") else 1)
     _check_categories(reader, row, len(b))
     return Item(model, a, b, reader.number(row, "c"), reader.number(row, upper))
@@ -36,21 +40,19 @@ def by_name(reader: RowReader, row: Row, upper: str = "u") -> Item:
 def catr(reader: RowReader, row: Row) -> Item:
     """Read by name, with d as the upper asymptote."""
     item = by_name(reader, row, upper="d")
-    if not 0 < (d := item.u.otherwise(1)) <= 1:
-        cause = f"beside b, d is an upper asymptote, which {d:g} cannot be"
-        raise CellError(
-            item.u.column, f"{cause}; if it is something else, set ", Setting("columns.d", "")
-        )
+    if (d := item.u.otherwise(1)) <= 0 or d > 1:
+        cause = f"beside b, d is an upper asymptote, which {d:g} cannot be; if it is not, set "
+        reader.faults.append(CellError(item.u.column, cause, Setting("columns.d", "")))
     return item
 
 
 def slope_intercept(reader: RowReader, row: Row) -> Item:
     """Read mirt's a1 and its intercepts d, or d1, d2, …, for which b = −d/a1."""
     a, one, d0 = (reader.number(row, role) for role in ("a", "d", "d0"))
-    if (intercepts := reader.series(row, "d")) and one.value is not None:
+    intercepts = reader.unpadded(reader.series(row, "d"), least=one.value is None)
+    if intercepts and one.value is not None:
         raise CellError(intercepts[0].column, f"give this or {one.column}, not both")
     intercepts = intercepts or [one if "d" in reader.roles else reader.number(row, "d1")]
-    _refuse_padding(reader, row, intercepts)
     _check_categories(reader, row, len(intercepts))
     model, weights = reader.model(row, len(intercepts)), reader.series(row, "ak")
     if d0.value is not None or weights or POLYTOMOUS.get(model) == "GPCM":
@@ -78,12 +80,8 @@ def shifted_steps(reader: RowReader, row: Row) -> Item:
     # mirt's graded rating scale has the same columns, but its b are intercepts, which fall.
     is_rasch = a.value == 1 and len(steps) > 1 and steps[0].otherwise(0) < steps[-1].otherwise(0)
     if reader.polytomous_model == "GRM" or not (reader.polytomous_model or is_rasch):
-        raise CellError(
-            shift.column,
-            "if mirt fitted rsm or gpcmIRT, set ",
-            Setting("model", "GPCM"),
-            "; its grsm cannot be read",
-        )
+        advice = Setting("model", "GPCM"), "; its grsm cannot be read"
+        raise CellError(shift.column, "if mirt fitted rsm or gpcmIRT, set ", advice)
     b = _from_location(-shift.otherwise(0) / (a.value or 1), 1, steps)
     return Item("GPCM", a, b or [reader.number(row, "b1")])
 
@@ -103,12 +101,8 @@ def concerto(reader: RowReader, row: Row) -> Item:
     a, b, c, u = (reader.number(row, f"par{k}") for k in (1, 2, 3, 4))
     beyond = [cell for cell in reader.series(row, "par")[4:] if cell.value]
     if beyond or not 0 <= c.otherwise(0) < u.otherwise(1) <= 1:
-        raise CellError(
-            beyond[0].column if beyond else c.column,
-            "p3 and p4 are not the two asymptotes of a right/wrong item; for thresholds, set the "
-            "test's ",
-            ANY_MODEL,
-        )
+        cause = "p3 and p4 are not a right/wrong item's asymptotes; for thresholds, set the test's "
+        raise CellError(beyond[0].column if beyond else c.column, cause, ANY_MODEL)
     return Item("", a, [b], c, u)
 
 
@@ -129,68 +123,36 @@ def flexmirt(reader: RowReader, row: Row) -> Item:
 
 def _thresholds(reader: RowReader, row: Row) -> list[Parameter]:
     location = reader.number(row, "b")
-    given = {stem: cells for stem in ("b", "tau", "d") if (cells := reader.series(row, stem))}
+    given = {
+        stem: cells
+        for stem in ("b", "tau", "d")
+        if (cells := reader.unpadded(reader.series(row, stem), least=location.value is None))
+    }
     if not given:
         return [location if "b" in reader.roles else reader.number(row, "b1")]
     (stem, steps), *others = given.items()
     if others:
-        other, (first, *_) = others[0]
+        other, (rival, *_) = others[0]
         unused = joined(" and ", (Setting(f"columns.{r}", "") for r in reader.numbered[other]))
         cause = f"give this or {steps[0].column}, not both; to pass over it, set "
-        raise CellError(first.column, cause, unused)
-    is_alone = location.value is None
-    _refuse_padding(reader, row, steps)
-    _refuse_placeholder(reader, row, stem, steps)
-    if reader.steps == "thresholds" or (stem == "b" and is_alone and not reader.steps):
+        raise CellError(rival.column, cause, unused)
+    first = steps[0].column
+    if first not in reader.table.names:
+        advice = Setting(f"columns.{first}", location.column if location.value is not None else "…")
+        raise CellError(first, "the first step has no column; point to it: set ", advice)
+    if reader.steps == "thresholds" or (
+        stem == "b" and location.value is None and not reader.steps
+    ):
         return steps
     if location.value is None:
-        raise CellError(steps[0].column, _needs_location("a step"))
+        raise CellError(first, f"a step {_NO_LOCATION}", _AS_THRESHOLDS)
     if reader.steps is None:
-        raise CellError(
-            steps[0].column,
-            f"beside {location.column}, set ",
-            Setting("steps", "subtract"),
-            " if each threshold is the location minus its step (TIMSS, NAEP, PARSCALE), ",
-            Setting("steps", "add"),
-            " if it is their sum (TAM, Winsteps, ConQuest), or ",
-            _AS_THRESHOLDS,
-        )
-    if len(steps) == 1 and steps[0].value:
-        raise CellError(steps[0].column, "a step is missing, since a lone one would be 0")
+        reader.faults.append(CellError(first, f"beside {location.column}, set ", _HOW_STEPS_JOIN))
+        return [Parameter(step.column, k) for k, step in enumerate(steps)]  # to find other faults
+    if len(steps) == 1 and steps[0].value and reader.padding != "none":
+        cause = "a step is missing, since a lone one would be 0; if none is, set "
+        raise CellError(first, cause, Setting("padding", "none"))
     return _from_location(location.value, _SIGNS[reader.steps], steps)
-
-
-def _refuse_padding(
-    reader: RowReader, row: Row, steps: list[Parameter], if_real: str = _COUNT
-) -> None:
-    """Ask about a last step that may only fill the place of one that the item lacks."""
-    if len(steps) < 2 or abs((last := steps[-1]).otherwise(inf)) not in PADDING:
-        return
-    is_repeated = last.value == steps[-2].value and not reader.counts_steps
-    if (reader.may_be_padded or is_repeated) and reader.number(row, "cats").value is None:
-        cause = (
-            f"a last step of {last.value:g} may be padding; leave blank those that an item lacks"
-        )
-        raise CellError(last.column, f"{cause}, or if it is real, {if_real}")
-
-
-def _refuse_placeholder(reader: RowReader, row: Row, stem: str, steps: list[Parameter]) -> None:
-    """Ask about a first step that is 0 for every item, as IRTPRO prints for the lowest category."""
-    if len(steps) > 2 and stem in reader.led_by_zero and reader.number(row, "cats").value is None:
-        raise CellError(
-            steps[0].column,
-            "is 0 for every item, so may only hold the place of the lowest category. If so, remove "
-            f"it and number the other steps from 1; if it is real, {_COUNT}",
-        )
-
-
-def _require_location(reader: RowReader, model: str, b: list[Parameter]) -> None:
-    if reader.steps is None and len(b) > 1:
-        raise CellError(b[0].column, _needs_location(f"the model {model}"))
-
-
-def _needs_location(what: str) -> Message:
-    return (f"{what} needs a location in the column b; or set ", _AS_THRESHOLDS)
 
 
 def _from_location(location: float, sign: int, steps: list[Parameter]) -> list[Parameter]:
@@ -206,8 +168,7 @@ def _positional(reader: RowReader, row: Row, model: str, has_slope: bool) -> Ite
     a, *rest = given
     rest = rest or [reader.number(row, "par2")]
     if model in POLYTOMOUS:
-        _refuse_padding(reader, row, rest, "add 0.0001")  # cats would mean irtQ's layout
-        item = Item(model, a, rest)
+        item = Item(model, a, reader.unpadded(rest))
     elif len(rest) > 3:
         raise CellError(rest[-1].column, "too many parameters for a right/wrong item")
     else:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from cutscore.files.banks.columns import role_of, weigh_header
 from cutscore.files.banks.layouts import PARAMETER_NAMES
@@ -40,12 +40,13 @@ _PARSCALE_ITEM = re.compile(rf"(.{{8}})([ \d]{{4}}\d)(.{{4}})({_FIELD}{{6}})")
 _PARSCALE_CATEGORIES = re.compile(rf"{_FIELD}+")
 
 
-class BankTable(NamedTuple):
-    """A bank as a table of text, with notes on the file that it came from."""
+QUESTIONS = (
+    "these are questions, with no parameters. A bank comes from calibrating their answers: give "
+    "those to `cutscore calibrate`"
+)
 
-    table: TextTable
-    layout: str | None = None  # where the form of the file tells it
-    notes: tuple[str, ...] = ()
+# A table, its layout where the form of the file tells it, and notes on the file.
+BankTable = tuple[TextTable, str | None, list[str]]
 
 
 def read_bank_table(path: Path, source: BankSource, sfile: Path | None) -> BankTable:
@@ -58,26 +59,27 @@ def read_bank_table(path: Path, source: BankSource, sfile: Path | None) -> BankT
 
     is_text = path.is_file() and path.suffix.lower() not in WORKBOOK_SUFFIXES
     head = read_head(path) if is_text else []
+    if re.search(
+        r"(?m)^\s*(<\?xml[^>]*>\s*)?<(quiz|assessmentItem|questestinterop)\b", "".join(head)
+    ):
+        raise CutscoreError(f"{path}: ", QUESTIONS)
     for layout, is_format, read in (
         ("bilog", _is_bilog, _read_bilog),
         ("parscale", _is_parscale, _read_parscale),
     ):
         if is_format(head):
-            return BankTable(read(path), layout, ("The file has fields of fixed width.",))
-    sheet = find_small_sheet(path, weigh, source.sheet)
+            return read(path), layout, ["The file has fields of fixed width."]
+    sheet = find_small_sheet(path, weigh, source.sheet, source.title_rows or 0)
     if sheet is None or sheet.separator == " ":
         _refuse_printed_output(path, "".join(head).upper())
     if (sheet := sheet or find_sheet_by_shape(path, source.sheet)) is None:
         raise CutscoreError(f"{path}: found no header row such as id,a,b,c; add one")
-    header = sheet.first[1]
-    if _is_flexmirt(header):
-        found = _flexmirt(sheet)
-    elif source.layout == "winsteps" or is_ifile(sheet):
-        table, notes = read_ifile(sheet, source, sfile)
-        found = BankTable(table, "winsteps", notes)
-    else:
-        found = BankTable(_with_header(sheet))
-    return found._replace(notes=(f"The file is {sheet.description}.", *found.notes))
+    notes = [f"The file is {sheet.description}."]
+    if _is_flexmirt(sheet.first[1]):
+        return _flexmirt(sheet), "flexmirt", notes
+    if source.layout == "winsteps" or is_ifile(sheet):
+        return read_ifile(sheet, source, sfile, notes), "winsteps", notes
+    return _with_header(sheet), None, notes
 
 
 def table_of_items(items: Sequence[Mapping[str, Any]]) -> TextTable:
@@ -151,7 +153,7 @@ def _is_flexmirt(cells: list[str]) -> bool:
     )
 
 
-def _flexmirt(sheet: Sheet) -> BankTable:
+def _flexmirt(sheet: Sheet) -> TextTable:
     # A damaged first item must not pass for a title.
     above = [line for line in sheet.above if sum(map(bool, line[1])) > len(FLEXMIRT_COLUMNS)]
     lines = [line for line in (*above, *sheet.lines()) if line[1][0] != "0"]  # 0 starts a group
@@ -169,7 +171,7 @@ def _flexmirt(sheet: Sheet) -> BankTable:
     count = max(len(cells) for _, cells in lines) - len(FLEXMIRT_COLUMNS)
     names = ["label", "model", "cats", *(f"par{k + 1}" for k in range(count))]
     rows = ((number, [cells[1], *cells[4:]]) for number, cells in lines)
-    return BankTable(TextTable.checked(str(sheet.path), names, rows), "flexmirt")
+    return TextTable.checked(str(sheet.path), names, rows)
 
 
 def _is_bilog(head: list[str]) -> bool:

@@ -1,25 +1,25 @@
 """Read each row of a bank as an item, check it, and assemble the items into a bank."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from itertools import pairwise
+from math import nan
 from typing import NamedTuple
 
 import numpy as np
 
 from cutscore.files.banks.columns import NO_PARAMETER, Roles
-from cutscore.files.table import Coded, TextTable, is_summary
-from cutscore_schemas.cells import is_missing, parse_number
+from cutscore.files.table import Coded, TextTable
+from cutscore_schemas.cells import is_error, is_missing, parse_number
 from cutscore_schemas.design.bank import Bank, Model
 from cutscore_schemas.design.bank_source import Recipe
-from cutscore_schemas.errors import CutscoreError, Message, Setting, refuse
+from cutscore_schemas.errors import CutscoreError, Message, Setting, some_of
 from cutscore_schemas.validation import MAX_THETA, suggest
 
 MAX_CATEGORIES = 20
 MAX_SLOPE = 50  # of D·a; the θ lattice grows with the steepest item
-PADDING = (0, 9, 9.9, 9.99, 9.999, 99, 99.9, 99.99)  # written, ±, for a step that an item lacks
 
 # Models that are given as a location and steps, and what each is once the two are joined.
 RATING_SCALES = {"MGRM": "GRM", "RSM": "PCM"}
@@ -40,26 +40,24 @@ POLYTOMOUS: dict[str, Model] = {"GRM": "GRM", "GPCM": "GPCM", "PCM": "GPCM"}
 Row = Sequence[str]
 
 MAX_ID_LENGTH = 200
-MAX_ROWS_FOR_ONE_FAULT = 20  # more would bury the other faults
+MAX_ROWS_FOR_ONE_FAULT = 3  # more would bury the other faults
 
 # Advice that several errors give.
 ANY_MODEL = Setting("model", "GRM"), ", ", Setting("model", "GPCM"), " or ", Setting("model", "PCM")
-WINSTEPS_SCALE = Setting("uscale", ...), " and ", Setting("umean", ...)
 PLAIN_TABLE = Setting("layout", "table")
 _CHOOSE = (
-    "choose rows with ",
-    Setting("where", "…"),
-    ", or another column with ",
-    Setting("columns.id", "…"),
+    ("choose rows with ", Setting("where", "…")),
+    (", or another column with ", Setting("columns.id", "…")),
 )
+_BAD_ID = f"an id is 1 to {MAX_ID_LENGTH} visible characters, and no spreadsheet's error"
 _SKIP = ("; to leave out rows with no parameters, set ", Setting("skip_uncalibrated", True))
 
 
-class CellError(CutscoreError):
+class CellError(Exception):
     """A fault in one cell. Whoever reads the table adds the file and the row."""
 
-    def __init__(self, column: str, *cause: Message) -> None:
-        super().__init__(f"column {column}: ", *cause)
+    def __init__(self, column: str, cause: str, *advice: Message) -> None:
+        self.column, self.cause, self.advice = column, cause, advice
 
 
 class Parameter(NamedTuple):
@@ -89,29 +87,13 @@ def known_model(name: str) -> str | None:
     return MODEL_NAMES.get(name.upper().replace("-", "").replace(" ", ""))
 
 
-def model_named(name: str, column: str) -> str:
-    """Give our name for a model, or refuse its cell."""
-    if (model := known_model(name)) is None:
-        known = ["1PL", "2PL", "3PL", "4PL", *POLYTOMOUS]
-        raise CellError(column, f"unknown model {name!r:.40}; {suggest(name, known)}")
-    return model
-
-
-def item_faults(item: Item, D: float) -> Iterator[CellError]:
-    """List each rule that an item breaks."""
-    yield from _slope_faults(item, D)
-    yield from _threshold_faults(item)
-    yield from _asymptote_faults(item)
-
-
 def _slope_faults(item: Item, D: float) -> Iterator[CellError]:
     column, a = item.a
-    if a is None:
-        if item.model not in ("1PL", "PCM"):
-            yield CellError(column, "the discrimination is blank")
-    elif a <= 0:
+    if a is None and item.model not in ("1PL", "PCM"):
+        yield CellError(column, "the discrimination is blank")
+    elif a is not None and a <= 0:
         yield CellError(column, f"the discrimination must be above 0, got {a:g}")
-    if (slope := D * item.a.otherwise(1)) > MAX_SLOPE:
+    elif (slope := D * (a or 1)) > MAX_SLOPE:
         yield CellError(column, f"D·a is {slope:g}; above {MAX_SLOPE} it is on another scale")
 
 
@@ -162,54 +144,36 @@ class RowReader:
     roles: Roles
     polytomous_model: str  # for items with several thresholds and no model of their own
     steps: str | None  # how steps join the location: a value of the setting `steps`
-    counts_steps: bool  # whether the form of the source says how many steps each item has
+    padding: float | str | None  # what stands for no step: a value of the setting `padding`
+    declined: Collection[str]  # the roles that the user gave to no column
+    faults: list[CellError] = field(default_factory=list)  # of the row being read
 
     @cached_property
     def numbered(self) -> dict[str, list[str]]:
-        """For each stem that the table has, its roles from 1 up to the highest."""
-        highest: dict[str, int] = {}
-        for role in self.roles:
+        """For each stem that the table has, its roles from 1, or else 2, up to the highest."""
+        roles: dict[str, list[str]] = {}
+        for role in sorted(self.roles, key=lambda role: (len(role), role)):
             if (stem := role.rstrip("0123456789")) != role:
-                highest[stem] = max(highest.get(stem, 0), int(role.removeprefix(stem)))
-        return {stem: [f"{stem}{k + 1}" for k in range(top)] for stem, top in highest.items()}
-
-    @cached_property
-    def may_be_padded(self) -> bool:
-        """Whether a number may stand for a step that an item lacks, since no item leaves one blank.
-
-        A row with no steps at all does not show how those with too few are written.
-        """
-        series = (
-            [self.roles[r] for r in roles if r in self.roles] for roles in self.numbered.values()
-        )
-        return not self.counts_steps and not any(
-            is_missing(row[columns[-1]]) and not is_missing(row[columns[0]])
-            for columns in filter(None, series)
-            for _, row in self.table.rows
-        )
-
-    @cached_property
-    def led_by_zero(self) -> set[str]:
-        """The stems, such as tau, whose first step is 0 for every item that has one."""
-        firsts = {stem: self.roles.get(f"{stem}1") for stem in self.numbered}
-        return {
-            stem
-            for stem, at in firsts.items()
-            if not (
-                self.counts_steps or at is None or any(map(parse_number, self.table.column(at)))
-            )
-        }
+                first, last = 1 + (f"{stem}1" in self.declined), int(role.removeprefix(stem))
+                roles[stem] = [f"{stem}{k}" for k in range(first, last + 1)]
+        return roles
 
     def number(self, row: Row, role: str, absent: float | None = None) -> Parameter:
         """Read a parameter. `absent` stands in if the table has no such column."""
         if (at := self.roles.get(role)) is None:
             return Parameter(role, absent)
-        if (value := parse_number(row[at])) is None and not is_missing(row[at]):
-            hint = (
-                "; write it as a decimal" if re.fullmatch(r"[\d.,]+ ?(%|/ ?\d+)", row[at]) else ""
-            )
-            raise CellError(self.table.names[at], f"expected a number, got {row[at]!r:.40}{hint}")
-        return Parameter(self.table.names[at], value)
+        name, text = self.table.names[at], row[at]
+        if (value := parse_number(text)) is None and not is_missing(text):
+            hint = "; write it as a decimal" if re.search(r"\d ?[%/]", text) else ""
+            self.faults.append(CellError(name, f"expected a number, got {text!r:.40}{hint}"))
+            value = nan  # so that the row's other faults are found too
+        return Parameter(name, value)
+
+    def unpadded(self, steps: list[Parameter], least: int = 1) -> list[Parameter]:
+        """Take the padding off the end of some steps, but leave the `least` that there must be."""
+        while len(steps) > least and steps[-1].value in (None, self.padding):
+            steps = steps[:-1]
+        return steps
 
     def series(self, row: Row, stem: str) -> list[Parameter]:
         """Read such as b1, b2, …, up to the last that is filled."""
@@ -223,7 +187,10 @@ class RowReader:
         at = self.roles.get("model")
         if at is None or is_missing(row[at]):
             return self.polytomous_model if thresholds > 1 else ""
-        return model_named(row[at], self.table.names[at])
+        if (model := known_model(row[at])) is None:
+            advice = suggest(row[at], ["1PL", "2PL", "3PL", "4PL", *POLYTOMOUS])
+            raise CellError(self.table.names[at], f"unknown model {row[at]!r:.40}; {advice}")
+        return model
 
 
 def is_uncalibrated(row: Row, roles: Roles) -> bool:
@@ -232,79 +199,74 @@ def is_uncalibrated(row: Row, roles: Roles) -> bool:
     return all(is_missing(row[at]) for role, at in roles.items() if role not in ignored)
 
 
-def assemble_bank(
-    reader: RowReader,
-    ids: list[str],
-    read: Callable[[RowReader, Row], Item],
-    D: float,
-    is_ifile: bool,
-) -> Bank:
-    """Make a bank with no attributes, or refuse all the bad rows. Equal repeats are one item."""
-    table = reader.table
+def read_items(
+    reader: RowReader, ids: list[str], read: Callable[[RowReader, Row], Item], D: float
+) -> tuple[list[Item | None], list[Message]]:
+    """Read each row's item, or None where it cannot be, and word the faults of all the rows."""
+    table, faults = reader.table, reader.faults
     id_column = table.names[reader.roles.get("id", 0)] or "1"
-    items: dict[str, Item] = {}
-    first_rows: dict[str, int] = {}
-    faults: dict[Message, list[tuple[int, str]]] = {}  # the rows and items that have each
+    items: list[Item | None] = []
+    firsts: dict[str, tuple[int, Item]] = {}  # each id's first row
+    found: list[tuple[int, str, CellError]] = []
     # Unlike `table.rows`, this keeps no row, which spares the garbage collector in a large bank.
-    numbers, rows = table.numbers.tolist(), zip(*map(Coded.cells, table.columns), strict=True)
-    for name, number, row in zip(ids, numbers, rows, strict=True):
+    rows = zip(*map(Coded.cells, table.columns), strict=True)
+    for name, number, row in zip(ids, table.numbers.tolist(), rows, strict=True):
+        item = None
         try:
             item = read(reader, row)
-            errors = [fault.message for fault in item_faults(item, D)]
-            if items.setdefault(name, item) != item:
-                cause = f"the id repeats that of row {first_rows[name]}, with other parameters"
-                errors.append((f"column {id_column}: {cause}; ", _CHOOSE))
-            first_rows.setdefault(name, number)
+            faults += *_slope_faults(item, D), *_threshold_faults(item), *_asymptote_faults(item)
+            if (first := firsts.setdefault(name, (number, item)))[1] != item:
+                cause = f"the id repeats that of row {first[0]}, with other parameters; "
+                faults.append(CellError(id_column, cause, _CHOOSE))
         except CellError as error:
-            errors = [error.message]
-        if errors and is_uncalibrated(row, reader.roles):
-            errors = [(errors[0], _SKIP)]
-        if not 0 < len(name) <= MAX_ID_LENGTH or not name.isprintable():
-            errors.append(f"column {id_column}: an id is 1 to {MAX_ID_LENGTH} visible characters")
-        elif number == numbers[-1] and is_summary(name):
-            errors.append(
-                f"column {id_column}: this looks like a summary, not an item; remove or rename it"
-            )
-        for fault in errors:
-            faults.setdefault(fault, []).append((number, name))
-    _refuse_other_scales(table.source, list(items.values()), is_ifile)
-    _refuse_rows(table.source, faults)
-    return _assemble(list(items), list(items.values()), D)
+            faults.append(error)
+        if faults and is_uncalibrated(row, reader.roles):
+            faults[:] = [CellError(faults[0].column, faults[0].cause, _SKIP)]
+        if not 0 < len(name) <= MAX_ID_LENGTH or not name.isprintable() or is_error(name):
+            faults.append(CellError(id_column, _BAD_ID))
+        items.append(item)
+        if faults:  # a cell's first fault explains its others
+            by_column = {fault.column: fault for fault in reversed(faults)}
+            found += [(number, name, fault) for fault in faults if by_column[fault.column] is fault]
+            faults.clear()
+    return items, _other_scale(table.source, items) or _worded(table.source, found)
 
 
-def _refuse_rows(source: str, faults: dict[Message, list[tuple[int, str]]]) -> None:
+def _worded(source: str, found: list[tuple[int, str, CellError]]) -> list[Message]:
+    """Give one line to a fault that many rows have, and put first those that a setting settles."""
+    kinds: dict[Message, list[tuple[int, str, CellError]]] = {}
+    for number, name, fault in found:
+        kind = fault.advice or (fault.column, re.sub(r"['\"].*|-?\d[\d.]*", "", fault.cause))
+        kinds.setdefault(kind, []).append((number, name, fault))
     lines = []
-    for fault, rows in faults.items():
-        is_common = len(rows) > MAX_ROWS_FOR_ONE_FAULT
-        more = f", and {len(rows) - 1:,} more" if is_common else ""
-        lines += [
-            (number, (f"{source}, row {number}, ", fault, f" (item {name!r:.60}{more})"))
-            for number, name in (rows[:1] if is_common else rows)
-        ]
-    refuse([line for _, line in sorted(lines, key=lambda line: line[0])])
+    for rows in kinds.values():
+        is_common = len(rows) > (1 if rows[0][2].advice else MAX_ROWS_FOR_ONE_FAULT)
+        more = f"; also rows {some_of([str(row[0]) for row in rows[1:]])}" if is_common else ""
+        for number, name, fault in rows[:1] if is_common else rows:
+            line = f"{source}, row {number}, column {fault.column}: {fault.cause}", fault.advice
+            lines.append(((not fault.advice, number), (line, f" (item {name!r:.60}{more})")))
+    return [line for _, line in sorted(lines, key=lambda line: line[0])]
 
 
-def _refuse_other_scales(source: str, items: list[Item], is_ifile: bool) -> None:
-    difficulties = np.array([item.b[0].otherwise(0) for item in items])
-    if np.count_nonzero(np.abs(difficulties) > MAX_THETA) > len(items) / 2:
-        remedy = (
-            ("Give Winsteps' UMEAN and USCALE, with ", WINSTEPS_SCALE)
-            if is_ifile
-            else "Give them in logits"
-        )
-        raise CutscoreError(
-            f"{source}: the difficulties run from {difficulties.min():g} to "
-            f"{difficulties.max():g}, so they are on another scale than θ, such as that of "
-            "reported scores. ",
-            remedy,
-        )
+def _other_scale(source: str, items: list[Item | None]) -> list[Message]:
+    b = [item.b[0].otherwise(0) for item in items if item]
+    if sum(abs(difficulty) > MAX_THETA for difficulty in b) <= len(b) / 2:
+        return []
+    return [
+        f"{source}: the difficulties run from {min(b):g} to {max(b):g}, so they are on another "
+        "scale than θ, such as that of reported scores. Give them in logits or, for an IFILE, "
+        "give Winsteps' UMEAN and USCALE"
+    ]
 
 
-def _assemble(ids: list[str], items: list[Item], D: float) -> Bank:
+def assemble_bank(ids: list[str], read: list[Item | None], D: float) -> Bank:
+    """Make a bank, with no attributes, of rows that have no fault. Repeats are one item."""
+    by_id = {name: item for name, item in zip(ids, read, strict=True) if item}
+    items = by_id.values()
     width = max(len(item.b) for item in items)
     b = [[cell.value for cell in item.b] + [np.nan] * (width - len(item.b)) for item in items]
     return Bank(
-        ids=tuple(ids),
+        ids=tuple(by_id),
         models=tuple(POLYTOMOUS.get(item.model, "logistic") for item in items),
         a=np.array([item.a.otherwise(1) for item in items], dtype=float),
         b=np.array(b, dtype=float),

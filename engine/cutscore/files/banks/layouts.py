@@ -1,53 +1,66 @@
 """Each program's layout of a bank: how to recognise it, its names for columns, what it fixes."""
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from collections.abc import Callable, Collection, Iterator
+from copy import copy
+from dataclasses import replace
+from functools import partial
 from types import MappingProxyType
-from typing import NamedTuple
+from typing import NamedTuple, Self
+
+import numpy as np
 
 from cutscore.files.banks import conversions
-from cutscore.files.banks.columns import NO_PARAMETER, OwnNames, Roles, plain_name
+from cutscore.files.banks.columns import NO_PARAMETER, OwnNames, assign_roles, plain_name
 from cutscore.files.banks.items import RATING_SCALES, Item, Row, RowReader
 from cutscore.files.banks.winsteps import check_measures
 from cutscore.files.table import TextTable
 from cutscore_schemas.cells import parse_number
 from cutscore_schemas.design.bank_source import BankSource
-from cutscore_schemas.errors import CutscoreError, Setting, some_of
+from cutscore_schemas.errors import Message, Setting, some_of
 
 _BY_NAME = r"[abcu]|(b|d|tau)[1-9]\d*"
 _BY_POSITION = r"par[1-9]\d*"
 
 
-@dataclass
-class Evidence:
-    """A table, and the roles that its columns would play in a plain one."""
+NO_NAMES: OwnNames = MappingProxyType({})
 
-    table: TextTable
-    roles: Roles
 
-    @cached_property
-    def names(self) -> set[str]:
-        """Every column's plain name."""
-        return set(map(plain_name, self.table.names))
+class Columns:
+    """A table, and the role of each column by the settings and by a layout's `own` names."""
 
-    @cached_property
-    def players(self) -> set[str]:
-        """The plain names of the columns that play a role."""
-        return {plain_name(self.table.names[at]) for at in self.roles.values()}
+    def __init__(
+        self, table: TextTable, source: BankSource, kept: Collection[int], own: OwnNames = NO_NAMES
+    ) -> None:
+        self.table, self.source, self.kept = table, source, kept
+        self.roles = assign_roles(table, source.columns, own, kept)
+        self.names = set(map(plain_name, table.names))
+        self.players = {plain_name(self.name(role)) for role in self.roles}  # of those names
+        self.has_difficulty = "b" in self.roles or "b1" in self.roles
+        self.has_series = any(role[-1].isdigit() for role in self.roles)  # such as b1, b2, …
 
-    @property
-    def has_difficulty(self) -> bool:
-        """Whether there is a column for b, or for the first threshold."""
-        return "b" in self.roles or "b1" in self.roles
+    def only(self, rows: list[int]) -> Self:
+        """Give the same columns with just these rows."""
+        some = copy(self)
+        some.table = self.table.only(np.array(rows, np.int64))
+        return some
+
+    def name(self, role: str) -> str:
+        """Give the name of a role's column, or "" if it has none."""
+        return self.table.names[self.roles[role]] if role in self.roles else ""
+
+    def cells(self, role: str) -> list[str]:
+        """Give the cells of a role's column, if it has one."""
+        return self.table.column(self.roles[role]) if role in self.roles else []
+
+    def numbers(self, role: str) -> list[float | None]:
+        """Give those cells as numbers."""
+        return list(map(parse_number, self.cells(role)))
 
     def is_intercept(self, role: str) -> bool:
         """Tell whether a role's column holds −a·b, to two decimals, for several items."""
-        if not {"a", "b", role} <= self.roles.keys():
-            return False
-        columns, agreeing = [self.roles[name] for name in ("a", "b", role)], set()
-        for cells in zip(*map(self.table.column, columns), strict=True):
+        agreeing = set()
+        for cells in zip(*map(self.cells, ("a", "b", role)), strict=False):
             a, b, value = map(parse_number, cells)
             if a is not None and b is not None and value is not None:
                 if abs(value + a * b) > 0.006 * (1 + abs(a) + abs(b)):
@@ -56,7 +69,7 @@ class Evidence:
         return len(agreeing - {0}) > 1
 
 
-Recognise = Callable[[Evidence], bool]  # tells whether a table has some layout
+Recognise = Callable[[Columns], bool]  # tells whether a table has some layout
 
 
 def named(*patterns: str) -> Recognise:
@@ -66,53 +79,47 @@ def named(*patterns: str) -> Recognise:
     )
 
 
-def is_testdesign(seen: Evidence) -> bool:
+def is_testdesign(seen: Columns) -> bool:
     """Look for a model beside numbered parameters."""
     return {"par1", "model"} <= seen.roles.keys() and not seen.has_difficulty
 
 
-def is_irtq(seen: Evidence) -> bool:
+def is_irtq(seen: Columns) -> bool:
     """Look for TestDesign's columns with `cats`, or with models named such as 3PLM."""
-    if not is_testdesign(seen):
-        return False
-    models = seen.table.column(seen.roles["model"])
-    return "cats" in seen.roles or any(
-        model.upper().endswith("M") and model.upper() not in RATING_SCALES for model in set(models)
-    )
+    models = {model.upper() for model in seen.cells("model")} - RATING_SCALES.keys()
+    return is_testdesign(seen) and ("cats" in seen.roles or any(m[-1:] == "M" for m in models))
 
 
-def is_mirt_by_difficulty(seen: Evidence) -> bool:
+def is_mirt_by_difficulty(seen: Columns) -> bool:
     """Look for what mirt writes with IRTpars = TRUE."""
     return seen.has_difficulty and {"a", "g", "u"} <= seen.players
 
 
-def is_mirt_by_intercept(seen: Evidence) -> bool:
+def is_mirt_by_intercept(seen: Columns) -> bool:
     """Look for intercepts beside mirt's names. `a` and `d` alone could be anyone's."""
     has_intercept = bool({"d", "d1"} & seen.roles.keys()) and not seen.has_difficulty
     return has_intercept and ("a1" in seen.players or {"a", "g", "u"} <= seen.players)
 
 
-def is_mirt_rating_scale(seen: Evidence) -> bool:
+def is_mirt_rating_scale(seen: Columns) -> bool:
     """Look for a c beside several thresholds, where it cannot be an asymptote."""
     if not {"a1", "b1", "b2", "c"} <= seen.players or {"b", "model"} & seen.roles.keys():
         return False
-    if not {"b2", "c"} <= seen.roles.keys():
-        return False
-    b2, c = seen.roles["b2"], seen.roles["c"]
-    return any(parse_number(r[c]) and parse_number(r[b2]) is not None for _, r in seen.table.rows)
+    pairs = zip(seen.numbers("c"), seen.numbers("b2"), strict=False)
+    return any(c and b2 is not None for c, b2 in pairs)
 
 
-def is_catr(seen: Evidence) -> bool:
+def is_catr(seen: Columns) -> bool:
     """Look for a d beside b, and no other upper asymptote."""
     return seen.has_difficulty and "d" in seen.players and "u" not in seen.roles
 
 
-def is_irtpro(seen: Evidence) -> bool:
+def is_irtpro(seen: Columns) -> bool:
     """Look for IRTPRO's labels, and a c that is the intercept."""
     return {"item", "label", "c"} <= seen.names and seen.is_intercept("c")
 
 
-def is_concerto(seen: Evidence) -> bool:
+def is_concerto(seen: Columns) -> bool:
     """Look for p1 and p2 beside another of Concerto's columns, and no named parameter."""
     is_named = named("p1", "p2", "question|trait|responseoptions|fixedindex")(seen)
     return is_named and not {"a", "difficulty", "b1"} & seen.players and "b" not in seen.names
@@ -127,33 +134,27 @@ class Layout(NamedTuple):
     fits: Recognise | None = None  # None where the form of the file tells it
     read: Callable[[RowReader, Row], Item] = conversions.by_name
     takes: str = _BY_NAME  # a pattern for the roles that are its parameters
-    own: OwnNames = MappingProxyType({})
+    own: OwnNames = NO_NAMES
     D: float | None = None
     steps: str | None = None
     model: str | None = None  # of items with several thresholds
     has_statistics: bool = False  # whether every other column of numbers is one
     unused: str = ""  # a pattern for columns that say nothing about an item
     tidy: Callable[[TextTable], TextTable] | None = None  # before roles are assigned
-    check: Callable[[TextTable, BankSource], None] | None = None  # of the rows that are kept
+    check: Callable[[TextTable, BankSource], Iterator[Message]] | None = None  # of the rows kept
 
     def has_use_for(self, role: str) -> bool:
         """Tell whether a role is one that this layout reads."""
         return role in NO_PARAMETER or bool(re.fullmatch(self.takes, role))
 
 
-def _refuse_several_subtests(table: TextTable, source: BankSource) -> None:
-    """Refuse items of several of BILOG-MG's subtests, unless `where` chose them by subtest.
-
-    Each subtest has a scale of its own.
-    """
+def _several_subtests(table: TextTable, source: BankSource) -> Iterator[Message]:
+    """Ask for one of BILOG-MG's subtests, since each has a scale of its own."""
     for at, name in enumerate(table.names):
         subtests = sorted(set(table.column(at))) if plain_name(name) == "subtest" else []
         if len(subtests) > 1 and "subtest" not in (source.where or "").lower():
-            raise CutscoreError(
-                f"{table.source}: the subtests {some_of(subtests)} were calibrated apart; "
-                "choose one, as with ",
-                Setting("where", f'subtest == "{subtests[0]}"'),
-            )
+            cause = f"the subtests {some_of(subtests)} were calibrated apart; choose, as with "
+            yield cause, Setting("where", f'subtest == "{subtests[0]}"')
 
 
 def _name_timss_columns(table: TextTable) -> TextTable:
@@ -203,7 +204,7 @@ LAYOUTS = (
         "bilog", "BILOG-MG", "THRESHOLD is b, and ASYMPTOTE is c",
         named("slope", "threshold", "asymptote"),
         own={"asymptote": "c", "intercept|dispersion|loading|drift": ""},
-        check=_refuse_several_subtests,
+        check=_several_subtests,
     ),
     Layout("parscale", "PARSCALE", "each threshold is the location minus its category parameter",
            steps="subtract"),
@@ -240,65 +241,44 @@ LAYOUTS = (
           own={"lambdaj": "b", r"delta([1-9]\d?)": r"tau\1"}, steps="add", model="PCM"),
     _CATR("d is the upper asymptote", is_catr, conversions.catr,
           r"[abcd]|(b|tau)[1-9]\d*"),
-    Layout("table", "a plain table", "b is the difficulty", lambda seen: seen.has_difficulty),
+    Layout("table", "a plain table", "b is the difficulty", named()),
 )  # fmt: skip
 
 # Every layout's names for its parameters, by which a header is found before its layout is known.
 PARAMETER_NAMES = {name: role for layout in LAYOUTS for name, role in layout.own.items() if role}
 
 
-def choose_layout(seen: Evidence, key: str | None) -> Layout:
+def choose_layout(seen: Columns, key: str | None) -> Layout:
     """Find the layout that fits the table, among those with `key` if one is given."""
     entries = [layout for layout in LAYOUTS if key in (None, layout.key)]
     for layout in entries:
         if layout.fits and layout.fits(seen):
             return layout
-    if key is None:
-        raise _no_difficulty(seen)
     # None fits, so take the last entry that has a use for every parameter.
     return max(reversed(entries), key=lambda entry: all(map(entry.has_use_for, seen.roles)))
 
 
-def _no_difficulty(seen: Evidence) -> CutscoreError:
-    source, names = seen.table.source, list(filter(None, seen.table.names))
-    if "d" in seen.roles or "d1" in seen.roles:
-        name = seen.table.names[seen.roles["d"]] if "d" in seen.roles else ""
-        is_d = plain_name(name) == "d"  # a column named intercept is no difficulty
-        difficulty = (
-            (", or ", Setting("columns.b", name), " if it is the difficulty") if is_d else ""
-        )
-        return CutscoreError(
-            f"{source}: with no column b, d is ambiguous. Set ",
-            Setting("layout", "mirt"),
+# Columns that a user might point to as the difficulty, and why they are none.
+_NO_DIFFICULTIES: dict[str, Message] = {
+    "sexsi|axsicat1": "these are TAM's intercepts; write its item_irt, which has alpha and beta",
+    "c2": "c1, c2, … are intercepts, and no thresholds; give IRTPRO's table with b1, b2, …",
+    ".*easiness.*": "easiness is no difficulty; add a column b that holds −easiness / a",
+}
+
+
+def no_difficulty(seen: Columns) -> Message:
+    """Say that a table has no difficulty, and what its columns may be instead."""
+    if seen.roles.keys() & {"d", "d1"}:
+        is_d = plain_name(name := seen.name("d")) == "d"  # one named intercept is no difficulty
+        return (
+            ("with no column b, d is ambiguous. Set ", Setting("layout", "mirt")),
             " if it is an intercept (b = −d/a, D = 1)",
-            difficulty,
+            (", or ", Setting("columns.b", name), " if it is the difficulty") if is_d else "",
             ". Name thresholds b1, b2, …",
         )
-    if {"xsi", "sexsi"} <= seen.names or "axsicat1" in seen.names:
-        return CutscoreError(
-            f"{source}: these are TAM's intercepts, and no difficulties; write the model's "
-            "item_irt instead, which has alpha and beta"
-        )
-    if {"c1", "c2"} <= seen.names:
-        return CutscoreError(
-            f"{source}: c1, c2, … are intercepts, and no thresholds. For graded items, give "
-            "IRTPRO's other table, with b1, b2, …; nominal items are not supported"
-        )
-    if easiness := [name for name in names if "easiness" in name.lower()]:
-        return CutscoreError(
-            f"{source}: {easiness[0]} is not a difficulty. Where the logit is a·θ + easiness, "
-            "add a column b that holds −easiness / a"
-        )
-    if_tam = (
-        (". If TAM wrote it, set ", Setting("layout", "tam"))
-        if {"alpha", "beta"} <= seen.names
-        else ""
-    )
-    return CutscoreError(
-        f"{source}: no difficulty among the columns {some_of(names, 40):.1000}; name it b, or "
-        "point to it with ",
-        Setting("columns.b", "…"),
-        ", or to the first of several thresholds with ",
-        Setting("columns.b1", "…"),
-        if_tam,
+    return next((cause for name, cause in _NO_DIFFICULTIES.items() if named(name)(seen)), None) or (
+        f"no difficulty among the columns {some_of([*filter(None, seen.table.names)], 40):.1000}",
+        ("; point to it with ", Setting("columns.b", "…")),
+        (", or to the first of several thresholds with ", Setting("columns.b1", "…")),
+        (". If TAM wrote it, set ", Setting("layout", "tam")) if "beta" in seen.names else "",
     )

@@ -1,7 +1,7 @@
-"""The one path from any table to a checked bank: its columns, then its rows, then its D."""
+"""The one path from any table to a checked bank, or to one message with all that is in the way."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from math import isclose
 from pathlib import Path
@@ -16,20 +16,20 @@ from cutscore.files.banks.attributes import (
     AttributeFile,
     Attributes,
     attributes_of,
-    without_enemies,
+    finished,
+    is_decimal_column,
+    with_roles,
 )
 from cutscore.files.banks.columns import (
+    NO_PARAMETER,
     SCALING_NAMES,
-    Roles,
-    assign_roles,
     find_named,
-    has_series,
     own_role,
     plain_name,
-    refuse_rivals,
+    rivals,
     role_of,
 )
-from cutscore.files.banks.formats import BankTable, read_bank_table, table_of_items
+from cutscore.files.banks.formats import QUESTIONS, read_bank_table, table_of_items
 from cutscore.files.banks.items import (
     PLAIN_TABLE,
     POLYTOMOUS,
@@ -37,17 +37,25 @@ from cutscore.files.banks.items import (
     assemble_bank,
     draw_bank,
     is_uncalibrated,
+    read_items,
 )
-from cutscore.files.banks.layouts import Evidence, Layout, choose_layout
+from cutscore.files.banks.layouts import Columns, Layout, choose_layout, no_difficulty
 from cutscore.files.banks.writer import is_clean_form
 from cutscore.files.disk import locate
-from cutscore.files.table import TextTable
+from cutscore.files.table import TextTable, names_statistic, summarises
 from cutscore_schemas.cells import is_missing, normalised, parse_number, with_decimal_mark
 from cutscore_schemas.design.bank import Bank
-from cutscore_schemas.design.bank_source import MAX_BANK_ITEMS, BankSource
-from cutscore_schemas.errors import CutscoreError, Setting, some_of
+from cutscore_schemas.design.bank_source import ATTRIBUTE_ROLES, MAX_BANK_ITEMS, BankSource
+from cutscore_schemas.errors import CutscoreError, Message, Setting, gathered, refuse, some_of
 
 NORMAL_D = 1.7
+MAX_SUMMARY_ROWS = 10
+
+_KEEP_UNNAMED = (", or pass over it with ", Setting("keep", ("",)))
+_NO_D = (
+    ("D is required, since a guess would change every decision. Set ", Setting("bank.D", 1)),
+    (" for the logistic metric, or ", Setting("bank.D", 1.702), " for the normal"),
+)
 
 
 class Reading(NamedTuple):
@@ -55,16 +63,6 @@ class Reading(NamedTuple):
 
     bank: Bank
     notes: tuple[str, ...]
-
-
-class _Columns(NamedTuple):
-    """What each column of a table is for."""
-
-    layout: Layout
-    roles: Roles
-    scaling: int | None  # the one that states D
-    unused: set[int]  # neither parameters nor attributes
-    unknown: list[int]  # attributes, unless the user says otherwise
 
 
 def load_bank(source: BankSource, folder: Path | None) -> Bank:
@@ -75,174 +73,197 @@ def load_bank(source: BankSource, folder: Path | None) -> Bank:
 def read_bank(source: BankSource, folder: Path | None) -> Reading:
     """Read a bank as `load_bank` does, with notes for the user."""
     if source.recipe:
-        return Reading(draw_bank(source.recipe, _given_scaling(source, "bank")), ())
+        if source.D is None:
+            raise CutscoreError("bank: ", _NO_D)
+        return Reading(draw_bank(source.recipe, float(source.D)), ())
     paths = {
         key: locate(folder, f"bank.{key}", name, "bank.items") for key, name in source.files.items()
     }
     if "file" in paths:
-        found = read_bank_table(paths["file"], source, paths.get("sfile"))
+        table, form, notes = read_bank_table(paths["file"], source, paths.get("sfile"))
     else:
-        found = BankTable(table_of_items(source.items or ()))
-    if found.layout != "winsteps" and (source.sfile or source.uscale or source.umean is not None):
-        raise CutscoreError(f"{found.table.source}: sfile, uscale and umean are for an IFILE")
-    if not (found.table.names and len(found.table.numbers)):
-        raise _wrong_size(found.table.source, 0)
-    table, columns = _account_for_columns(found, source)
-    more = AttributeFile(paths.get("attributes", source.attributes)) if source.attributes else None
-    bank, notes = _read_rows(table, columns, source, more)
-    notes = (*found.notes, *_describe(table, columns), *notes)
-    if bank.attributes:
-        notes = (*notes, f"Attributes: {some_of(list(bank.attributes))}.")
-    return Reading(bank, notes)
-
-
-def _account_for_columns(found: BankTable, source: BankSource) -> tuple[TextTable, _Columns]:
-    table, chosen = found.table, source.columns
-    kept = {find_named(table, name) for name in source.keep or ()}
+        table, form, notes = table_of_items(source.items or ()), None, []
+    if form != "winsteps" and (source.sfile or source.uscale or source.umean is not None):
+        raise CutscoreError(f"{table.source}: sfile, uscale and umean are for an IFILE")
+    if not (table.names and len(table.numbers)):
+        raise _wrong_size(table.source, 0)
+    kept = {find_named(table, name) for name in source.keep or () if name}
     scaling = None if (at := _find_scaling_column(table)) in kept else at
     kept |= set() if scaling is None else {scaling}
-    seen = Evidence(table, assign_roles(table, chosen, {}, kept))
-    layout = choose_layout(seen, source.layout or found.layout)
-    table = layout.tidy(table) if layout.tidy else table
-    roles = assign_roles(table, chosen, layout.own, kept)
-    doubts.refuse_intercepts(Evidence(table, roles), layout, source)
-    refuse_rivals(table, roles, chosen, layout.own, kept)
-    doubts.refuse_misplaced_roles(table, roles, layout, source)
-    others = {at: name for at, name in enumerate(table.names) if at not in roles.values()}
-    unused = {
-        at for at, name in others.items() if name and re.fullmatch(f"(?i){layout.unused}", name)
-    }
-    unknown = [
-        at
-        for at, name in others.items()
-        if at not in kept | unused and own_role(name, layout.own) != ""
-    ]
-    return table, _Columns(layout, roles, scaling, unused, unknown)
+    layout = choose_layout(Columns(table, source, kept), source.layout or form)
+    whole = Columns(layout.tidy(table) if layout.tidy else table, source, kept, layout.own)
+    more = AttributeFile(paths.get("attributes", source.attributes)) if source.attributes else None
+    notes += _describe(whole, layout)
+    bank = _read_rows(whole, layout, scaling, more, notes)
+    notes += [f"Attributes: {some_of(list(bank.attributes))}."] if bank.attributes else []
+    return Reading(bank, tuple(notes))
 
 
 def _read_rows(
-    whole: TextTable, columns: _Columns, source: BankSource, more: AttributeFile | None
-) -> Reading:
-    layout, roles = columns.layout, columns.roles
-    numbers = range(1, len(whole.numbers) + 1)
-    all_ids = whole.column(roles["id"]) if "id" in roles else list(map(str, numbers))
-    rows, notes = _choose_rows(whole, all_ids, roles, source, more)
-    table, ids = whole.only(np.array(rows, np.int64)), [all_ids[row] for row in rows]
+    whole: Columns,
+    layout: Layout,
+    scaling: int | None,
+    more: AttributeFile | None,
+    notes: list[str],
+) -> Bank:
+    """Read the chosen rows, or refuse them with the questions first and then the cells at fault."""
+    source, place = whole.source, whole.table.source
+    all_ids = whole.cells("id") or [str(n + 1) for n in range(len(whole.table.numbers))]
+    rows = _choose_rows(whole, all_ids, more, notes)
+    seen, ids = whole.only(rows), [all_ids[row] for row in rows]
     if not 0 < (size := len(set(ids))) <= MAX_BANK_ITEMS:
-        raise _wrong_size(table.source, size)
-    doubts.refuse_unknown_columns(table, roles, layout, source, columns.unknown)
-    if layout.key == "table":
-        doubts.refuse_classical_statistics(table, roles, source)
-    if layout.check:
-        layout.check(table, source)
-    D, scaling_note = _settle_scaling(source, layout, table, columns.scaling)
-    reader = _row_reader(table, columns, source)
-    bank = assemble_bank(reader, ids, layout.read, D, is_ifile=layout.key == "winsteps")
-    doubts.refuse_lost_categories(table, ids, bank, source, columns.unknown)
-    attributes = attributes_of(table, {*roles.values(), *columns.unused})
-    attributes = more.added_to(attributes, ids) if more else attributes
-    if size < len(ids):
-        attributes = _merge_repeats(attributes, ids)
-        notes.append(f"Rows that repeat an item, with equal parameters: {len(ids) - size:,}.")
-    if len(ids) < len(all_ids):
-        attributes = without_enemies(attributes, set(all_ids) - set(ids))
-    attributes |= {
-        name: with_decimal_mark(cells, source.decimal)
-        for name, cells in attributes.items()
-        if name != "enemies"
-    }
-    bank = replace(bank, attributes=attributes, decimal=source.decimal)
-    return Reading(bank, (*notes, scaling_note))
+        raise _wrong_size(place, size)
+    unused, unknown = _other_columns(seen, layout)
+    is_clean = is_clean_form(seen.table)  # its numbers were accepted when it was written
+    has_difficulty = layout.key != "table" or seen.has_difficulty
 
-
-def _choose_rows(
-    table: TextTable, ids: list[str], roles: Roles, source: BankSource, more: AttributeFile | None
-) -> tuple[list[int], list[str]]:
-    rows, notes = list(range(len(ids))), []
-    if source.where is not None:
-        rows = _matching_rows(table, ids, source.where, source.decimal, more)
-        notes.append(f"{len(rows):,} of {len(ids):,} rows meet the condition.")
-    if source.skip_uncalibrated:
-        skipped = {row: ids[row] for row in rows if is_uncalibrated(table.row(row), roles)}
-        rows = [row for row in rows if row not in skipped]
-        notes.append(f"Left out, having no parameters: {some_of([*skipped.values()]) or 'none'}.")
-    return rows, notes
-
-
-def _row_reader(table: TextTable, columns: _Columns, source: BankSource) -> RowReader:
-    """Fill in what the table leaves open. A layout that fixes its steps fixes its model too."""
-    layout = columns.layout
-    model, steps = source.model or layout.model or "", source.steps or layout.steps
-    is_other_model = layout.model and POLYTOMOUS[layout.model] != POLYTOMOUS[model]
-    if layout.steps and (steps != layout.steps or is_other_model):
-        given = Setting("model", model) if is_other_model else Setting("steps", steps or "")
-        raise CutscoreError(
-            f"{table.source}: this is {layout.title}'s layout, where {layout.meaning}. Leave out ",
-            given,
-            "; or set ",
-            PLAIN_TABLE,
+    asked = [*_about_columns(seen, layout, has_difficulty)]
+    asked += [
+        *doubts.about_parameters(seen, layout, unknown),
+        *doubts.about_ids(seen, ids, unknown),
+    ]
+    faults, attributes, D = list[Message](), Attributes(), 1.0
+    with gathered(asked):
+        D = _settle_scaling(seen, layout, scaling, notes)
+    with gathered(faults):
+        attributes = attributes_of(seen.table, {*seen.roles.values(), *unused}, _KEEP_UNNAMED)
+        attributes = with_roles(
+            more.added_to(attributes, ids) if more else attributes, source, place
         )
+    if not (source.layout or is_clean):
+        asked += doubts.about_classical_statistics(seen) if layout.key == "table" else ()
+        asked += doubts.about_enemies(attributes, ids) if "enemies" not in source.columns else ()
+
+    reader = _row_reader(seen, layout, is_clean)
+    items, bad_rows = read_items(reader, ids, layout.read, D) if has_difficulty else ([], [])
+    if (bad_rows or not items) and _holds_questions(seen.table):
+        raise CutscoreError(f"{place}: ", QUESTIONS)
+    if items:
+        asked += doubts.about_top_scores(seen, items, unknown)
+        asked += doubts.about_padding(seen, ids, items, notes) if reader.padding is None else ()
+    refuse([*((f"{place}: ", question) for question in asked), *bad_rows, *faults])
+
+    if size < len(ids):
+        notes.append(f"Rows that repeat an item, with equal parameters: {len(ids) - size:,}.")
+    attributes = finished(attributes, ids, set(all_ids) - set(ids), source.decimal)
+    return replace(assemble_bank(ids, items, D), attributes=attributes, decimal=source.decimal)
+
+
+def _other_columns(seen: Columns, layout: Layout) -> tuple[set[int], doubts.Unknown]:
+    """Give the columns that say nothing about an item, and those that nothing accounts for."""
+    unused, unknown, source = set(), {}, seen.source
+    named = {"", *(source.columns.get(role, "").lower() for role in ATTRIBUTE_ROLES)}
+    for at, name in enumerate(seen.table.names):
+        if at in seen.roles.values():
+            continue
+        if re.fullmatch(f"(?i){layout.unused}", name) if name else "" in (source.keep or ()):
+            unused.add(at)
+        elif at not in seen.kept and name.lower() not in named and own_role(name, layout.own) != "":
+            unknown[name] = seen.table.column(at)
+    return unused, unknown
+
+
+def _about_columns(seen: Columns, layout: Layout, has_difficulty: bool) -> Iterator[Message]:
+    source = seen.source
+    yield from doubts.about_roles(seen, layout) if has_difficulty else [no_difficulty(seen)]
+    yield from rivals(seen.table, seen.roles, source.columns, layout.own, seen.kept)
+    yield from layout.check(seen.table, source) if layout.check else ()
+    # A layout that fixes its steps fixes its model too.
+    models = {POLYTOMOUS[model] for model in (source.model, layout.model) if model}
+    if layout.steps and (source.steps not in (None, layout.steps) or len(models) > 1):
+        key, value = ("model", source.model) if len(models) > 1 else ("steps", source.steps)
+        cause = f"this is {layout.title}'s layout, where {layout.meaning}. Leave out "
+        yield cause, Setting(key, value or ""), "; or set ", PLAIN_TABLE
+
+
+def _row_reader(seen: Columns, layout: Layout, is_clean: bool) -> RowReader:
+    source = seen.source
     has_lists = any(isinstance(item.get("b"), list | tuple) for item in source.items or ())
-    counts_steps = has_lists or layout.key in ("winsteps", "parscale")
+    counts_steps = is_clean or has_lists or layout.key in ("winsteps", "parscale")
     return RowReader(
-        table,
-        columns.roles,
-        model,
-        steps,
-        counts_steps or (has_series(columns.roles) and is_clean_form(table)),
+        seen.table,
+        seen.roles,
+        polytomous_model=source.model or layout.model or "",
+        steps=layout.steps or source.steps,
+        padding="none" if counts_steps and source.padding is None else source.padding,
+        declined={role for role, name in source.columns.items() if not name},
     )
 
 
-def _describe(table: TextTable, columns: _Columns) -> list[str]:
-    layout, roles = columns.layout, columns.roles
-    played = (_role_note(table.names[roles[r]], r) for r in sorted(roles, key=roles.__getitem__))
+def _holds_questions(table: TextTable) -> bool:
+    """Tell a table of the items' texts and keys, in which nothing was calibrated."""
+    is_about_text = re.compile("stem|key|answer|correct.*|question(text)?").fullmatch
+    has_text = any(is_about_text(plain_name(name)) for name in table.names)
+    return has_text and not any(is_decimal_column(column.texts) for column in table.columns)
+
+
+def _describe(seen: Columns, layout: Layout) -> list[str]:
+    played = (
+        name if name.lower().replace(".", "") == role else f"{name or 'row names'} as {role}"
+        for role in sorted(seen.roles, key=seen.roles.__getitem__)
+        for name in [seen.name(role)]
+    )
     return [
         f"Read as {layout.title}: {layout.meaning}.",
-        "Columns: " + ", ".join(played) + ".",
-        *(["No id column: items are numbered from 1."] if "id" not in roles else []),
-        *(["No column a: every slope is 1."] if not roles.keys() & {"a", "par1"} else []),
+        f"Columns: {', '.join(played)}.",
+        *(["No id column: items are numbered from 1."] if "id" not in seen.roles else []),
+        *(["No column a: every slope is 1."] if not seen.roles.keys() & {"a", "par1"} else []),
     ]
-
-
-def _role_note(name: str, role: str) -> str:
-    return name if name.lower().replace(".", "") == role else f"{name or 'row names'} as {role}"
 
 
 def _wrong_size(source: str, size: int) -> CutscoreError:
     return CutscoreError(f"{source}: has {size:,} items; a bank has 1 to {MAX_BANK_ITEMS:,}")
 
 
+def _choose_rows(
+    seen: Columns, ids: list[str], more: AttributeFile | None, notes: list[str]
+) -> list[int]:
+    source, labels = seen.source, seen.cells("id") or seen.table.column(0)
+    rows = list(range(_end_of_items(seen, labels)))
+    if summaries := labels[len(rows) :]:
+        notes.append(f"Left out, as summaries of the other rows: {some_of(summaries)}.")
+    if source.where is not None:
+        rows = _matching_rows(seen.only(rows), ids[: len(rows)], source.where, more)
+        notes.append(f"{len(rows):,} of {len(ids):,} rows meet the condition.")
+    if source.skip_uncalibrated:
+        skipped = {at: ids[at] for at in rows if is_uncalibrated(seen.table.row(at), seen.roles)}
+        rows = [row for row in rows if row not in skipped]
+        notes.append(f"Left out, having no parameters: {some_of([*skipped.values()]) or 'none'}.")
+    if rows and names_statistic(last := labels[rows[-1]]):
+        notes.append(f"Read as an item, since it is no summary of the others: {last}.")
+    return rows
+
+
+def _end_of_items(seen: Columns, labels: list[str]) -> int:
+    """Count the rows that come before the table's totals and means, if it has any."""
+    roles = [role for role in seen.roles if role not in NO_PARAMETER]
+    for end in range(max(len(labels) - MAX_SUMMARY_ROWS, 1), len(labels)):
+        if roles and all(map(names_statistic, labels[end:])):
+            others = np.array([seen.numbers(role)[:end] for role in roles], float).T
+            rows = zip(labels[end:], *(seen.cells(role)[end:] for role in roles), strict=True)
+            if all(summarises(label, cells, others) for label, *cells in rows):
+                return end
+    return len(labels)
+
+
 def _matching_rows(
-    table: TextTable, ids: list[str], where: str, decimal: str | None, more: AttributeFile | None
+    seen: Columns, ids: list[str], where: str, more: AttributeFile | None
 ) -> list[int]:
     """Find the rows that meet a condition on their columns, their id or `more` attributes."""
-    columns: dict[str, Sequence[str]] = {"id": ids, **(more.columns(ids) if more else {})}
-    columns |= {name.lower(): table.column(at) for at, name in enumerate(table.names) if name}
-    columns = {name: with_decimal_mark(cells, decimal) for name, cells in columns.items()}
+    table, place = seen.table, f"{seen.table.source}: "
+    given = {name.lower(): table.column(at) for at, name in enumerate(table.names) if name}
+    columns = {
+        name: with_decimal_mark(cells, None if name == "id" else seen.source.decimal)
+        for name, cells in {"id": ids, **(more.columns(ids) if more else {}), **given}.items()
+    }
     try:
         condition = parse_condition(normalised(where))
-        rows = np.flatnonzero(
-            condition.matches(columns | for_rules(columns, [condition.comparisons]))
-        )
+        is_met = condition.matches(columns | for_rules(columns, [condition.comparisons]))
     except CutscoreError as error:
-        raise CutscoreError(
-            f"{table.source}: in the condition {where!r:.200}: ", error.message
-        ) from None
-    if not len(rows):
-        raise CutscoreError(f"{table.source}: no row meets the condition {where!r:.200}")
-    return list(map(int, rows))
-
-
-def _merge_repeats(attributes: Attributes, ids: list[str]) -> Attributes:
-    """Give each id one value of each attribute. Those that differ are joined by semicolons."""
-    merged = {}
-    for name, values in attributes.items():
-        found: dict[str, dict[str, str]] = {item: {} for item in ids}
-        for item, value in zip(ids, values, strict=True):
-            if value:
-                found[item].setdefault(value.casefold(), value)
-        merged[name] = tuple(";".join(distinct.values()) for distinct in found.values())
-    return merged
+        raise CutscoreError(f"{place}in the condition {where!r:.200}: ", error.message) from None
+    if not is_met.any():
+        raise CutscoreError(f"{place}no row meets the condition {where!r:.200}")
+    return list(map(int, np.flatnonzero(is_met)))
 
 
 def _find_scaling_column(table: TextTable) -> int | None:
@@ -251,62 +272,38 @@ def _find_scaling_column(table: TextTable) -> int | None:
     for at, name in enumerate(map(plain_name, table.names)):
         if table.names[at].lower().endswith(ATTRIBUTE_SUFFIX):
             continue
-        if name in SCALING_NAMES:
+        is_vague = has_difficulty and re.search("^d$|scal|metric|constant", name)
+        values = _stated(table, at) - {1} if is_vague else ()
+        if name in SCALING_NAMES or (values and all(_agree(D, NORMAL_D) for D in values)):
             return at
-        if has_difficulty and re.search("^d$|scal|metric|constant", name):
-            texts = (text for text in set(table.column(at)) if not is_missing(text))
-            values = set(map(parse_number, texts)) - {1}
-            if values and all(_agree(value or 0, NORMAL_D) for value in values):
-                return at
     return None
 
 
-def _given_scaling(source: BankSource, place: str) -> float:
-    """Give the D of the settings, which must have one."""
-    if source.D is None:
+def _settle_scaling(seen: Columns, layout: Layout, column: int | None, notes: list[str]) -> float:
+    """Give D, and note whose word it is. `column` states it, if any does."""
+    given, fixed = seen.source.D, layout.D
+    why, cause = f"{layout.title} fixes it", f"this is {layout.title}'s layout, which fixes"
+    otherwise: Message = ("if another program wrote the file, set ", PLAIN_TABLE)
+    if column is not None and (values := _stated(seen.table, column)):
+        name, fixed = seen.table.names[column], min(values)
+        why, cause = f"the column {name} states it", f"the column {name} states"
+        keep = Setting("keep", (*(seen.source.keep or ()), name))
+        otherwise = ("if that column is something else, set ", keep)
+        if len(values) > 1 or fixed <= 0:
+            cause = f"a bank has one D above 0, but the column {name} has others. Multiply each a "
+            raise CutscoreError(cause, "by its D, and set every D to 1; or, ", otherwise)
+    if given and fixed and not _agree(given, fixed):
         raise CutscoreError(
-            f"{place}: D is required, since a guess would change every decision. Set ",
-            Setting("bank.D", 1),
-            " for the logistic metric, or ",
-            Setting("bank.D", 1.702),
-            " for the normal",
+            f"{cause} D = {fixed:g}, but D is {given:g}. Leave D out or, ", otherwise
         )
-    return float(source.D)
+    if not (D := given or fixed):
+        raise CutscoreError(_NO_D)
+    notes.append(f"D = {D:g}, as {why if fixed == D else 'given'}.")
+    return float(D)
 
 
-def _settle_scaling(
-    source: BankSource, layout: Layout, table: TextTable, column: int | None
-) -> tuple[float, str]:
-    """Give D, and a note on whose word it is. `column` states it, if any does."""
-    if column is not None and (stated := _stated(table, column)):
-        name = table.names[column]
-        fixed, why = stated, f"as the column {name} states it"
-        cause = f"the column {name} states D = {stated:g}"
-        otherwise = ("if that column is something else, set ", Setting("keep", (name,)))
-    elif layout.D:
-        fixed, why = layout.D, f"as {layout.title} fixes it"
-        cause = f"this is {layout.title}'s layout, which fixes D = {layout.D:g}"
-        otherwise = ("if another program wrote the file, set ", PLAIN_TABLE)
-    else:
-        D = _given_scaling(source, table.source)
-        return D, f"D = {D:g}, as given."
-    if source.D and not _agree(source.D, fixed):
-        raise CutscoreError(
-            f"{table.source}: {cause}, but D is {source.D:g}. Leave D out or, ", otherwise
-        )
-    D = float(source.D or fixed)
-    return D, f"D = {D:g}, {why if fixed == D else 'as given'}."
-
-
-def _stated(table: TextTable, at: int) -> float | None:
-    texts = sorted(text for text in set(table.column(at)) if not is_missing(text))
-    values = {parse_number(text) or 0 for text in texts}
-    if len(values) > 1 or min(values, default=1) <= 0:
-        raise CutscoreError(
-            f"{table.source}, column {table.names[at]}: a bank has one D above 0, but this holds "
-            f"{', '.join(texts):.100}; multiply each a by its D, and set every D to 1"
-        )
-    return values.pop() if values else None
+def _stated(table: TextTable, at: int) -> set[float]:
+    return {parse_number(text) or 0 for text in set(table.column(at)) if not is_missing(text)}
 
 
 def _agree(one: float, other: float) -> bool:

@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from cutscore.files.banks.columns import plain_name
-from cutscore.files.banks.items import MAX_CATEGORIES, WINSTEPS_SCALE
+from cutscore.files.banks.items import MAX_CATEGORIES
 from cutscore.files.sheets import Line, Sheet, read_lines
 from cutscore.files.table import Coded, TextTable, refuse_large_file
-from cutscore_schemas.arrays import Flags, Floats
+from cutscore_schemas.arrays import Floats
 from cutscore_schemas.cells import cell_text, parse_number
 from cutscore_schemas.design.bank_source import BankSource
-from cutscore_schemas.errors import CutscoreError, Setting, refuse, some_of
+from cutscore_schemas.errors import CutscoreError, Message, Setting, refuse, some_of
 
 LEAST_STATUS = -1  # an extreme score; below it an item is deleted, deselected or has no measure
 AMBIGUOUS_STATUS = -6  # deselected in older releases; in newer, anchored with an extreme score
@@ -29,6 +29,9 @@ LOWEST = "lowest category"  # the column that says what Winsteps' score 0 was ca
 OWN_SCALE = "0"  # the grouping of an item that shares its thresholds with no other
 EVERY_ITEM = ""  # stands for the entry in an SFILE of one scale, which names none
 
+_SFILE = ("several categories. Give their SFILE with ", Setting("sfile", "…"))
+_AS_IT_IS = ("; or, to read the file as it is, set ", Setting("layout", "winsteps"))
+
 Scale = dict[int, float]  # each category's threshold; that of the lowest only holds its place
 
 
@@ -39,9 +42,7 @@ def is_ifile(sheet: Sheet) -> bool:
     return "measure" in names and (has_comment or bool(names & _OWN_FIELDS))
 
 
-def read_ifile(
-    sheet: Sheet, source: BankSource, sfile: Path | None
-) -> tuple[TextTable, tuple[str, ...]]:
+def read_ifile(sheet: Sheet, source: BankSource, sfile: Path | None, notes: list[str]) -> TextTable:
     """Read the items that have a measure, in logits, and note those that are left out."""
     if any(re.match(r"(?i)\W*person\b", " ".join(cells)) for _, cells in sheet.above[:1]):
         raise CutscoreError(f"{sheet.path}: this is a PFILE, of persons; give Winsteps' IFILE")
@@ -53,98 +54,57 @@ def read_ifile(
     table = TextTable.checked(str(sheet.path), names, lines)
     table = replace(table, names=list(_unambiguous_names(table)))
     is_left_out = np.isin(table.numbers, commented)
-    if (status := _numbers(table, "st", "status")) is not None:
-        is_anchored = (status == AMBIGUOUS_STATUS) & ~is_left_out
-        is_anchored &= (counts > 0) if (counts := _numbers(table, "count")) is not None else False
+    if np.isfinite(status := _numbers(table, "st", "status")).any():
+        is_anchored = (status == AMBIGUOUS_STATUS) & ~is_left_out & (_numbers(table, "count") > 0)
         is_left_out = (status < LEAST_STATUS) & ~is_anchored
-    left_out = some_of(list(map(str, table.numbers[is_left_out])))
-    notes = (f"Left out, having no usable measure: rows {left_out}.",) if left_out else ()
+    if left_out := some_of(list(map(str, table.numbers[is_left_out]))):
+        notes.append(f"Left out, having no usable measure: rows {left_out}.")
     usable = table.only(~is_left_out)
     if sfile:
         usable = _with_thresholds(usable, table, sfile, source.uscale or 1)
-    return _in_logits(usable, source), notes
+    return _in_logits(usable, source)
 
 
-def check_measures(table: TextTable, source: BankSource) -> None:
-    """Ask for the scale, and refuse a scale or a model that the file's statistics contradict."""
+def check_measures(table: TextTable, source: BankSource) -> Iterator[Message]:
+    """Ask for the scale, and about a scale or a model that the file's statistics contradict."""
     if source.uscale is None or source.umean is None:
-        raise CutscoreError(
-            f"{table.source}: an IFILE does not state its scale, and a guess would change every "
-            "decision. Give the USCALE and the UMEAN (or UIMEAN) of Winsteps' control file, with ",
-            WINSTEPS_SCALE,
+        yield (
+            "an IFILE does not state its scale, and a guess would change every decision. Give the "
+            "USCALE and the UMEAN (or UIMEAN) of Winsteps' control file, with ",
+            (Setting("uscale", ...), " and ", Setting("umean", ...)),
             (". If it sets neither, they are ", Setting("uscale", 1), " and ", Setting("umean", 0)),
         )
     measures, counts, scores = (_numbers(table, name) for name in ("measure", "count", "score"))
     errors = _numbers(table, *_ERROR_FIELDS)
-    if not (source.sfile or source.layout) and any(n is None for n in (counts, scores, errors)):
-        raise CutscoreError(
-            f"{table.source}: without COUNT, SCORE and MODLSE, an IFILE does not show whether its "
-            "items have several categories. If some do, give the SFILE with ",
-            Setting("sfile", "…"),
-            "; if all are right/wrong, confirm it with ",
-            Setting("layout", "winsteps"),
-        )
-    if measures is None or counts is None or scores is None:
-        return
+    if not (source.sfile or source.layout) and np.isnan([counts, scores, errors]).all(1).any():
+        cause = "without COUNT, SCORE and MODLSE, an IFILE does not show whether items have "
+        yield cause, _SFILE, _AS_IT_IS
     steps = [_numbers(table, name) for name in table.names if re.fullmatch(r"tau\d+", name)]
-    tops = np.maximum(sum((~np.isnan(step) for step in steps if step is not None), 0), 1)
-    if (lowest := _numbers(table, plain_name(LOWEST))) is not None:
-        scores = scores - lowest * counts
-    _refuse_categories(table, scores > tops * counts + 0.1, "SCORE is too high for COUNT")
+    tops = np.maximum(np.isfinite(steps).sum(axis=0), 1)
+    scores = scores - np.nan_to_num(_numbers(table, plain_name(LOWEST))) * counts
+    if rows := some_of(list(map(str, table.numbers[scores > tops * counts + 0.1]))):
+        yield f"rows {rows}: SCORE is too high for COUNT, so those items have ", _SFILE
+    if rows or source.layout or source.uscale is None:
+        return
     with np.errstate(all="ignore"):
         shares = scores / (tops * counts)
-    is_telling = (shares > 0) & (shares < 1) & ~np.isnan(measures)
-    spread = np.sqrt(np.where(is_telling, counts * shares * (1 - shares), np.nan))
-    if errors is not None:
-        _check_errors(table, errors, abs(source.uscale), spread, tops)
-    if _rise_together(measures[is_telling], shares[is_telling]):
-        raise CutscoreError(
-            f"{table.source}: with a USCALE of {source.uscale:g}, the items with the higher scores "
-            f"are the harder ones. If the run had the other sign, set ",
-            Setting("uscale", -source.uscale),
-            "; if abler people took those items, write the IFILE without SCORE",
-        )
-
-
-def _check_errors(
-    table: TextTable, errors: Floats, unit: float, spread: Floats, tops: Floats
-) -> None:
-    """Compare each standard error with 1/`spread`, which is that of a right/wrong item."""
-    is_known = ~np.isnan(errors * spread) & (errors > 0)
-    if not is_known.any():
-        return
-    least, most = ((errors + rounding) / unit * spread for rounding in (-0.005, 0.005))
-    is_low = is_known & (most * tops < LEAST_ERROR_RATIO)
-    if np.median(least[is_known]) > GREATEST_ERROR_RATIO or is_low.sum() > is_known.sum() / 2:
-        otherwise = (
-            "; or, if items have several categories, their SFILE with ",
-            Setting("sfile", "…"),
-        )
-        raise CutscoreError(
-            f"{table.source}: the standard errors show that a logit is not {unit:g} of MEASURE's "
-            "units. Give the USCALE of the run with ",
-            Setting("uscale", ...),
-            otherwise if is_low.any() else "",
-        )
+    is_known = (shares > 0) & (shares < 1) & np.isfinite(measures)
+    # Each standard error in logits, over the least that a right/wrong item could have.
+    spread = np.sqrt(np.where(is_known & (errors > 0), counts * shares * (1 - shares), np.nan))
+    least, most = ((errors + half) / abs(source.uscale) * spread for half in (-0.005, 0.005))
     # An anchored item's error is that of the scores that were expected, and so tells less.
-    if (status := _numbers(table, "st", "status")) is not None:
-        is_low &= status == 1
-    _refuse_categories(table, is_low, "the standard error is too small for its SCORE")
-
-
-def _refuse_categories(table: TextTable, is_suspect: Flags, sign: str) -> None:
-    if rows := some_of(list(map(str, table.numbers[is_suspect]))):
-        raise CutscoreError(
-            f"{table.source}, rows {rows}: {sign}, so the item has several categories, whose "
-            "thresholds an IFILE lacks. Give the SFILE of the same run with ",
-            Setting("sfile", "…"),
+    is_low = (most * tops < LEAST_ERROR_RATIO) & ~(_numbers(table, "st", "status") > 1)
+    is_high = np.sum(least > GREATEST_ERROR_RATIO) > is_known.sum() / 2
+    if is_high or is_low.any():
+        rows = some_of(list(map(str, table.numbers[is_low | is_high])))
+        yield (
+            f"rows {rows}: the standard errors do not fit SCORE and COUNT. Give the run's ",
+            ("USCALE with ", Setting("uscale", ...), "; or the items have ", _SFILE, _AS_IT_IS),
         )
-
-
-def _rise_together(measures: Floats, shares: Floats) -> bool:
-    if len(set(measures.tolist())) < 2 or len(set(shares.tolist())) < 2:
-        return False
-    return bool(np.corrcoef(measures, shares)[0, 1] > 0.5)
+    pairs = measures[is_known], shares[is_known]
+    if all(len(set(values.tolist())) > 2 for values in pairs) and np.corrcoef(*pairs)[0, 1] > 0.5:
+        cause = "the items with the higher scores are the harder ones. If USCALE had the other sign"
+        yield cause, ", set ", Setting("uscale", -source.uscale), _AS_IT_IS
 
 
 def _in_logits(table: TextTable, source: BankSource) -> TextTable:
@@ -162,12 +122,12 @@ def _in_logits(table: TextTable, source: BankSource) -> TextTable:
     return replace(table, columns=columns)
 
 
-def _numbers(table: TextTable, *names: str) -> Floats | None:
-    """Read the column with one of these plain names, with NaN for what is no number."""
+def _numbers(table: TextTable, *names: str) -> Floats:
+    """Read the column with one of these plain names, if any, with NaN for what is no number."""
     for at, name in enumerate(table.names):
         if plain_name(name) in names:
             return np.array(list(map(parse_number, table.column(at))), dtype=float)
-    return None
+    return np.full(len(table.numbers), np.nan)
 
 
 def _unambiguous_names(table: TextTable) -> Iterator[str]:

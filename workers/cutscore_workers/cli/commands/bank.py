@@ -70,6 +70,10 @@ DecimalMark = Annotated[
 Steps = Annotated[
     str | None, typer.Option(help="How steps join a location: add, subtract or thresholds.")
 ]
+Padding = Annotated[
+    str | None, typer.Option(help="The number written for a step that an item lacks, or none.")
+]
+TitleRows = Annotated[int | None, typer.Option(help="Rows at the top that hold no item.")]
 Where = Annotated[
     str | None, typer.Option(metavar="CONDITION", help="Which rows, as in 'booklet == \"blue\"'.")
 ]
@@ -102,6 +106,8 @@ def bank(
     keep: Keep = None,
     decimal: DecimalMark = None,
     steps: Steps = None,
+    padding: Padding = None,
+    title_rows: TitleRows = None,
     where: Where = None,
     skip_uncalibrated: SkipUncalibrated = False,
     sfile: Sfile = None,
@@ -166,6 +172,8 @@ def init(
     keep: Keep = None,
     decimal: DecimalMark = None,
     steps: Steps = None,
+    padding: Padding = None,
+    title_rows: TitleRows = None,
     where: Where = None,
     skip_uncalibrated: SkipUncalibrated = False,
     sfile: Sfile = None,

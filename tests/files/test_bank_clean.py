@@ -1,0 +1,110 @@
+"""A clean bank loads with no question, and any other takes one short message."""
+
+import numpy as np
+import pytest
+
+import cutscore
+from tests.clean_banks import MODELS, clean_bank
+from tests.tables import rows_of, save
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, **keys):
+        (tmp_path / "bank.csv").write_text(text.replace(" / ", "\n"))
+        return cutscore.load_bank(tmp_path / "bank.csv", **{"D": 1} | keys)
+
+    return read
+
+
+def lines_of_refusal(read, text, **keys):
+    with pytest.raises(cutscore.CutscoreError) as refusal:
+        read(text, **keys)
+    return str(refusal.value).splitlines()
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_clean_bank_loads_with_no_question(read, model):
+    for seed in range(15):
+        text, keys, thresholds = clean_bank(model, seed)
+        np.testing.assert_allclose(read(text, **keys).b, thresholds, atol=1e-9)
+
+
+@pytest.mark.parametrize("model", ["GRM", "GPCM"])
+def test_a_last_threshold_may_be_0(read, model):
+    bank = read("id,a,b1,b2 / K1,1.10,-0.85,0.00 / K2,0.72,-0.20,1.35", model=model)
+    assert bank.b[0].tolist() == [-0.85, 0]
+    assert "A last step of 0, in K1, is read as a step, and not as padding." in bank.notes
+
+
+def test_a_table_of_seven_items_takes_one_round(read):
+    text = (
+        "Nr;Steigung;b;tau1;tau2;Zeit;enemies / K7;1,2;0,1;;;1,5;K3 / K3;0,8;-0,4;;;2,5;K7 / "
+        "K9;1,1;0,6;0,3;-0,3;1,0; / K2;0,9;1,2;0,5;-0,5;0,5; / K8;;;;;1,0; / K4;1,4;-1,1;;;2,0; / "
+        "K5;1,0;0,9;;;1,5;"
+    )
+    columns = {"id": "Nr", "a": "Steigung"}
+    lines = lines_of_refusal(read, text, D=None)
+    for advice in ("'Steigung', 'Zeit'", "'id': 'Nr'", "D=1", "steps=", "model=", "skip_unc"):
+        assert sum(advice in line for line in lines) == 1
+    assert len(lines) == 6
+    keys = {"keep": ["Zeit"], "steps": "subtract", "model": "GPCM", "skip_uncalibrated": True}
+    assert len(read(text, columns=columns, **keys)) == 6
+
+
+def test_a_message_is_short_and_has_what_a_setting_settles_first(read):
+    rows = [f"M{n},-{n},x{n},{n}" for n in range(1, 600)]
+    lines = lines_of_refusal(read, " / ".join(["id,a,b,c", *rows, "M0,,,"]), D=None)
+    assert len(lines) == 5
+    assert "D is required" in lines[0] and "skip_uncalibrated" in lines[1]
+
+
+def test_options_that_are_numbers_are_no_parameters(read):
+    text = "id,Choice 1,Choice 2,Third,key,a,b / K1,1/3,0.25,1/4,1,1.1,0.2 / K2,5,1.5,12,2,0.9,0"
+    assert list(read(text).attributes) == ["choice 1", "choice 2", "third", "key"]
+
+
+@pytest.mark.parametrize("second", ["Which is right?", "Which is wrong?"])
+def test_the_text_of_a_question_is_not_its_id_beside_its_number(read, second):
+    assert read(f"question,b,Item Num / Which is right?,0,21 / {second},1,22").ids == ("21", "22")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,question,A,B,C,answer / 1,Capital of Peru?,Lima,Quito,Cusco,A",
+        "id,stem,A,B,C,D,key / 1,Two and two?,3,4,5,6,B",
+        "id,stem,option 1,option 2,key / 1,Is it so?,yes,no,1",
+        '<?xml version="1.0"?> / <quiz> / <question type="truefalse"></question> / </quiz>',
+    ],
+)
+def test_questions_are_told_from_a_bank(read, text):
+    (line,) = lines_of_refusal(read, text, D=None)
+    assert "these are questions" in line and "cutscore calibrate" in line
+
+
+def test_any_column_can_list_the_enemies(read, tmp_path):
+    text = "id,b,Excludes / K1,0,K2 / K2,1,- / K3,2,"
+    (line,) = lines_of_refusal(read, text)
+    assert "columns={'enemies': 'excludes'}" in line
+    assert read(text, columns={"enemies": "Excludes"}).attributes["enemies"] == ("K2", "", "")
+    assert "enemies" not in read(text, columns={"enemies": ""}).attributes
+    more = save(tmp_path, rows_of("id,foes K1,K2 K2,"))
+    bank = read("id,b / K1,0 / K2,1", attributes=more, columns={"enemies": "foes"})
+    assert bank.attributes["enemies"] == ("K2", "")
+    assert "the roles are id" in lines_of_refusal(read, text, columns={"foes": "Excludes"})[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "keys"),
+    [
+        ("Version,3 / id,b / K1,0.5", {"title_rows": 1}),
+        ("id,b, / K1,0.5,checked", {"keep": [""]}),
+        ("id,a1,a2,d / K1,1,0.3,-0.5", {"columns": {"a2": ""}, "keep": ["a2"]}),
+        ("id,b,tau1 / K1,0.25,0.25", {"padding": "none"}),
+    ],
+)
+def test_a_setting_dismisses_each_suspicion(read, text, keys):
+    (line,) = lines_of_refusal(read, text, steps="add")
+    assert "{}={!r}".format(*next(iter(keys.items()))) in line
+    assert read(text, steps="add", **keys).b.tolist() == [[0.5]]
