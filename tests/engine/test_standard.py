@@ -5,6 +5,7 @@ import pytest
 from pytest import approx
 
 import cutscore
+from cutscore.design.design import Design
 from cutscore.preparation.designs import prepared
 from cutscore.reports.standard import standard_headline
 from cutscore.reports.study import headlines
@@ -12,7 +13,7 @@ from cutscore.simulation import Behaviour, simulate_cohort
 from cutscore.studies.standard import standards
 from cutscore.tuning.families import families
 from cutscore.tuning.target import Target
-from tests.designs import MAP, SPRT, make_design, varied_bank
+from tests.designs import MAP, SPRT, inline_bank, make_design, varied_bank
 from tests.studies import make_study
 
 BANKS = {
@@ -23,6 +24,7 @@ BANKS = {
 }
 FIXED = {"method": "fixed", "max_items": 20}
 OPTIMAL = {"method": "optimal", "false_pass_cost": 200, "false_fail_cost": 200, "max_items": 24}
+TIED = {"method": "sprt", "max_items": 20}
 SLOW = Behaviour(seconds=np.full(300, 60.0))
 RULES = {
     "fixed": FIXED,
@@ -92,7 +94,7 @@ def test_half_pass_when_time_runs_out_and_the_estimate_decides():
     "design",
     [
         lambda: out_of_time(10),
-        lambda: unnamed([0], {"method": "sprt", "max_items": 20}, "Rasch"),
+        lambda: unnamed([0], TIED, "Rasch", **MAP),
         lambda: unnamed([0], FIXED | {"max_items": 10}, "3PL", selection={"at": "cutscore"}),
     ],
     ids=["10 in time", "Rasch ties", "10 fixed"],
@@ -103,6 +105,45 @@ def test_a_test_with_few_possible_results_passes_half_or_is_warned_of(design):
     rate = reaching(design, design.cutscores[0], n=8000, behaviour=SLOW)
     is_warned = standard_headline(design, standards(design, SLOW)).needs_action
     assert is_warned != (0.45 < rate < 0.55)
+
+
+@pytest.mark.parametrize(
+    ("cutscores", "stopping", "bank"),
+    [
+        ([0], TIED, "Rasch"),
+        ([-0.8, 0.6], TIED | {"max_items": 30}, "Rasch"),
+        ([0.3], FIXED | {"max_items": 10}, "Rasch"),
+        ([0], FIXED | {"max_items": 10}, "3PL"),
+    ],
+)
+def test_a_short_test_is_aimed_so_that_half_pass(cutscores, stopping, bank):
+    design = unnamed(cutscores, stopping, bank, selection={"at": "cutscore"})
+    for category, theta in enumerate(cutscores, 1):
+        assert 0.45 < reaching(design, theta, category, n=10_000) < 0.55
+    assert prepared(prepared(design)) == prepared(design)
+
+
+def test_only_a_new_design_that_asks_for_no_other_standard_is_centred():
+    design = unnamed([0], TIED, "Rasch")
+    stored = Design.from_stored(design.stored, design.bank)
+    assert prepared(design).selection.offsets and reaching(stored, 0) > 0.55
+    others = unnamed([0], TIED, "Rasch", **MAP), unnamed([0], TIED | {"alpha": 0.01}, "Rasch")
+    for kept in (stored, design.succeeding([stored]), *others):
+        assert prepared(kept) == kept
+
+
+def test_a_study_simulates_the_centred_design_that_is_delivered():
+    design = {"cutscores": [0], "bank": BANKS["Rasch"], "stopping": TIED, "estimation": {}}
+    results = cutscore.simulate(make_study(design))
+    assert results.standards["held"].all()
+    assert results.study.cells[0].design == cutscore.Session(cutscore.load_design(design)).design
+
+
+def test_a_bank_too_small_to_centre_is_warned_of():
+    bank = inline_bank(*[{"a": 1, "b": 0}] * 6)
+    design = cutscore.load_design({"cutscores": [0], "bank": bank, "stopping": {"method": "sprt"}})
+    headline = standard_headline(design, standards(design))
+    assert headline.needs_action and "lengthen the test" in headline.text
 
 
 def test_precision_gives_enough_items_only_where_its_estimate_decides_unaided():

@@ -128,6 +128,15 @@ def test_a_rule_that_did_not_use_the_prior_hands_none_on(write, restart, accept)
     assert accept(write("exam.json", stopping=FIXED, **MAP)).estimation.method == "map"
 
 
+def test_a_live_exam_is_not_centred_unasked(site, write, restart):
+    tied = {"cutscores": [0], "stopping": {"method": "sprt", "max_items": 10}}
+    before = restart(write("exam.json", **tied, **MAP))  # as 0.2.0 stored and noted it
+    (loaded,) = load_designs([write("exam.json", **tied)])
+    assert loaded.prepared.selection.offsets
+    assert restart(loaded.path) == loaded.publish(site.designs) == before
+    assert restart(write("exam.json", **tied, labels=["no", "yes"])) == before
+
+
 def test_the_api_and_a_section_keep_the_standard_too(site):
     unnamed = EXAM | {"stopping": FIXED}
     site.designs.publish(before := load_design(unnamed | MAP))

@@ -166,7 +166,7 @@ def _selector(design: Design, lattice: Lattice) -> Selector:
     method, criterion, rankings = _criterion(design, lattice)
     normals = ranking.NO_NORMALS
     if method == selection.WEIGHTED:
-        normals = ranking.normals_for(design.bank, lattice, bool(design.selection.per))
+        normals = ranking.normals_for(design.bank_to_select_by, lattice, bool(design.selection.per))
     admission = np.zeros(len(design.bank) * isinstance(exposure, Eligibility), np.uint8)
     if isinstance(exposure, SympsonHetter) and exposure.admission:
         admission = in_255ths([exposure.admission.get(item, 1) for item in design.bank.ids])
@@ -200,7 +200,7 @@ def _with_values(design: Design, selector: Selector) -> tuple[Selector, Floats]:
 
 def _criterion(design: Design, lattice: Lattice) -> tuple[int, Floats, Ranking]:
     """Return how items are valued, the table that this reads, and the rankings to scan."""
-    bank, pool, rule = design.bank, design.pool, design.selection
+    bank, pool, rule = design.bank_to_select_by, design.pool, design.selection
     delta, by_posterior, timed = rule.delta or 0.0, rule.weights == "posterior", bool(rule.per)
     if rule.method == "random":
         return selection.RANDOM, UNUSED, ranking.in_bank_order(bank, pool)

@@ -17,6 +17,8 @@ from pydantic import Field
 from cutscore.design.checks import check_design
 from cutscore.design.draft import (
     Draft,
+    asks_for_a_standard,
+    can_be_centred,
     completed,
     drafted,
     unbiased_settings,
@@ -38,6 +40,7 @@ class Design(Draft):
     opened_from: bytes | None = Field(None, exclude=True, repr=False)  # if it was stored
     # By table, the keys that changed with `unbiased_settings`, and the values that they had.
     set_aside: dict[str, dict[str, Any]] = Field({}, exclude=True, repr=False)
+    may_centre: bool = Field(False, exclude=True, repr=False)  # never true of a stored design
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Design) and self.digest == other.digest
@@ -71,10 +74,14 @@ class Design(Draft):
         """Return the design to take the place of earlier versions, whose standard it must keep.
 
         If the usual prior helped them to decide, it goes on doing so until an estimator is named.
+        One that is stored as it was written is not centred afterwards.
         """
-        for version in earlier if self.set_aside else ():
+        for version in earlier if self.set_aside or self.may_centre else ():
+            if version == self:
+                return version
             kept = "every test", self.with_usual_prior.decided_with_prior
-            if version.decided_with_prior in kept and version.estimation.prior == Prior():
+            is_kept = version.decided_with_prior in kept and version.estimation.prior == Prior()
+            if self.set_aside and is_kept:
                 return self.with_usual_prior
         return self
 
@@ -120,8 +127,10 @@ def design_from(written: Mapping[str, Any], bank: Bank, source: str) -> Design:
     tables = {key: value for key, value in written.items() if key != "bank"}
     settings = parse_written(Settings, tables, source)
     try:
-        draft, set_aside = _unbiased(without_stale_form(drafted(settings, bank)))
-        design = _sound(without_stale_assembly(draft), set_aside=set_aside)
+        as_written = without_stale_form(drafted(settings, bank))
+        draft, set_aside = _unbiased(as_written)
+        may_centre = can_be_centred(draft) and not asks_for_a_standard(as_written)
+        design = _sound(without_stale_assembly(draft), set_aside=set_aside, may_centre=may_centre)
         check_design(design)
     except ValueError as error:
         raise CutscoreError(f"{source}: {error}") from None

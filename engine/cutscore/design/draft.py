@@ -1,5 +1,6 @@
 """A design's settings put to its bank, and the plain functions that complete them."""
 
+from dataclasses import replace
 from functools import cached_property
 from hashlib import sha256
 from typing import Any, Literal, Self, cast
@@ -15,13 +16,14 @@ from cutscore.irt import models
 from cutscore_schemas.design.bank import Bank
 from cutscore_schemas.design.constraints import DAY_MINUTES, Priced, SympsonHetter, in_ms
 from cutscore_schemas.design.estimation import THETA_SCALE, Prior, Scale
-from cutscore_schemas.design.selection import Selection
+from cutscore_schemas.design.selection import CUSTOM, Selection
 from cutscore_schemas.design.settings import MAX_CUTSCORES, Settings
 from cutscore_schemas.design.stopping import ENOUGH_ITEMS, MAX_TEST_LENGTH, USUAL_DELTA, Optimal
 from cutscore_schemas.errors import CutscoreError
 
 BY_MODULE = Selection(at="estimate")  # the selection of any design with stages
 WIDEST_SD = 4.0  # of a neutral population; over the usual range it is all but flat
+LONGEST_CENTRED = 64  # items; in a longer test, under a tenth tie on any one score
 SLOPE_REACH = 0.25  # either side of a cutscore, over which the slope of information is taken
 
 _KEYS = tuple(Settings.model_fields)
@@ -69,6 +71,15 @@ class Draft(Settings):
     def panels(self) -> Panels | None:
         """Its modules and routes, if it has stages and any form has been assembled."""
         return make_panels(self.bank, self.pool, self.stages) if self.stages else None
+
+    @cached_property
+    def bank_to_select_by(self) -> Bank:
+        """The bank as selection sees it. An item that seems easier is given where θ is lower."""
+        if not (self.selection.offsets and self.selection.takes_offsets):
+            return self.bank
+        thetas, offsets = np.transpose(sorted(self.selection.offsets))
+        difficulty = np.nanmean(self.bank.b, axis=1, keepdims=True)
+        return replace(self.bank, b=self.bank.b - np.interp(difficulty, thetas, offsets))
 
     @property
     def scored_lengths(self) -> tuple[int, int]:
@@ -229,6 +240,30 @@ def unbiased_settings(draft: Draft) -> dict[str, dict[str, Any]]:
     if rule.needs_posterior and not draft.rule_prior:
         found["stopping"] = {"population": neutral_population(draft)}
     return found
+
+
+def asks_for_a_standard(written: Draft) -> bool:
+    """Tell whether an author has named a prior, or an estimator that need not pass half."""
+    estimation, named = written.estimation, written.estimation.model_fields_set
+    is_named = "method" in named and estimation.method != "mue"
+    return is_named or "prior" in named or bool(written.rule_prior)
+
+
+def is_even_handed(design: Draft) -> bool:
+    """Tell whether the stopping rule's errors or costs favour neither side of a cutscore."""
+    rule = design.stopping
+    return rule.method != CUSTOM and rule.bounds(0).middle == 0.5 * rule.needs_posterior
+
+
+def can_be_centred(design: Draft) -> bool:
+    """Tell whether aiming its items might bring a design's standard to the cutscores.
+
+    It must be short, and choose its own items. Under a cap, tests differ enough to break up ties.
+    """
+    selection = design.selection
+    is_aimed = selection.takes_offsets and not (selection.offsets or design.stages)
+    is_coarse = design.scored_lengths[1] <= LONGEST_CENTRED and not design.exposure_cap
+    return bool(design.cutscores) and is_even_handed(design) and is_aimed and is_coarse
 
 
 def neutral_population(draft: Draft) -> Prior:

@@ -9,6 +9,7 @@ from cutscore.compiler.admission import in_255ths
 from cutscore.design.design import Design
 from cutscore.preparation.assembly import solved
 from cutscore.preparation.boundaries import find_boundaries, unstopped_paths
+from cutscore.preparation.centring import centred
 from cutscore.preparation.exposure import (
     MARKUP,
     chances_for_cap,
@@ -21,12 +22,13 @@ from cutscore_schemas.design.stopping import Optimal
 
 
 def prepared(design: Design) -> Design:
-    """Return the design with its assembly or form, boundaries, and chances or prices in it.
+    """Return the design with its assembly or form, boundaries, chances, prices or offsets.
 
     A design that needs none, or already has them, comes back as it is.
     """
     needs_none = design.is_prepared and not isinstance(design.exposure, SympsonHetter | Priced)
-    return design if needs_none else _prepare(design)
+    ready = design if needs_none else _prepare(design)
+    return centred(ready) if design.may_centre else ready
 
 
 @cached(LRUCache(1024), condition=Condition())

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from math import isnan
 
 from cutscore.design.design import Design
-from cutscore.design.draft import neutral_population
+from cutscore.design.draft import can_be_centred, is_even_handed, neutral_population
 from cutscore.reports.phrases import Headline, place, reach
 from cutscore.studies.standard import Standard
 from cutscore.studies.versions import Succession
@@ -28,11 +28,20 @@ def standard_headline(design: Design, standards: Iterable[Standard]) -> Headline
                 f"The passing standard is not the cutscore: {percent(found.pass_rate, 0)} of "
                 f"those at {cutscore} {verb}, and half do so at {where}."
             ]
-    if is_moved and design.decided_with_prior:
-        sentences += [f"A prior helps to decide. {to_drop_prior(design)}"]
-    elif is_moved:
-        sentences += ["Unless you chose unequal errors or costs, try a longer test."]
+    sentences += [_remedy(design)] if is_moved else []
     return Headline(" ".join(sentences), "standard", is_moved)
+
+
+def _remedy(design: Design) -> str:
+    """Name the likely cause of a standard that is not the cutscore, and what mends it."""
+    if design.decided_with_prior:
+        return f"A prior helps to decide. {to_drop_prior(design)}"
+    if not is_even_handed(design):
+        return "Unless you meant that, make the rule's two errors, costs or bounds equal."
+    longer = "Too few results are possible: lengthen the test, with more items near the cutscore."
+    if design.estimation.method != "mue" and can_be_centred(design):
+        return f'{longer} If you named an estimator, first try estimation.method = "mue".'
+    return longer
 
 
 def to_drop_prior(design: Design) -> str:

@@ -20,6 +20,7 @@ from cutscore.design.design import Design
 from cutscore.design.study import Study
 from cutscore.kernels.simulation import BLOCK
 from cutscore.preparation.assembly import solved
+from cutscore.preparation.designs import prepared
 from cutscore.studies.cohorts import cohorts
 from cutscore.studies.tally import Tally, tally
 from cutscore_schemas.errors import CutscoreError
@@ -48,13 +49,17 @@ class Shard(NamedTuple):
 
 
 def with_assemblies(study: Study) -> Study:
-    """Prepare each cell's blueprint here, so that every worker has the same shadow tests."""
-    if all(cell.design.is_prepared for cell in study.cells):
+    """Prepare each cell's blueprint here, so that every worker has the same shadow tests.
+
+    Centre short tests here too, since a worker gets a design as stored, and never centres that.
+    """
+    if all(cell.design.is_prepared and not cell.design.may_centre for cell in study.cells):
         return study
     cells = []
     for number, cell in enumerate(study.cells, 1):
         try:
-            cells.append(replace(cell, design=solved(cell.design)))
+            prepare = prepared if cell.design.may_centre else solved
+            cells.append(replace(cell, design=prepare(cell.design)))
         except CutscoreError as error:
             raise CutscoreError(f"cell {number}: {error}") if study.keys else error from None
     return replace(study, cells=tuple(cells))

@@ -84,6 +84,7 @@ def _decoded(text: str, width: int) -> Floats:
 
 
 HalfWidth = Annotated[Number, Field(ge=0.001, le=10)]
+Offset = Annotated[Number, Field(ge=-1, le=1)]
 
 
 class Selection(Section):
@@ -101,6 +102,8 @@ class Selection(Section):
     delta: HalfWidth | None = None
     weights: Literal["equal", "posterior"] | None = None
     per: Literal["item", "minute"] | None = None  # "minute" divides a value by the item's time
+    # At some θ, how much harder the items are than the criterion would have them.
+    offsets: Annotated[tuple[tuple[Theta, Offset], ...], Field(min_length=1)] | None = None
     name: Name | None = None  # of a custom criterion
     table: CriterionTable | None = None
     function: SkipJsonSchema[Any] = Field(None, exclude=True)  # until the design has loaded
@@ -110,7 +113,14 @@ class Selection(Section):
         """What reports call it."""
         return f"custom {self.name}" if self.method == CUSTOM else self.method
 
+    @property
+    def takes_offsets(self) -> bool:
+        """Whether its values come from the items' parameters alone, which can then be shifted."""
+        return self.method not in ("random", CUSTOM) and self.weights != "posterior"
+
     def check_as_written(self) -> None:
+        if self.offsets and not self.takes_offsets:
+            raise ValueError(f"{self.method}, as it is set, takes no offsets")
         if self.at and self.method in UNAIMED:
             raise ValueError(f"{self.method} is not evaluated at a point, so it takes no `at`")
         if self.delta and self.method not in REGIONAL:

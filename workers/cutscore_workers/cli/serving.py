@@ -34,6 +34,7 @@ WATCH_SECONDS = 0.2
 # What simulation finds. The digest in `calibrated_for` covers the boundaries.
 PREPARED = (
     ("stopping", "boundaries"),
+    ("selection", "offsets"),
     *(("exposure", found) for found in ("admission", "markup", "prices", "calibrated_for")),
 )
 
@@ -60,7 +61,7 @@ class LoadedDesign(NamedTuple):
         meant = self.read_as(designs.successor(self.written))
         for sentence in publish(designs, meant.prepared, meant.source, **consents):
             say(printable(f"{self.written.name}: {sentence}"))
-        if meant is not self:
+        if meant.written != self.written:
             say(
                 f"{self.written.name!r} keeps its standard: {self.path} names no estimator, and a "
                 "prior helped its last version to decide. Studies of that file have no such prior "
