@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from cutscore_schemas.session.events import (
+    ANY_SCOPE,
     Classified,
     ClockCorrected,
     EstimateUpdated,
@@ -126,7 +127,7 @@ class State(NamedTuple):
     adjustments: Adjustments = UNADJUSTED  # a continuation keeps those of the session before
     amendments: tuple[ResultAmended, ...] = ()
     unamended: tuple[Ending, Adjustments] | None = None  # as they were before the first of those
-    stops: tuple[Span, ...] = ()  # spent paused or on a break, up to the clock's time
+    stops: tuple[Span, ...] = ()  # spent paused, on a break or awaiting a continuation, so far
     earlier_amendments: tuple[ResultAmended, ...] = ()
 
     @property
@@ -246,8 +247,8 @@ def replay(events: Iterable[Event], state: State = INITIAL) -> State:
                 outcome = Ending._make(getattr(event, name) for name in Ending._fields)
                 adjustments = Adjustments.of(event)
             case _:
-                if not outcome:
-                    stops += clock.stop_before(event.time_ms - clock.downtime_ms)
+                downtime_ms = getattr(event, "downtime_ms", clock.downtime_ms)
+                stops += clock.stop_before(event.time_ms - downtime_ms)
                 interventions, clock = (*interventions, event), _after(event, clock)
                 if pauses != (pauses := _pauses_after(event, pauses)):
                     clock = clock._replace(idle_ms=0)
@@ -285,7 +286,7 @@ def _pauses_after(event: Intervention, pauses: tuple[str, ...]) -> tuple[str, ..
         case "SessionPaused" if event.scope not in pauses:
             return (*pauses, event.scope)
         case "SessionResumed":
-            return tuple(scope for scope in pauses if scope != event.scope)
+            return tuple(scope for scope in pauses if scope not in (event.scope, ANY_SCOPE))
     return () if event.type == "SessionContinued" else pauses
 
 

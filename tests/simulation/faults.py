@@ -35,6 +35,14 @@ def processes_freeze(world, random):
 
 
 @fault
+def an_api_process_hangs_and_is_killed(world, random):
+    """It takes with it all that it had not reported."""
+    _freeze(world, random, names := [random.choice(world.apis)], early=0.1)
+    with world.without(names):
+        _last(world, random, f"{names[0]}: dead")
+
+
+@fault
 def proctor_pauses_while_a_worker_is_frozen(world, random):
     """These two seldom meet by chance."""
     world.people.spawn(proctor_pauses_a_design, world, Random(random.random()))
@@ -42,10 +50,11 @@ def proctor_pauses_while_a_worker_is_frozen(world, random):
     _freeze(world, random, [random.choice(world.workers)])
 
 
-def _freeze(world, random, names):
+def _freeze(world, random, names, early=0):
+    """Freeze processes for a while, and return `early` by so many seconds."""
     seconds = _seconds(random)
     for process in map(world.processes.get, names):
-        process.frozen_until = max(process.frozen_until, now() + seconds)
+        process.frozen_until = max(process.frozen_until, now() + seconds + early)
     _last(world, random, f"{', '.join(names)}: frozen", seconds)
 
 
@@ -84,7 +93,8 @@ def the_store_fails_over(world, random):
         _last(world, random, "the replica gets nothing", seconds - 0.1)
     with world.without_store():
         server.load(server.history[: server.replicated])
-        server.clock_error += random.uniform(-0.2, 0.2)
+        server.clock_error += (skew := random.uniform(-0.2, 0.2))
+        world.model.skew += max(skew, 0)
         _last(world, random, "the primary is lost, and there is none", random.uniform(0.5, 4))
         server.failovers += 1
 

@@ -27,8 +27,9 @@ from tests.simulation.designs import LIMIT_SECONDS
 from tests.simulation.scheduler import now
 
 LONG_WAIT_SECONDS = 1
-SLACK_SECONDS = 0.25  # for messages on their way, at the ends of a wait
+ROUNDING_SECONDS = 0.05  # in all, since a worker reuses a reading of the clock for that long
 RECKONING_SECONDS = 2  # after a wait, by when it has been given back
+NOTICING_SECONDS = 3  # more, if the API process that knew of it is lost
 SETTLING_SECONDS = 6  # after a disturbance, in which clocks may still stand
 
 _CHECKS = defaultdict(list)
@@ -97,7 +98,7 @@ def a_whole_store_is_not_refused(model, process):
 def every_log_passes_audit(model):
     world, found = model.world, {}
     trust, store = Trust(frozenset(world.public_keys)), world.store()
-    for path in sorted(world.folder.glob("archives/[!.]*")):
+    for path in sorted(world.folder.glob("archives/[!.]*.export")):
         found |= {finding.session: finding for finding in ExportFile(path, trust).audit()}
     for log in store.events.read(sorted(store.catalog.scan())):
         found[log.session] = audit_session(log, store.designs.get, trust, Keep.FINDING).finding
@@ -136,18 +137,19 @@ def an_id_is_used_once(model, sitting, log):
 @invariant(3)
 def our_delays_cost_nothing(model, sitting, log):
     """An answer may come before the latest waits are given back. A time-out may not."""
-    delays = _delays(list(filter(_can_be_known, sitting.attempts)))
+    delays = _delays(sitting.attempts)
     paused = [(pause.acknowledged, pause.resumption_sent) for pause in _pauses(sitting, log)]
     for event, state, at, _ in log:
         if event.type == "ResponseRecorded":
-            owed = [span for span in delays if span[1] < at - RECKONING_SECONDS]
+            owed = [(began, ended) for began, ended, known in delays if known < at]
             charged = state.clock.used_ms / 1000
         elif _is_time_out(event):
-            owed, charged = delays, LIMIT_SECONDS + state.clock.extra_ms / 1000
+            owed = [(began, ended) for began, ended, _ in delays]
+            charged = LIMIT_SECONDS + state.clock.extra_ms / 1000
         else:
             continue
         had = at - sitting.began - _length(owed + paused, sitting.began, at)
-        if charged > had + SLACK_SECONDS * max(len(owed), 1):
+        if charged > had + model.skew + ROUNDING_SECONDS:
             yield f"was charged {charged:.1f} s by {at:.2f}, but had only {had:.1f} s"
 
 
@@ -250,6 +252,19 @@ def erased_from_every_file_not_named(model):
                 yield f"{erasure.reference} is in {path.name}, which `erase` did not name"
 
 
+@invariant(7, "end")
+def no_restore_undoes_an_erasure_or_a_revocation(model):
+    """Unless every file that knew of it went back too."""
+    store, files = model.world.store(), model.world.server.files()
+    for erasure in model.erasures:
+        is_left = any((keys.LOG + session).encode() in files for session in erasure.sessions)
+        if is_left and erasure.began > model.forgotten_until:
+            yield f"{erasure.reference} is back in the store"
+    for token, began in model.revocations:
+        if store.tokens.holder(token) and began > model.forgotten_until:
+            yield "a revoked token works again"
+
+
 # 8. Whatever the service cannot serve shows in its log, its metrics and the console.
 
 _ALARM = re.compile(r"\ncutscore_((serving|store_up) 0|(unserved_sessions|silent_api_\w+) [1-9])")
@@ -313,7 +328,7 @@ def every_amendment_is_kept_and_collected(model):
         return
     world, held = model.world, Counter()
     trust, store = Trust(frozenset(world.public_keys)), world.store()
-    for path in sorted(world.folder.glob("archives/[!.]*")):
+    for path in sorted(world.folder.glob("archives/[!.]*.export")):
         held |= Counter({f.session: f.amendments for f in ExportFile(path, trust).audit()})
     for log in store.events.read(model.amendments):
         held |= Counter({log.session: len(unpack_seals(log.seal).records)})
@@ -340,25 +355,27 @@ def _is_time_out(event):
 
 
 def _delays(attempts):
-    """List the spans in which a platform waited long, or was turned away again and again."""
+    """List the spans in which a platform waited long, or was turned away again and again.
+
+    Each comes with the time by which it must have been given back.
+    """
     spans = []
     for before, attempt in pairwise([None, *attempts]):
         if attempt.is_failure or min(attempt.ended, now()) - attempt.began > LONG_WAIT_SECONDS:
             is_retry = before and before.is_failure and attempt.began - before.ended < 1.1
-            spans.append((spans.pop()[0] if is_retry else attempt.began, attempt.ended))
+            began, _, known = spans.pop() if is_retry else (attempt.began, 0, 0)
+            spans.append((began, attempt.ended, max(known, _known_by(attempt))))
     return spans
 
 
-def _can_be_known(attempt):
-    """Say whether the service can know of a request, which only one API process has seen.
-
-    It cannot if that died before it could tell, or was frozen while the platform went to another.
-    """
-    api, ended = attempt.api, attempt.ended
-    if api is None or ended > now():
-        return True
-    is_bypassed = attempt.had_choice and api.frozen_until > ended
-    return api.ended_at > ended + RECKONING_SECONDS and not is_bypassed
+def _known_by(attempt):
+    """Only one API process has seen a request, so the rest learn of it once that runs or dies."""
+    known = attempt.ended
+    if api := attempt.api:
+        known = max(known, min(api.frozen_until, api.ended_at))
+        if api.ended_at < known + RECKONING_SECONDS:
+            known = max(known, api.ended_at) + NOTICING_SECONDS
+    return known + RECKONING_SECONDS
 
 
 def _pauses(sitting, log):

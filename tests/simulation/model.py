@@ -29,7 +29,6 @@ class Attempt:
     ended: float = inf
     is_failure: bool = False
     api: object = field(default=None, repr=False)  # the process that took it
-    had_choice: bool = False  # whether another was listening too
 
     def end(self, is_failure):
         if self.ended == inf:
@@ -92,8 +91,11 @@ class Model:
         self.losses = []  # the times of those that lost an acknowledged answer
         self.unaccepted_loss, self._lost = False, []
         self.disturbances = []  # spans in which the service as a whole may have been in trouble
+        self.skew = 0.0  # by which promoted replicas' clocks were ahead, which is no wait
         self.collector = None  # of results, from the feed
         self.erasures = []  # the reference, when the command began, and what it printed
+        self.revocations = []  # the token, and when the command began
+        self.forgotten_until = 0.0  # when every file was last put back, tombstones and all
         self.log_lines = []  # the service's own, each with its time
         self._heads, self._continued_as = {}, {}
 

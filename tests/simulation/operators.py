@@ -1,5 +1,6 @@
 """Operators, who run the real commands."""
 
+from random import Random
 from typing import NamedTuple
 
 from cutscore_workers.cli.commands import corrections, credentials, designs, records
@@ -88,12 +89,25 @@ def operator_erases(world, random):
 
 
 @actor
+def operator_revokes_a_token(world, random):
+    name = f"{random.getrandbits(24):06x}"
+    made = world.command(
+        f"token create {name}", credentials.create_token, name, ["audit"], redis=URL
+    )
+    sleep(random.uniform(0, 4))
+    began = now()
+    revoking = world.command(f"token revoke {name}", credentials.revoke_token, name, redis=URL)
+    if made.status == revoking.status == 0:
+        world.model.revocations.append((made.output.strip(), began))
+
+
+@actor
 def board_amends(world, random):
     """It sets a result aside and changes its mind, while a proctor and an archive act on that."""
 
     def amend(words, **asked):
         usual = {"allow_lower": True, "yes": True, "by": "board", "workers": 0, "key": world.key}
-        files = [None, *sorted(world.folder.glob("archives/[!.]*"))[:1]]
+        files = [None, *sorted(world.folder.glob("archives/[!.]*.export"))[:1]]
         for file in files if session in model.removed else [None]:
             named = {"session": [session], "file": file, "redis": URL}
             world.command(f"amend {words}", corrections.amend, "why", **usual, **named, **asked)
@@ -147,11 +161,14 @@ def operator_restores_a_snapshot(world, random):
         world.server.load(history)
         world.model.restored(is_noticeable=True)
         sleep(random.uniform(0.2, 3))
+    if world.model.erasures or world.model.revocations:  # whose loss the workers need not notice
+        sleep(4)
+        _accept_with_the_key(world, 0)
 
 
 @fault
 def operator_puts_back_a_copy(world, random):
-    """Every file goes back, as with a copy of a data directory, so only the operator knows."""
+    """Every file goes back, as with a snapshot of the whole disk, and nobody need say so."""
 
     def files():
         return [path for name in ("keys", "home") for path in world.folder.glob(f"{name}/[!.]*")]
@@ -169,8 +186,10 @@ def operator_puts_back_a_copy(world, random):
                 world.rotations = rotations
                 world.server.load(history)
                 world.model.restored(is_noticeable=False)
+                world.model.forgotten_until = now()
                 sleep(random.uniform(0.2, 3))
-            _accept_with_the_key(world, 0)
+            if random.random() < 0.2:
+                _accept_with_the_key(world, 0)
 
 
 def on_call(world, random):
@@ -223,13 +242,17 @@ def _turned_away_since(sitting):
 
 def _accept_with_the_key(world, seconds):
     sleep(seconds)
-    while world.command("accept-loss --key", accept_loss, redis=URL, key=world.key).status:
-        sleep(2)
+    world.model.unaccepted_loss = False
+    if world.command("accept-loss --key", accept_loss, redis=URL, key=world.key).status:
+        _accept_with_the_key(world, 2)
 
 
 def _back_up(world, random):
     world.tell("a backup is taken")
     history = world.server.history[: world.server.synced]
+    if random.random() < 0.3:  # these seldom meet a restore by chance
+        errand = random.choice([operator_erases, operator_revokes_a_token])
+        world.people.spawn(errand, world, Random(random.random()))
     sleep(random.uniform(0.3, 7))
     return history
 

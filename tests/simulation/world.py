@@ -149,7 +149,6 @@ class World:
                 attempts.append(attempt)
             if listening := self.serving(self.apis):
                 attempt.api = self._balancer.choice(listening)
-                attempt.had_choice = len(listening) > 1
                 attempt.api.take(method, path, raw, content, answer)
             else:
                 answer(Reply(0, "connection refused"))

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from tests.api import bearer
 from tests.servers import EXAM, LEAN, Served, is_gone, limited, wait_until
 
 HUNG_SECONDS = 3
+STALL_SECONDS = 1.3
 FEW_FILES = ("sh", "-c", 'ulimit -n 1024; exec "$@"', "sh")
 HALF_SENT = [
     b"",
@@ -88,6 +90,23 @@ def test_a_store_that_dies_is_reported_without_a_traceback(served, client, redis
     assert client.answer(at, 1).position == 2
     assert "the store is away" in (logged := served.log.read_text())
     assert "Traceback" not in logged and "quitting" not in logged
+
+
+@pytest.mark.parametrize("part", ["store", "API"])
+def test_a_stall_too_short_to_be_an_outage_costs_whoever_waits_nothing(served, client, redis, part):
+    client.publish(EXAM | {"name": "timed", "time": {"limit_minutes": 10}})
+    store = psutil.Process(redis.info()["process_id"])
+    process = store if part == "store" else served.processes("api --fd")[0]
+    began, at = time.monotonic(), client.start("timed")
+    with ThreadPoolExecutor(1) as thread, stopped(process):
+        thread.submit(client.answer, at, 1)
+        time.sleep(STALL_SECONDS)
+
+    def given_back():
+        charged = 600 - client.resume(at.session).remaining_ms / 1000
+        return time.monotonic() - began - charged
+
+    wait_until(lambda: given_back() > STALL_SECONDS - 0.2, 10)
 
 
 def test_a_hung_worker_is_not_counted_and_then_replaced(served, client):

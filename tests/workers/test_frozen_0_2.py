@@ -89,8 +89,8 @@ def check_continuation(client, expected):
     assert at.paused == expected["paused"]
     # The time since the directory was frozen is an outage, and costs nothing.
     assert at.remaining_ms == pytest.approx(expected["remaining_ms"], abs=120_000)
-    if at.paused:
-        at = client.resume_session(at.session)
+    if at.paused:  # which 0.2.0 recorded alike for a session and for its design
+        assert client.resume_design(client.events(at.session)[0].design).paused == 0
     for item, score in zip(expected["items"], expected["scores"], strict=True):
         assert at.item == item
         at = client.answer(at, score)

@@ -27,7 +27,7 @@ from tests.designs import make_design
 from tests.servers import EXAM, LEAN, Served, wait_until
 
 BACKWARDS = "the store has gone backwards"
-USERS = [("serve", "--port=0"), ("api", "--port=0"), ("worker", "--live"), ("worker",)]
+SERVE = "serve", "--port=0"
 TORN = b"*1\r\n$5\r\nMULTI\r\n*3\r\n$5\r\nRPUSH\r\n$3\r\nlo"
 
 
@@ -83,15 +83,15 @@ def zero_the_middle(content):
 def test_lost_writes_are_refused_until_accepted_and_then_on_record(cutscore, data, damage):
     file = append_only_file(data)
     file.write_bytes(damaged := damage(file.read_bytes()))
-    for user in USERS if damage is cut_between_commits else ():
-        assert BACKWARDS in refusal(*user, "--data", data)
+    if damage is cut_between_commits:
+        assert BACKWARDS in refusal(*SERVE, "--data", data)
     assert BACKWARDS in cutscore("audit", "--data", data, status=2)
     assert file.read_bytes().startswith(damaged)
 
     assert "Recorded the loss" in cutscore("accept-loss", "--note", "disk 4", "--data", data)
     assert "lost nothing" in cutscore("accept-loss", "--data", data)
-    record = json.loads(cutscore("removals", "--data", data))
-    assert (record["action"], record["note"]) == ("loss", "disk 4")
+    record, second = map(json.loads, cutscore("removals", "--data", data).splitlines())
+    assert (record["action"], record["note"], second["action"]) == ("loss", "disk 4", "restore")
     assert (record["after"] or "") <= record["until"]
     deliver(data)
     assert "verified" in cutscore("audit", "--data", data)
@@ -259,7 +259,7 @@ def test_nothing_starts_without_the_stores_key_until_it_is_replaced(cutscore, da
     lost = ensure_signer(key_path(data, None)).id
     assert "has lost no key" in cutscore("key", "replace", "--data", data, status=2)
     shutil.rmtree(data / "keys")
-    said = refusal(*USERS[0 if is_from_0_1_0 else 2], "--data", data)
+    said = refusal(*SERVE if is_from_0_1_0 else ("worker", "--live"), "--data", data)
     assert lost in said and "cutscore key replace" in said
     assert not (data / "keys").exists()
 
@@ -272,12 +272,13 @@ def test_nothing_starts_without_the_stores_key_until_it_is_replaced(cutscore, da
 def test_another_stores_key_is_refused_and_a_rotated_one_is_not(cutscore, data, tmp_path):
     own, other = key_path(data, None), tmp_path / "other.key"
     ensure_signer(other)
-    serve = (*USERS[0], "--data", data)
-    assert "not this store's key" in refusal(*serve, "--key", other)
+    with pytest.raises(CutscoreError, match="not this store's key"):
+        deliver(data, key=other)
     rotate(own)
     rotated = own.read_bytes()
     shutil.copy(other, own)  # beside the store's own public keys
-    assert "not this store's key" in refusal(*serve)
+    with pytest.raises(CutscoreError, match="not this store's key"):
+        deliver(data)
     own.write_bytes(rotated)
     deliver(data, key=Path(shutil.copy(own, tmp_path / "alone.key")), sessions=0)
     deliver(data)

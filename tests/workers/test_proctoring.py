@@ -16,9 +16,15 @@ from cutscore_workers.live.handler import CommandHandler
 from cutscore_workers.store import keys
 from cutscore_workers.store.tokens import FIRST_SCOPES, TokenStore
 from tests.designs import make_design, of_type
-from tests.servers import EXAM
+from tests.servers import EXAM, LEAN, Served
 
 TIME = {"limit_minutes": 30, "breaks": [{"after_items": 1, "minutes": 10}]}
+
+
+@pytest.fixture(scope="module")
+def served(tmp_path_factory):
+    with Served(tmp_path_factory.mktemp("served"), *LEAN) as service:
+        yield service
 
 
 @pytest.fixture

@@ -15,8 +15,10 @@ from cutscore_workers.store.tokens import SCOPES
 from tests.faults import FAULTS, check_nothing_lost_or_doubled, survive
 from tests.servers import EXAM, LEAN, Served, is_gone, wait_until
 
+STRICT = {"limit_minutes": 0.03, "at_limit": "estimate", "min_answers": 5, "too_few": "fail"}
 
-def cutscore(*arguments):
+
+def in_a_process(*arguments):
     command = [sys.executable, "-m", "cutscore_workers", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=60)
 
@@ -35,15 +37,19 @@ def test_no_acknowledged_answer_is_lost_or_doubled_whatever_is_killed(tmp_path, 
     assert crowd.outcomes
 
 
-def test_a_backup_of_a_running_store_serves_its_sessions_tokens_and_key(tmp_path, exam):
+def test_a_backup_of_a_running_store_serves_its_sessions_tokens_and_key(cutscore, tmp_path, exam):
     restored = tmp_path / "restored"
     with Served(tmp_path, exam, *LEAN, token="") as served:
         token = (served.data / "first.token").read_text().strip()
         with Client(served.url, token) as client:
             waiting = client.answer(client.start("exam"), 1)
             closed = client.close_session(client.start("exam").session)
+            erased = client.start("exam", "candidate-17")
+            client.publish(EXAM | {"name": "timed", "time": STRICT})
+            timed = client.pause_session(client.start("timed").session)
         assert (served.data / "first.token").stat().st_mode & 0o777 == 0o600
-        assert cutscore("backup", "--data", served.data, "--out", restored / "data").returncode == 0
+        cutscore("backup", "--data", served.data, "--out", restored / "data")
+        cutscore("erase", "candidate-17", "--data", served.data)
         processes = served.processes()
     assert served.process.returncode == 0
     wait_until(lambda: all(is_gone(process.pid) for process in processes), 5)
@@ -55,17 +61,22 @@ def test_a_backup_of_a_running_store_serves_its_sessions_tokens_and_key(tmp_path
         assert client.resume(closed.session) == closed
         assert client.resume(waiting.session) == waiting
         assert client.close_session(waiting.session).receipt.key == closed.receipt.key
-        assert json.loads(cutscore("removals", "--data", served.data).stdout)["action"] == "restore"
-        erased = cutscore("erase", "nobody", "--data", served.data).stdout
-        assert "may be in any archive or backup made after 20" in erased
+        with pytest.raises(ApiError, match="no session"):
+            client.resume(erased.session)
+        client.answer(client.resume_session(timed.session), 1)
+        ending = wait_until(lambda: client.resume(timed.session).outcome)
+        assert (ending.label, ending.reason) == (None, "time-limit")
+        assert "Erased 1 session again" in served.log.read_text()
+        printed = cutscore("erase", "nobody", "--data", served.data)
+        assert "may be in any archive or backup made after 20" in printed
 
 
-def test_tokens_are_created_listed_and_revoked_while_it_runs(served):
+def test_tokens_are_created_listed_and_revoked_while_it_runs(cutscore, served):
     data = ("--data", served.data)
-    token = cutscore("token", "create", "ann", "--scope", "audit", *data).stdout.strip()
-    assert "ann\taudit" in cutscore("token", "list", *data).stdout
-    assert "already" in cutscore("token", "create", "ann", "--scope", "audit", *data).stderr
-    assert "'audit'?" in cutscore("token", "create", "bo", "--scope", "adit", *data).stderr
+    token = cutscore("token", "create", "ann", "--scope", "audit", *data).strip()
+    assert "ann\taudit" in cutscore("token", "list", *data)
+    assert "already" in cutscore("token", "create", "ann", "--scope", "audit", *data, status=2)
+    assert "'audit'?" in cutscore("token", "create", "bo", "--scope", "adit", *data, status=2)
     with Client(served.url, token) as client:
         assert list(client.sessions(reference="nobody")) == []
         cutscore("token", "revoke", "ann", *data)
@@ -74,7 +85,9 @@ def test_tokens_are_created_listed_and_revoked_while_it_runs(served):
     assert refusal.value.status == 401
 
 
-def test_a_rotated_token_finds_its_sessions_and_the_old_one_ends_after_the_overlap(served):
+def test_a_rotated_token_finds_its_sessions_and_the_old_one_ends_after_the_overlap(
+    cutscore, served
+):
     def start(token):
         with Client(served.url, token) as client:
             return client.start("rotating", key="sitting-1").session
@@ -84,9 +97,9 @@ def test_a_rotated_token_finds_its_sessions_and_the_old_one_ends_after_the_overl
     with open_store(served.data, None) as store:
         old = store.tokens.create("platform", ["deliver"])
         session, lease = start(old), store.tokens.lease(old, ["deliver"])
-        new = cutscore("token", "rotate", "platform", "--data", served.data).stdout.strip()
+        new = cutscore("token", "rotate", "platform", "--data", served.data).split()[0]
         assert start(old) == start(new) == session
-        assert cutscore("token", "list", "--data", served.data).stdout.count("\tends ") == 1
+        assert cutscore("token", "list", "--data", served.data).count("\tends ") == 1
 
         newest = store.tokens.rotate("platform", overlap_seconds=0.1)
         store.tokens.adopt("first", old)  # as a restart with it in CUTSCORE_TOKEN would
@@ -115,7 +128,7 @@ def test_it_listens_on_loopback_only(served):
 
 
 def test_a_port_in_use_is_named_and_no_store_is_made(served, tmp_path):
-    refused = cutscore("serve", "--data", tmp_path / "data", "--port", served.port)
+    refused = in_a_process("serve", "--data", tmp_path / "data", "--port", served.port)
     assert (refused.returncode, refused.stdout) == (2, "")
     assert f"port {served.port}" in refused.stderr
     assert not (tmp_path / "data").exists()
@@ -125,7 +138,9 @@ def test_only_live_workers_are_given_the_key_and_none_starts_without_it(served, 
     (batch,) = served.processes("worker --nice")
     assert "signing.key" not in str((batch.cmdline(), batch.environ()))
     assert served.TOKEN not in str(batch.environ())
-    refused = cutscore("worker", "--live", "--data", served.data, "--key", tmp_path / "absent.key")
+    refused = in_a_process(
+        "worker", "--live", "--data", served.data, "--key", tmp_path / "absent.key"
+    )
     assert refused.returncode == 2
     assert "absent.key" in refused.stderr
 
@@ -145,14 +160,16 @@ def test_the_environments_token_is_never_widened_or_brought_back(real_store, mon
     assert not start_with("new")
 
 
-def test_designs_are_published_watched_and_cut_from_the_command_line(served, exam, tmp_path):
+def test_designs_are_published_watched_and_cut_from_the_command_line(
+    cutscore, served, exam, tmp_path
+):
     data = ("--data", served.data)
-    assert cutscore("publish", exam, *data).stdout.split()[1] == "exam"
+    assert cutscore("publish", exam, *data).split()[1] == "exam"
     with Client(served.url, served.TOKEN) as client:
         first = client.start("exam")
         client.close_session(first.session)
-        assert cutscore("withdraw", "exam", first.item, *data).stdout.split() == [first.item]
+        assert cutscore("withdraw", "exam", first.item, *data).split()[0] == first.item
         assert client.start("exam").item != first.item
-    shown = cutscore("rates", "exam", "--out", tmp_path / "rates.csv", *data).stdout
+    shown = cutscore("rates", "exam", "--out", tmp_path / "rates.csv", *data)
     assert "2 started, 1 ended" in shown
     assert f"{first.item},1,1" in (tmp_path / "rates.csv").read_text()

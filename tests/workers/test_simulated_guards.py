@@ -7,7 +7,8 @@ import pytest
 
 from cutscore import state
 from cutscore.session import clock
-from cutscore_workers.live import drain
+from cutscore_workers.live import drain, timekeeping
+from cutscore_workers.retention.tombstones import Tombstones
 from cutscore_workers.store import losses, service_clock
 from cutscore_workers.store.health import Durability
 from cutscore_workers.store.replication import Replication
@@ -42,6 +43,10 @@ def never_interrupted(event, clock, corrected=state._corrected):
     return corrected(event, clock)._replace(is_interrupted=False)
 
 
+def only_after_an_interruption(state, now):
+    return max(state.answered_ms, default=0) < now.ledger.interrupted_ms
+
+
 def any_resumption_ends_all(event, pauses, pauses_after=state._pauses_after):
     return () if event.type == "SessionResumed" else pauses_after(event, pauses)
 
@@ -53,13 +58,13 @@ GUARDS = {
         edited(losses, "_COMMIT", b'or "") == ARGV[at]', b'or "") ~= nil'),
         ["the_disk_is_slow"],
         1,
-        5,
+        7,
     ),
     "the conditions of an amendment": Guard(
         edited(losses, "_COMMIT", b'or "") == ARGV[at + 2]', b'or "") ~= nil'),
         ["board_amends"],
         10,
-        0,
+        6,
     ),
     "the check for lost writes": Guard(
         returning(FileWatermark, "time_us", 0), ["operator_restores_a_snapshot"], 1, 0
@@ -74,17 +79,26 @@ GUARDS = {
         6,
     ),
     "the credit for an outage": Guard(
-        edited(service_clock, "_HEARTBEAT", b"downtime + gap", b"0"), ["processes_die"], 3, 0
+        edited(service_clock, "_HEARTBEAT", b"downtime + gap", b"0"), ["processes_die"], 3, 2
     ),
     "the credit for a wait": Guard(returning(Waits, "add"), ["the_api_is_overloaded"], 3, 4),
     "no category after an interruption": Guard(
         (state, "_corrected", never_interrupted), ["operator_puts_back_a_copy"], 4, 1
     ),
-    "no category after a restore": Guard(
-        returning(service_clock.ServiceClock, "note_restore"),
-        ["operator_restores_a_snapshot"],
+    "no category after a restore that nobody announces": Guard(
+        (timekeeping, "_is_in_doubt", only_after_an_interruption),
+        ["operator_puts_back_a_copy"],
         4,
-        4,
+        1,
+    ),
+    "the credit for what a lost API process held": Guard(
+        returning(timekeeping, "_unreported", ()), ["an_api_process_hangs_and_is_killed"], 3, 6
+    ),
+    "the tombstones": Guard(
+        returning(Tombstones, "add_to"),
+        ["operator_restores_a_snapshot", "operator_revokes_a_token"],
+        7,
+        0,
     ),
     "the scope of a pause": Guard(
         (state, "_pauses_after", any_resumption_ends_all),

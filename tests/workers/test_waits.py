@@ -1,7 +1,6 @@
 """What one session gets back for its own waits, and when its time-out earns a category."""
 
 import asyncio
-import shutil
 from threading import Event
 from types import SimpleNamespace
 
@@ -17,9 +16,7 @@ from cutscore_workers.live import background, requests, timekeeping, waiting
 from cutscore_workers.live.clients import in_process, intervene_in_all
 from cutscore_workers.live.handler import CommandHandler
 from cutscore_workers.live.requests import Request
-from cutscore_workers.opening import open_store
 from cutscore_workers.retention import removal
-from cutscore_workers.retention.backup import record_restore
 from cutscore_workers.store import keys
 from cutscore_workers.store.connection import StoreRefusal
 from cutscore_workers.store.waits import RETURN_MS, SILENT_MS
@@ -221,13 +218,29 @@ def test_a_frozen_process_gives_back_what_it_held_once_it_runs_again(store, serv
     assert service.left_ms(service.other) == LIMIT_MS - 15_000
 
 
-def test_a_killed_process_has_reported_the_wait_that_it_held(service):
-    service.second.waits.begin(service.at.session, False)
+def test_what_a_killed_process_may_have_held_is_given_back_once(service):
+    service.run(4000)
+    service.second.is_frozen = True  # with a request in hand, whose it is nobody will learn
     service.run(2500)
-    service.second.is_frozen = True
     service.second.listening.unsubscribe()
     service.run(3000)
-    assert service.left_ms(service.at) == LIMIT_MS - 3000
+    assert LIMIT_MS - 7000 <= (left_ms := service.left_ms(service.at)) <= LIMIT_MS - 5750
+    service.api.ask(answer(service.at))
+    service.run(1000)
+    assert service.left_ms(service.at) == service.left_ms(service.other) == left_ms - 1000
+
+
+def test_a_process_that_is_missed_only_after_long_does_not_give_all_that_time_back(
+    service, monkeypatch
+):
+    monkeypatch.setattr(timekeeping, "RETURN_MS", 2000)
+    service.second.is_frozen, at = True, service.at
+    for _ in range(10):
+        service.run(1000)
+        (at,) = service.client.answer([(at, 1)])
+    service.second.listening.unsubscribe()
+    service.run(1000)
+    assert LIMIT_MS - 11_000 < service.left_ms(at) <= LIMIT_MS - 7000
 
 
 def test_the_sweep_waits_for_a_frozen_process_that_may_hold_an_answer(service):
@@ -323,24 +336,32 @@ def test_no_time_out_earns_a_category_around_a_restore_whatever_is_answered(
     assert service.ending(later) == ("fail", "time-limit")
 
 
-def test_a_plain_copy_of_a_data_directory_is_a_restore_and_a_restart_is_not(tmp_path):
-    def is_restored(folder):
-        with open_store(folder, None, create=True, writes=True) as opened:
-            record_restore(opened)
-            return opened.clock.read("peek").ledger.restored_ms > 0
+def test_an_outage_may_have_been_a_restore_that_nobody_announced(service, clock, monkeypatch):
+    monkeypatch.setattr(timekeeping, "LATE_START_MS", 5000)
+    clock.jump(3000)
+    service.run(1000)
+    stray, sat = service.client.start(DESIGN.name, [7, 8])
+    service.run(5000)
+    (absent,) = service.client.start(DESIGN.name, [9])
+    service.client.answer((at, 1) for at in (service.at, sat))
+    service.run(LIMIT_MS + 2000)
+    assert service.ending(service.at) == service.ending(stray) == (None, "time-limit")
+    assert service.ending(sat) == service.ending(absent) == ("fail", "time-limit")
 
-    assert not is_restored(tmp_path / "a") and not is_restored(tmp_path / "a")
-    assert is_restored(shutil.copytree(tmp_path / "a", tmp_path / "b"))
+
+def test_the_wait_for_a_new_store_to_be_served_puts_no_start_in_doubt(store, clock):
+    clock.jump(3000)
+    assert store.clock.read("heartbeat").ledger.recovered_ms < 0 < store.clock.downtime_ms()
 
 
-@pytest.mark.parametrize("fault", ["outage", "worker restart", "API exit"])
+@pytest.mark.parametrize("fault", ["stall", "worker restart", "API exit"])
 def test_a_time_out_earns_a_category_only_if_an_answer_followed_the_last_fault(
     store, service, clock, fault
 ):
     (at,) = service.client.answer([(service.at, 1)])
     service.run(1000)
-    if fault == "outage":
-        clock.jump(3_600_000)
+    if fault == "stall":
+        clock.jump(1500)
     elif fault == "worker restart":
         store.waits.note_interruption()
     else:
@@ -349,7 +370,7 @@ def test_a_time_out_earns_a_category_only_if_an_answer_followed_the_last_fault(
     service.run(3000)
     service.api.ask(requests.read(at.session))
     service.api.ask(answer(service.other))
-    service.run(LIMIT_MS)
+    service.run(LIMIT_MS + 2000)
     assert service.ending(service.other) == ("fail", "time-limit")
     assert service.ending(at) == (None, "time-limit")
 
@@ -425,6 +446,19 @@ def test_a_deleted_session_leaves_the_ledger_at_once(store, service):
     store.removals.delete([service.at.session])
     (line,) = store.redis.zrange(keys.WAITS, 0, -1)
     assert line.decode().startswith(service.other.session)
+
+
+@pytest.mark.parametrize("scope", ["session", "design"])
+def test_either_resumption_ends_a_pause_of_0_2_0(store, service, scope):
+    session = service.at.session
+    service.client.ask([Request("pause", session, {"by": "pat", "scope": "any"})])
+    assert b"scope" not in store.redis.lindex(keys.LOG + session, -1)  # as that release wrote it
+    service.run(1000)
+    assert not service.client.ask([Request("resume", session, {"by": "pat", "scope": scope})])[
+        0
+    ].paused
+    paused, resumed = (moment.what for moment in timeline(store.events.load(session)))
+    assert paused == "Paused by pat." and resumed.endswith("after a pause of 1 s.")
 
 
 @pytest.mark.parametrize(("first", "second"), [("session", "design"), ("design", "session")])

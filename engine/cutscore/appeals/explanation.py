@@ -16,6 +16,7 @@ from cutscore.wording import counted, duration, number, number_beside, significa
 from cutscore_schemas.design.constraints import Priced
 from cutscore_schemas.errors import CutscoreError
 from cutscore_schemas.session.events import (
+    ANY_SCOPE,
     OWN_SCOPE,
     ClockCorrected,
     EstimateUpdated,
@@ -257,7 +258,7 @@ def timeline(events: Sequence[Event]) -> Iterator[Moment]:
         return f"a pause of {duration(until_ms - since_ms - corrected_ms + before_ms)}{apart}"
 
     for event in events:
-        what = ""
+        what, after_it = "", evolve(state, event)
         match event.type:
             case "ClockCorrected":
                 what, corrected_ms = _correction(state, event), corrected_ms + event.ms
@@ -270,10 +271,10 @@ def timeline(events: Sequence[Event]) -> Iterator[Moment]:
             case "SessionPaused" if event.scope not in state.pauses:
                 what = f"Paused{_along_with(event.scope)} by {event.by}."
                 paused[event.scope] = event.time_ms, corrected_ms
-            case "SessionResumed" if event.scope in state.pauses:
-                length = length_of_pause(event.scope, event.time_ms)
+            case "SessionResumed" if ended := [s for s in state.pauses if s not in after_it.pauses]:
+                length = length_of_pause(ended[0], event.time_ms)
                 what = f"Resumed{_along_with(event.scope)} by {event.by} after {length}."
-                what += " Another pause went on." * (len(state.pauses) > 1)
+                what += " Another pause went on." * bool(after_it.pauses)
             case "TimeExtended":
                 what = f"Extended by {event.by}, who added {duration(event.extra_ms)}."
             case "SessionContinued":
@@ -285,11 +286,11 @@ def timeline(events: Sequence[Event]) -> Iterator[Moment]:
                 f" Note: “{event.note}”" if isinstance(event, ProctorEvent) and event.note else ""
             )
             yield Moment(event.time_ms, what + note)
-        state = evolve(state, event)
+        state = after_it
 
 
 def _along_with(scope: str) -> str:
-    return "" if scope == OWN_SCOPE else f" with the rest of its {scope}"
+    return "" if scope in (OWN_SCOPE, ANY_SCOPE) else f" with the rest of its {scope}"
 
 
 def _correction(state: State, event: ClockCorrected) -> str:

@@ -119,10 +119,7 @@ def _grounds(design: Design, state: State, outcome: Ending) -> list[str]:
     if time.at_limit == "no-category":
         return ["The design gives no category to a test that runs out of time."]
     if state.clock.is_interrupted:
-        return [
-            "The service was interrupted after the last answer, or restored from a backup, so no "
-            "time-out rule applies."
-        ]
+        return ["The service was interrupted in or before the test, so no time-out rule applies."]
     had = f"With {counted(_scored(design, state), 'scored answer')}"
     if has_too_few(design, state):
         gives = "the lowest category" if time.too_few == "fail" else "no category"

@@ -95,9 +95,8 @@ def _consequence(design: Design, state: State, outcome: Outcome) -> list[str]:
         return ["This exam gives no result to a test that runs out of time."]
     if outcome.reason == "time-limit" and state.clock.is_interrupted:
         return [
-            "The testing service was interrupted after the last answer, or its records were put "
-            "back from a backup, so running out of time gives no result. The test can be taken "
-            "up again."
+            "The testing service was interrupted during the test or shortly before it, so running "
+            "out of time gives no result. The test can be taken up again."
         ]
     if outcome.category is None:
         return ["Too few questions had been answered for a fair result."]

@@ -20,6 +20,7 @@ from cutscore_schemas.session.commands import (
     ResumeSession,
 )
 from cutscore_schemas.session.events import (
+    ANY_SCOPE,
     BreakEnded,
     BreakStarted,
     ClockCorrected,
@@ -143,7 +144,7 @@ def intervene(design: Design, state: State, command: ClockCommand) -> list[Event
             raise CutscoreError(f"{design.name} has no time limit to extend")
         case "PauseSession" if command.scope in state.pauses:
             return _recorded_without_effect(state, command)
-        case "ResumeSession" if command.scope not in state.pauses:
+        case "ResumeSession" if {command.scope, ANY_SCOPE}.isdisjoint(state.pauses):
             return _recorded_without_effect(state, command)
     return [_recorded(state, command)]
 

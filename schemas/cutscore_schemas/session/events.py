@@ -34,6 +34,7 @@ Parameters = tuple[str, Model, float, tuple[float, ...], float, float]
 NeedsMore = Literal["decide", "continue"]
 
 OWN_SCOPE = "session"  # of a pause that was meant for this session alone
+ANY_SCOPE = "any"  # of one from 0.2.0, which did not say. As it did then, any resumption ends it
 
 
 class _Event(BaseModel):
@@ -160,7 +161,7 @@ class ProctorEvent(_Event):
 
 class SessionPaused(ProctorEvent):
     type: Literal["SessionPaused"] = "SessionPaused"
-    scope: str = OWN_SCOPE  # what was paused, such as "design". The clock waits for each scope
+    scope: str = ANY_SCOPE  # what was paused, such as "design". The clock waits for each scope
 
 
 class SessionResumed(ProctorEvent):

@@ -13,7 +13,7 @@ from cutscore_schemas.errors import CutscoreError
 from cutscore_schemas.http.api import PROCTOR_BODIES
 from cutscore_schemas.session.command_table import COMMANDS, PROCTOR_COMMANDS
 from cutscore_schemas.session.commands import PROCTOR_EVENTS
-from cutscore_schemas.session.events import OWN_SCOPE, ProctorEvent
+from cutscore_schemas.session.events import ANY_SCOPE, OWN_SCOPE, ProctorEvent
 from cutscore_workers.console.replies import sentence
 from cutscore_workers.live import requests
 from cutscore_workers.live.requests import Request, SessionView
@@ -59,11 +59,11 @@ def _facts(store: Store, session: str, view: SessionView) -> dict[str, Any]:
     assert state.started
     design, left_ms = store.designs.get(state.started.design), view.get("remaining_ms")
     status = "On a break" if view.get("paused") else "In progress"
+    others = [scope for scope in state.pauses if scope not in (OWN_SCOPE, ANY_SCOPE)]
     if state.pauses:
-        others = [scope for scope in state.pauses if scope != OWN_SCOPE]
         status = "Paused" + "".join(f", with the rest of its {scope}" for scope in others)
     is_timed = bool(design.time.limit_minutes)
-    suits = "open", "paused" if OWN_SCOPE in state.pauses else "running"
+    suits = "open", "paused" if len(state.pauses) > len(others) else "running"
     return {
         "session": session,
         "reference": state.started.reference,
@@ -85,7 +85,7 @@ def _facts(store: Store, session: str, view: SessionView) -> dict[str, Any]:
 
 def _deed(event: ProctorEvent) -> tuple[int, str, str, str]:
     deed = _DONE[type(event)]
-    if (scope := getattr(event, "scope", OWN_SCOPE)) != OWN_SCOPE:
+    if (scope := getattr(event, "scope", OWN_SCOPE)) not in (OWN_SCOPE, ANY_SCOPE):
         deed += f" with the rest of its {scope}"
     if extra_ms := getattr(event, "extra_ms", 0):
         deed += f" (+{duration(extra_ms)})"

@@ -4,7 +4,8 @@ This is the one place that says what a session is owed, and whether it may time 
 only sees to it that nothing is given back twice.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from math import inf
 from typing import NamedTuple
 
 from cutscore.design.design import Design
@@ -45,10 +46,11 @@ def correct(design: Design, state: State, request: Request, now: ClockTime) -> C
     waits = ledger.waits.get(request.session, ())
     if all(wait.kind == "slow" and wait.since_ms > due_ms(design, state) for wait in waits):
         waits = ()  # to be told slowly that time is up is no interruption
-    if waits or now.downtime_ms != state.clock.downtime_ms:
+    spans = [*_unreported(state, ledger)] if ledger.unreported else []
+    if waits or spans or now.downtime_ms != state.clock.downtime_ms:
         owed = [(wait, *_owed(wait, state, request, now_ms)) for wait in waits]
         settled = [wait for wait, _, is_over in owed if is_over]
-        spans = [_after_last_event(span, state, now) for _, span, _ in owed]
+        spans += [_after_last_event(span, state, now) for _, span, _ in owed]
         state = _give_back(design, state, now, spans, events)
 
     last_ms = due_ms(design, state)
@@ -60,7 +62,7 @@ def correct(design: Design, state: State, request: Request, now: ClockTime) -> C
     if now_ms > last_ms:
         if last_ms >= ledger.reported_ms:
             return Corrected(events, state, True, settled)
-        if design.time.at_limit != "no-category" and _is_in_doubt(state, ledger):
+        if design.time.at_limit != "no-category" and _is_in_doubt(state, now):
             state = _give_back(design, state, now, [], events)
     return Corrected(events, state, False, settled)
 
@@ -117,6 +119,21 @@ def _owed(wait: Wait, state: State, request: Request, now_ms: int) -> tuple[Span
     return _at_one_turn(state, since_ms, now_ms), is_back or now_ms > until_ms + RETURN_MS
 
 
+def _unreported(state: State, ledger: Ledger) -> Iterator[Span]:
+    """Yield the time in which an API process that has since been lost may have held a request.
+
+    A machine that vanishes is noticed only after minutes, and is soon given no more requests. So
+    past the start of a span, one request is all that it can have held.
+    """
+    last_ms = state.clock.time_ms - state.clock.downtime_ms
+    for reported_ms, lost_ms in ledger.unreported:
+        if lost_ms + 1000 * FRESH_SECONDS < last_ms:  # so it was given back with that event
+            return
+        since_ms = reported_ms - SLOW_MS  # a report leaves out a read that is not yet slow
+        yield since_ms, min(lost_ms, since_ms + RETURN_MS)
+        yield _at_one_turn(state, since_ms, lost_ms)
+
+
 def _at_one_turn(state: State, since_ms: int, until_ms: int) -> Span:
     """Cut a wait down to the longest that it can have kept the examinee from going on.
 
@@ -143,16 +160,24 @@ def _turns_ms(state: State) -> list[int]:
     return [ms for count, ms in enumerate(state.answered_ms, 1) if count not in joined]
 
 
-def _is_in_doubt(state: State, ledger: Ledger) -> bool:
+def _is_in_doubt(state: State, now: ClockTime) -> bool:
     """Say whether a time-out may be the service's doing, and so must earn no category.
 
-    An answer shows that an interruption is over. Nothing clears a restore: the sitting may have
-    had its result in a log that was lost, and have been sent only some of its answers again.
+    An answer shows that an interruption is over. Nothing clears an outage, since from inside it
+    looks just like a restore of every file: the sitting may have had its result in a log that was
+    lost, and have been sent only some of its answers again.
     """
-    assert state.started
-    started_ms = state.started.time_ms - state.started.downtime_ms
+    started, ledger = state.started, now.ledger
+    assert started
+    started_ms = started.time_ms - started.downtime_ms
     served_ms = state.answered_ms[-1] if state.answered_ms else started_ms
-    return served_ms < ledger.interrupted_ms or started_ms <= ledger.restored_ms + LATE_START_MS
+    # After a mere outage, an answer shows that a start was no stray copy of one that was lost.
+    put_back_ms = max(ledger.restored_ms, -inf if state.answered_ms else ledger.recovered_ms)
+    return (
+        served_ms < ledger.interrupted_ms
+        or started.downtime_ms != now.downtime_ms
+        or started_ms <= put_back_ms + LATE_START_MS
+    )
 
 
 def _is_awaited(request: Request, state: State) -> bool:

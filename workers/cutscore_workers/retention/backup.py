@@ -1,18 +1,25 @@
-"""Back up a local store while it runs, and record a restore and what it lost."""
+"""Back up a local store while it runs, and see to what must follow a restore."""
 
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from cutscore.files.disk import sync
-from cutscore.wording import timestamp
+from cutscore.wording import counted, timestamp
 from cutscore_schemas.errors import CutscoreError
 from cutscore_workers.clock import now_ms
 from cutscore_workers.opening import OpenedStore
+from cutscore_workers.retention.tombstones import (
+    Tombstones,
+    backups_files,
+    is_still_there,
+    leave_tombstones,
+    own_files,
+)
 from cutscore_workers.signing.keyring import key_path, public_path, tag_keys
 
 TAKEN = "backup-taken"  # holds the time, until the backup is first served
-ORIGIN = "origin"  # is empty and never changes, so only a copy of it has another time of change
 
 
 def back_up(store: OpenedStore, key: Path | None, out: Path) -> None:
@@ -33,6 +40,7 @@ def back_up(store: OpenedStore, key: Path | None, out: Path) -> None:
             sync(path)
         copy.rename(out)
     sync(out.parent)
+    leave_tombstones(store)  # only now, since an erasure may have found no backup here yet
 
 
 def _copy_keys(key: Path | None, copy: Path | None) -> None:
@@ -45,21 +53,25 @@ def _copy_keys(key: Path | None, copy: Path | None) -> None:
         shutil.copy(public_path(key), public_path(copy))
 
 
-def record_restore(store: OpenedStore) -> None:
-    """Note it if this data directory is a backup or a plain copy, served for the first time."""
+def take_up_restore(store: OpenedStore, say: Callable[[str], None]) -> None:
+    """Apply a data directory's tombstones, and note it if it is a backup that is served at last.
+
+    Those in its backups are not read, since a copy that was only tried out may have left them.
+    """
     if not store.server:
         return
-    if not (origin := store.server.folder / ORIGIN).exists():
-        origin.touch()
-    store.clock.note_origin(str(origin.stat().st_ctime_ns))
+    said = _apply_tombstones(store, own_files(store))
     if (taken := store.server.folder / TAKEN).exists():
         store.clock.note_restore()
-        store.removals.record("restore", None, after=taken.read_text(errors="replace"))
+        store.removals.record("restore", None, after=(time := taken.read_text(errors="replace")))
         taken.unlink(missing_ok=True)
+        said = [f"This store is a backup of {time}.", *said, *_steps_left(store)]
+    for line in said:
+        say(line)
 
 
-def accept_lost_writes(store: OpenedStore, key: Path | None, note: str | None) -> str | None:
-    """Let a store that has gone backwards be used again. Say what it lost, if anything.
+def accept_lost_writes(store: OpenedStore, key: Path | None, note: str | None) -> list[str]:
+    """Let a store that has gone backwards be used again. Return what to tell the operator.
 
     Workers go on with the logs that it shortened only once the store's `key` is given, now or in
     a later call. It counts as a restore even if no loss is known, since whatever could have shown
@@ -68,14 +80,52 @@ def accept_lost_writes(store: OpenedStore, key: Path | None, note: str | None) -
     store.clock.note_restore()
     loss, cut_to = store.loss_detector.loss(), store.server and store.server.damaged_tail
     rollbacks = store.loss_detector.rollbacks(tag_keys(key)) if key else None
-    if not (loss or cut_to or (rollbacks and rollbacks.needs_acceptance())):
-        return None
     held, acknowledged = loss.times() if loss else (None, None)
-    store.removals.record("loss", None, after=held, until=acknowledged, note=note)
+    if loss:
+        said = [f"Recorded the loss of the writes from {held or 'the start'} until {acknowledged}."]
+    elif cut_to:
+        said = ["Recorded the loss of whatever the damaged tail held."]
+    elif rollbacks and rollbacks.needs_acceptance():
+        said = ["Sessions that lost answers can now go on."]
+    else:
+        said = []
+    action = "loss" if said else "restore"
+    store.removals.record(action, None, after=held, until=acknowledged, note=note)
     if loss:
         store.loss_detector.accept(loss)
-    if rollbacks:
+    if said and rollbacks:
         rollbacks.accept()
-    if loss:
-        return f"what was written from {held or 'the start'} until {acknowledged}"
-    return "whatever the damaged tail held" if cut_to else "answers, whose sessions can now go on"
+    elif said:
+        said.append("Sessions that lost answers wait until you run this again with --key FILE.")
+    return said or ["The store has lost nothing that is known here. Recorded a restore."]
+
+
+def make_good(store: OpenedStore) -> list[str]:
+    """Apply every tombstone within reach. Return what to tell the operator."""
+    files = own_files(store) + backups_files(store)
+    return _apply_tombstones(store, files) + _steps_left(store)
+
+
+def _apply_tombstones(store: OpenedStore, files: list[Path]) -> list[str]:
+    """Do again whatever these files record, and the store does not. Say what that was."""
+    due, done, said = Tombstones.read(files), Tombstones.of(store), []
+    if tokens := sorted(due.token - done.token):
+        store.tokens.revoke_hashes(tokens)
+        said.append(f"Revoked {counted(len(tokens), 'token')} again.")
+    store.removals.note_copies(filter(is_still_there, due.backup - done.backup))
+    # A backup may have caught an erasure after its record, and before its end.
+    if sessions := due.session - done.session | store.retired.not_erased(due.session):
+        from cutscore_workers.retention.removal import erase_again  # which loads the engine
+
+        unreached = erase_again(store, sessions)
+        said.append(f"Erased {counted(len(sessions), 'session')} again.")
+        said += (f"Its files may still hold them: {cause}." for cause in unreached)
+    return said
+
+
+def _steps_left(store: OpenedStore) -> list[str]:
+    return [
+        "Repeat the withdrawals and publications that it lacks, and make any newer tokens again.",
+        f"If there is a later copy of {own_files(store)[0]}, put it there and run `cutscore "
+        "accept-loss`. If none is left, repeat the erasures and revocations that it lacks.",
+    ]

@@ -1,7 +1,7 @@
 """Take sessions out of the store: into an archive, or for good. Each removal leaves a record."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from hashlib import sha256
 from itertools import chain
 from pathlib import Path
@@ -21,7 +21,9 @@ from cutscore_schemas.stored.amendments import all_records
 from cutscore_schemas.stored.log import StoredLog, decode
 from cutscore_workers.opening import OpenedStore
 from cutscore_workers.retention.exporting import write_export
+from cutscore_workers.retention.tombstones import leave_tombstones
 from cutscore_workers.sources import StoreSource
+from cutscore_workers.store import keys
 from cutscore_workers.store.commands import READ_BATCH, Write
 from cutscore_workers.store.index import Search
 from cutscore_workers.store.removals import Archived, archiving
@@ -73,6 +75,7 @@ class Erasure(NamedTuple):
     archives: list[str]  # that hold the examinee
     copies: list[str]  # backups, and archives that are unfinished or forgotten, which may
     unreached: list[str]  # where the store's own files may still hold them, and what to do
+    untold: list[str]  # where no tombstones could be left, and what to do
 
 
 def erase(store: OpenedStore, reference: str, note: str | None = None) -> Erasure:
@@ -88,7 +91,8 @@ def erase(store: OpenedStore, reference: str, note: str | None = None) -> Erasur
         *store.catalog.started_for(reference),
     }
     if sessions or store.retired.knows(reference):
-        hashes = sorted(sha256(session.encode()).hexdigest() for session in sessions)
+        archived = (found.session for found in store.retired.archived_for(reference))
+        hashes = sorted(sha256(session.encode()).hexdigest() for session in {*sessions, *archived})
         store.removals.record("erase", len(sessions), session_hashes=hashes, note=note)
         store.removals.delete(sessions)
     # Only now, since whatever has read a log before its deletion was noted before that.
@@ -98,19 +102,41 @@ def erase(store: OpenedStore, reference: str, note: str | None = None) -> Erasur
     store.removals.delete(
         [*filter(store.retired.has, store.catalog.sessions(Search(reference=reference)))]
     )
-    store.feed.forget_erased()
+    untold = leave_tombstones(store)
     store.audit_queue.wait_for_running()  # whose results may hold what was just deleted
-    store.removals.discard_results()
     archives = store.retired.archives_of_forgotten(reference)
     # Even with nothing left to delete, since an earlier attempt may have stopped at this point.
-    unreached = [*store.durability.rewrite_files()]
+    unreached = _remove_traces(store)
     unreached += (
         f"{path}, which the store does not need. Delete it" for path in strays if path.exists()
     )
     store.replication.require_term(term)
     if not unreached:
         store.retired.note_erased(reference)
-    return Erasure(len(sessions), archives, [c for c in copies if c not in archives], unreached)
+    copies = [copy for copy in copies if copy not in archives]
+    return Erasure(len(sessions), archives, copies, unreached, untold)
+
+
+def erase_again(store: Store, hashes: Collection[str]) -> list[str]:
+    """Erase the sessions whose ids have these hashes. Say which files may still hold them.
+
+    It is recorded last, so that it is taken up again until it has succeeded.
+    """
+    fields = set(map(keys.retired_field_of_hash, hashes))
+    count = store.removals.delete(
+        [session for session in store.catalog.sessions() if keys.retired_field(session) in fields]
+    )
+    store.retired.forget_ids(fields)
+    if not (unreached := _remove_traces(store)):
+        store.removals.record("erase", count, session_hashes=sorted(hashes), note="after a restore")
+    return unreached
+
+
+def _remove_traces(store: Store) -> list[str]:
+    """Take deleted sessions out of all else, and list the files that could not be rewritten."""
+    store.feed.forget_erased()
+    store.removals.discard_results()
+    return [*store.durability.rewrite_files()]
 
 
 def _forgotten_copies(store: Store) -> Iterator[str]:

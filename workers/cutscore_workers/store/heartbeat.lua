@@ -4,6 +4,7 @@
 -- A gap since the last heartbeat that is negative or too long is downtime, all of it. The latest
 -- such gaps are kept in the field `outages`, newest first, as "began:length". A shorter stall is
 -- only an interruption: those who waited through it are known, and get their own time back.
+-- KEYS holds the clock, and then keys of which one exists if the store has had a session.
 local is_heartbeat, outage_ms, write_ms = ARGV[1] == "1", tonumber(ARGV[2]), tonumber(ARGV[3])
 local kept_outages, stall_ms = tonumber(ARGV[4]), tonumber(ARGV[5])
 local clock = redis.call("HMGET", KEYS[1], "beat_ms", "downtime_ms", "outages")
@@ -25,6 +26,9 @@ if is_heartbeat and (gap < 0 or gap >= write_ms) then
       if #kept < kept_outages then kept[#kept + 1] = outage end
     end
     fields[7], fields[8] = "outages", table.concat(kept, " ")
+    if redis.call("EXISTS", unpack(KEYS, 2)) > 0 then
+      fields[9], fields[10] = "recovered_ms", fields[6]
+    end
   end
   -- If the store refuses, the next heartbeat that it takes finds the same gap and more.
   redis.pcall("HSET", KEYS[1], unpack(fields))

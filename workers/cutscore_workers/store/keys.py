@@ -66,28 +66,29 @@ WAITS = INDEX + "waits"  # a line for each wait, which begins with the session's
 REPORTERS = INDEX + "reporters"  # API process -> the service time up to which it has reported
 
 RETIRED_FIELD_BYTES = 16
+UNERASED_DIGITS = 4
 
 
 def index(facet: str, value: str) -> str:
     """Name an index. The value is hashed, so that no key holds an examinee's reference."""
-    return f"{INDEX}{facet}:{_hashed(value)}"
+    return f"{INDEX}{facet}:{hashed(value)}"
 
 
 def addressed(design: str, request_id: str) -> str:
-    return ADDRESSED + _hashed(f"{request_id} {design}")
+    return ADDRESSED + hashed(f"{request_id} {design}")
 
 
 def archived_items(reference: str) -> str:
-    return ARCHIVED_ITEMS + _hashed(reference)
+    return ARCHIVED_ITEMS + hashed(reference)
 
 
 def archived(reference: str) -> str:
-    return ARCHIVED + _hashed(reference)
+    return ARCHIVED + hashed(reference)
 
 
 def unerased(reference: str) -> str:
     """Name a key that stays in the files after an erasure, and so must not single anyone out."""
-    return UNERASED + _hashed(reference)[:4]
+    return UNERASED + hashed(reference)[:UNERASED_DIGITS]
 
 
 def retired_field(session: str) -> bytes:
@@ -95,5 +96,9 @@ def retired_field(session: str) -> bytes:
     return sha256(session.encode()).digest()[:RETIRED_FIELD_BYTES]
 
 
-def _hashed(value: str) -> str:
+def retired_field_of_hash(sha256_hex: str) -> bytes:
+    return bytes.fromhex(sha256_hex)[:RETIRED_FIELD_BYTES]
+
+
+def hashed(value: str) -> str:
     return sha256(value.encode()).hexdigest()[:32]

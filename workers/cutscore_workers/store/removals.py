@@ -9,8 +9,9 @@ written to it, and stays noted unless each of its sessions comes to have a note 
 
 import json
 import random
+import re
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from io import BytesIO
 from itertools import compress
@@ -105,11 +106,22 @@ class RetiredIds:
 
         `archives_of_forgotten` goes on naming their archives, for an erasure that is repeated.
         """
-        erasing: list[Write] = [("DEL", keys.archived_items(reference), keys.archived(reference))]
-        for archived in self.archived_for(reference):
-            erasing.append(("HSET", keys.RETIRED, keys.retired_field(archived.session), ERASED))
-            erasing.append(("SADD", keys.unerased(reference), str(archived)))
-        write_even_if_full(self._redis, [*erasing, ("PERSIST", keys.unerased(reference))])
+        self._forget(keys.hashed(reference))
+
+    def forget_ids(self, fields: Collection[bytes]) -> None:
+        """Do the same for whoever had these ids, given as fields of RETIRED, and retire them."""
+        if any(self._redis.hmget(keys.RETIRED, [*fields])):
+            for key in map(bytes.decode, self._redis.scan_iter(keys.ARCHIVED + "*", index.PAGE)):
+                if any(keys.retired_field(session) in fields for session in self._appended(key)):
+                    self._forget(key.removeprefix(keys.ARCHIVED))
+        for some in batched(fields, WORDS_AT_ONCE):
+            write_even_if_full(self._redis, [("HSET", keys.RETIRED, f, ERASED) for f in some])
+
+    def not_erased(self, hashes: Collection[str]) -> set[str]:
+        """Find which of these hashes of ids are not retired as erased."""
+        fields = [*map(keys.retired_field_of_hash, hashes)]
+        fates = self._redis.hmget(keys.RETIRED, fields) if fields else []
+        return {hashed for hashed, fate in zip(hashes, fates, strict=True) if fate != ERASED}
 
     def archives_of_forgotten(self, reference: str) -> list[str]:
         return sorted(map(bytes.decode, self._redis.smembers(keys.unerased(reference))))
@@ -117,6 +129,14 @@ class RetiredIds:
     def note_erased(self, reference: str) -> None:
         """Let those names go, but not at once, since the command may yet fail to report them."""
         self._redis.expire(keys.unerased(reference), NAMED_SECONDS)
+
+    def _forget(self, hashed: str) -> None:
+        sessions, names = keys.ARCHIVED + hashed, keys.UNERASED + hashed[: keys.UNERASED_DIGITS]
+        erasing: list[Write] = [("DEL", keys.ARCHIVED_ITEMS + hashed, sessions)]
+        for archived in self.archived([*self._appended(sessions)]):
+            erasing.append(("HSET", keys.RETIRED, keys.retired_field(archived.session), ERASED))
+            erasing.append(("SADD", names, str(archived)))
+        write_even_if_full(self._redis, [*erasing, ("PERSIST", names)])
 
     def _appended(self, key: str) -> Iterable[Any]:
         """Read the values that were appended to a string. A set takes six times the memory."""
@@ -144,11 +164,19 @@ class Removals:
         removals = map(json.loads, self.read())
         return [removal["file"] for removal in removals if removal["action"] == "archive"]
 
+    def erased_hashes(self) -> set[str]:
+        """Return the SHA-256, in hex, of the id of each session whose erasure is on record."""
+        removals = map(json.loads, self.read())
+        return {hashed for removal in removals for hashed in removal.get("session_hashes", ())}
+
     def note_copy(self, kind: str, path: Path) -> str:
         """Note a file before sessions are written to it, and return its entry in `copies`."""
         copy = f"the {kind} {printable(str(path.absolute()))} of {timestamp(now_ms())}"
-        write_even_if_full(self._redis, [("SADD", keys.COPIES, copy)])
+        self.note_copies([copy])
         return copy
+
+    def note_copies(self, copies: Iterable[str]) -> None:
+        write_even_if_full(self._redis, [("SADD", keys.COPIES, copy) for copy in copies])
 
     def note_listed(self, copy: str) -> None:
         """Drop a file from `copies`, now that each session in it has a note that names it."""
@@ -213,10 +241,8 @@ class Removals:
 
     def retire_erased(self) -> None:
         """Retire the ids of erased sessions, whose hashes 0.1.0 kept only in these records."""
-        removals = map(json.loads, self.read())
-        hashes = (hashed for removal in removals for hashed in removal.get("session_hashes", ()))
-        for some in batched(hashes, WORDS_AT_ONCE):
-            fields = [bytes.fromhex(hashed)[: keys.RETIRED_FIELD_BYTES] for hashed in some]
+        for some in batched(sorted(self.erased_hashes()), WORDS_AT_ONCE):
+            fields = [*map(keys.retired_field_of_hash, some)]
             known = zip(fields, self._redis.hmget(keys.RETIRED, fields), strict=True)
             if new := [("HSETNX", keys.RETIRED, f, ERASED) for f, had in known if had is None]:
                 write_even_if_full(self._redis, new)
@@ -236,6 +262,12 @@ class Removals:
                     yield
                     return
             time.sleep(random.uniform(0, LONGEST_PAUSE_SECONDS))  # so that two do not stay in step
+
+
+def backup_folder(copy: str) -> Path | None:
+    """Find where a backup was made, from its entry in `copies`. None if that is no backup."""
+    found = re.fullmatch(r"the backup (.+) of .+", copy)
+    return Path(found[1]) if found else None
 
 
 def archiving(archived: Archived, reference: str | None, items: Sequence[str] = ()) -> list[Write]:

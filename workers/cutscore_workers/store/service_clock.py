@@ -98,7 +98,8 @@ class ServiceClock:
         if mode != "last heartbeat":
             outage_ms = RESTART_MS if mode == "first heartbeat" else OUTAGE_MS
             limits = outage_ms, WRITE_MS, KEPT_OUTAGES, STALL_MS
-            reading = "EVAL", _HEARTBEAT, 1, keys.CLOCK, int(mode != "peek"), *limits
+            named = keys.CLOCK, keys.ALL_SESSIONS, keys.FEED
+            reading = "EVAL", _HEARTBEAT, len(named), *named, int(mode != "peek"), *limits
         updating = self._waits.update_command(sessions, OUTAGE_MS)
         *replies, times, held = exchange(self._redis, [*commands, reading, updating])
         if not times or times[0] is None:
@@ -114,12 +115,6 @@ class ServiceClock:
         """Note that the store has been put back. `timekeeping.py` says what follows from that."""
         now_ms = self.read("peek").service_ms
         write_even_if_full(self._redis, [("HSET", keys.CLOCK, "restored_ms", now_ms)])
-
-    def note_origin(self, origin: str) -> None:
-        """Note what tells the store's files from any copy of them. A change is a restore."""
-        if self._redis.hget(keys.CLOCK, "origin") not in (None, origin.encode()):
-            self.note_restore()
-        write_even_if_full(self._redis, [("HSET", keys.CLOCK, "origin", origin)])
 
     def downtime_ms(self) -> int:
         """Read the total downtime as of the last heartbeat."""

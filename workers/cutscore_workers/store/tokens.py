@@ -75,13 +75,15 @@ class TokenStore:
 
     def revoke(self, name: str) -> None:
         """End the tokens of a name and their leases, and wait until no API process accepts them."""
-
-        def writes() -> Iterator[Write]:
-            for digest in self._require_named(name):
-                yield from (_deleting(digest), ("SADD", keys.REVOKED, digest))
-
-        plan_and_write(self._redis, writes)
+        plan_and_write(self._redis, lambda: _revoking(self._require_named(name)))
         time.sleep(TRUSTED_SECONDS)
+
+    def revoked(self) -> set[str]:
+        """Return the hash of each token that has been revoked or rotated."""
+        return set(map(bytes.decode, self._redis.smembers(keys.REVOKED)))
+
+    def revoke_hashes(self, digests: Iterable[str]) -> None:
+        plan_and_write(self._redis, lambda: _revoking(digests))
 
     def holders(self) -> list[Holder]:
         holders = filter(None, map(self._valid, self._redis.hvals(keys.TOKENS)))
@@ -183,6 +185,11 @@ def _storing(digest: str, holder: Holder) -> Write:
 
 def _deleting(digest: str) -> Write:
     return "HDEL", keys.TOKENS, digest
+
+
+def _revoking(digests: Iterable[str]) -> Iterator[Write]:
+    for digest in digests:
+        yield from (_deleting(digest), ("SADD", keys.REVOKED, digest))
 
 
 def _holder(stored: bytes) -> Holder:

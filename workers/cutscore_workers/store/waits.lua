@@ -1,17 +1,20 @@
 -- Bring the ledger of waits up to date, and read it. waits.py describes it.
 --
--- ARGV holds four limits, and then steps, each of which is a name and its words. The reply is {the
+-- ARGV holds five limits, and then steps, each of which is a name and its words. The reply is {the
 -- number of lines, the last interruption, each reporter and its time, the lines that were asked for,
--- the service time of the last heartbeat that was written, the last restore}.
+-- the service time of the last heartbeat that was written, the last restore, the end of the last
+-- outage, the unreported spans as "since:until"}.
 local waits, reporters, deadlines, clock, nothing = unpack(KEYS)
 local outage_ms, return_ms = tonumber(ARGV[1]), tonumber(ARGV[2])
 local silent_ms, pruned = tonumber(ARGV[3]), tonumber(ARGV[4])
-local held = redis.call("HMGET", clock, "beat_ms", "downtime_ms", "interrupted_ms", "restored_ms")
+local kept_spans = tonumber(ARGV[5])
+local held = redis.call("HMGET", clock, "beat_ms", "downtime_ms", "interrupted_ms", "unreported",
+  "restored_ms", "recovered_ms")
 if not held[1] then return false end
 local time = redis.call("TIME")
 local gap = time[1] * 1000 + math.floor(time[2] / 1000) - held[1]
 local now = held[1] - held[2] + ((gap < 0 or gap > outage_ms) and 0 or gap) -- in service time
-local interrupted, lines = held[3], {}
+local interrupted, unreported, lines = held[3], held[4] or "", {}
 
 local function whole(ms) return string.format("%.0f", ms) end
 -- A reporter that has not yet heard of an outage takes the time to be later than it is.
@@ -50,7 +53,16 @@ function steps.interrupt()
 end
 
 function steps.forget(reporter)
-  if redis.call("ZREM", reporters, reporter) == 1 then steps.interrupt() end
+  local reported = redis.call("ZSCORE", reporters, reporter)
+  if not reported then return end
+  local spans = { whole(past(reported)) .. ":" .. whole(now) }
+  for span in string.gmatch(unreported, "%S+") do
+    if #spans < kept_spans then spans[#spans + 1] = span end
+  end
+  unreported = table.concat(spans, " ")
+  redis.call("HSET", clock, "unreported", unreported)
+  redis.call("ZREM", reporters, reporter)
+  steps.interrupt()
 end
 
 function steps.report(reporter, till)
@@ -66,7 +78,7 @@ function steps.report(reporter, till)
   end
 end
 
-local at, has_lines = 5, redis.call("ZCARD", waits) > 0
+local at, has_lines = 6, redis.call("ZCARD", waits) > 0
 if ARGV[at] and ARGV[at] ~= "read" then
   redis.call("DEL", nothing) -- which counts as a write, after which a full server takes the rest
   has_lines = true
@@ -77,4 +89,5 @@ while has_lines and ARGV[at] do
   at = at + words + 2
 end
 local times = redis.call("ZRANGE", reporters, 0, -1, "WITHSCORES")
-return { redis.call("ZCARD", waits), interrupted, times, lines, held[1] - held[2], held[4] }
+local count = redis.call("ZCARD", waits)
+return { count, interrupted, times, lines, held[1] - held[2], held[5], held[6], unreported }

@@ -5,6 +5,9 @@ reports that with each heartbeat, and says up to when it has reported everything
 wait in the session's log when it next serves the session, and then settles it here. The ledger
 needs no key and no design, so it also holds for a session that no worker can serve.
 
+A process that is lost takes with it what it had not reported. Anyone may have been waiting then, so
+that span is owed to every session.
+
 All times are service times, so no wait overlaps an outage.
 """
 
@@ -14,6 +17,7 @@ from importlib.resources import files
 from math import inf
 from typing import Any, Literal, NamedTuple, cast
 
+from cutscore_schemas.session.events import Span
 from cutscore_workers.store import keys
 from cutscore_workers.store.commands import RedisClient, Word, Write
 
@@ -22,6 +26,7 @@ LATE_MS = 1500  # by which a reporter is behind before anyone asks whether it ha
 SILENT_MS = 5000  # by which one is behind before an overdue session's requests stop waiting for it
 LOST_MS = 600_000  # and before the sweep does, whose patience holds up nobody
 PRUNED_LINES = 50  # that each report looks over
+KEPT_SPANS = 20  # that lost reporters left unreported
 
 _UPDATE = (files(__package__) / "waits.lua").read_bytes()
 
@@ -52,6 +57,8 @@ class Ledger(NamedTuple):
     reporters: Mapping[str, float] = {}  # each API process, and how far it has reported
     recorded_ms: int = 0  # the last heartbeat that was written, from which any outage will count
     restored_ms: float = -inf  # when the store was last known to have been put back
+    recovered_ms: float = -inf  # when the last outage ended, if the store had had any session
+    unreported: Sequence[Span] = ()  # from each lost reporter's last report, newest first
 
     def sweepable_ms(self, now_ms: int) -> int:
         """Return the time up to which even the silent reporters have reported, unless lost."""
@@ -117,7 +124,7 @@ class Waits:
     def update_command(self, sessions: Collection[str], outage_ms: int) -> Write:
         """Make the command that stores the changes, and reads the waits of these sessions."""
         named = keys.WAITS, keys.REPORTERS, keys.DEADLINES, keys.CLOCK, keys.NOTHING
-        limits = outage_ms, RETURN_MS, SILENT_MS, PRUNED_LINES
+        limits = outage_ms, RETURN_MS, SILENT_MS, PRUNED_LINES, KEPT_SPANS
         reads = (word for session in sessions for word in ("read", "1", session))
         steps, self._steps = self._steps, []
         return "EVAL", _UPDATE, len(named), *named, *limits, *steps, *reads
@@ -128,7 +135,8 @@ class Waits:
         A silent reporter may be frozen with requests in hand. That is an interruption for as long
         as it lasts, since nobody can tell whose they are.
         """
-        self._lines, interrupted, times, lines, recorded_ms, restored = reply
+        self._lines, interrupted, times, lines, recorded_ms, restored, recovered, lost = reply
+        spans = (span.split(b":") for span in lost.split())
         waits: dict[str, list[Wait]] = {}
         for wait in map(Wait.from_line, lines):
             waits.setdefault(wait.session, []).append(wait)
@@ -141,6 +149,8 @@ class Waits:
             reported,
             recorded_ms,
             float(restored or -inf),
+            float(recovered or -inf),
+            [(int(since), int(until)) for since, until in spans],
         )
 
     def _step(self, name: str, *words: Word) -> None:

@@ -137,24 +137,25 @@ def rotate_token(
     ] = 60,
     data: Data = None,
     redis: RedisUrl = None,
+    key: Key = None,
 ) -> None:
     """Print a new token with the same name, scopes and idempotency keys."""
     from cutscore_workers.opening import open_store
+    from cutscore_workers.retention.tombstones import leave_tombstones
 
-    with open_store(data, redis, writes=True) as store:
+    with open_store(data, redis, key, writes=True) as store:
         print(store.tokens.rotate(name, 60 * overlap_minutes))
-    say(f"The old token works for {overlap_minutes} more minutes.")
+        untold = leave_tombstones(store)
+    say("\n".join([f"The old token works for {overlap_minutes} more minutes.", *untold]))
 
 
 @token_app.command("revoke")
-def revoke_token(
-    name: Name,
-    data: Data = None,
-    redis: RedisUrl = None,
-) -> None:
+def revoke_token(name: Name, data: Data = None, redis: RedisUrl = None, key: Key = None) -> None:
     """End a token, and the OAuth2 access tokens made from it."""
     from cutscore_workers.opening import open_store
+    from cutscore_workers.retention.tombstones import leave_tombstones
 
-    with open_store(data, redis, writes=True) as store:
+    with open_store(data, redis, key, writes=True) as store:
         store.tokens.revoke(name)
-    say(f"Revoked {name}")
+        untold = leave_tombstones(store)
+    say("\n".join([f"Revoked {name}", *untold]))

@@ -170,13 +170,14 @@ def erase(
     note: Note = None,
     data: Data = None,
     redis: RedisUrl = None,
+    key: Key = None,
 ) -> None:
     """Erase one examinee's sessions for good, and record that it was done."""
     from cutscore.wording import counted
     from cutscore_workers.opening import open_store
     from cutscore_workers.retention import removal
 
-    with open_store(data, redis, writes=True) as store:
+    with open_store(data, redis, key, writes=True) as store:
         erased = removal.erase(store, reference, note)
     if erased.sessions:
         print(f"Erased {counted(erased.sessions, 'session')} from the store and its indexes.")
@@ -186,6 +187,8 @@ def erase(
         print(f"They are still in {archive}.")
     for copy in erased.copies:
         print(f"They may be in {copy}, or in an unfinished copy beside it.")
+    for untold in erased.untold:
+        say(untold)
     if erased.copies:
         say("Once you have deleted one of those, run `cutscore removals --deleted PATH`.")
     print("Look also in any exports, and in any backups that you have made in other ways.")

@@ -50,7 +50,7 @@ def serve(
     from cutscore_workers.opening import open_store
     from cutscore_workers.processes.runtime import exit_on_signals, log_as_json
     from cutscore_workers.processes.supervisor import live_worker, shard_worker
-    from cutscore_workers.retention.backup import record_restore
+    from cutscore_workers.retention.backup import take_up_restore
     from cutscore_workers.retention.upgrade import take_over_once
     from cutscore_workers.signing.custody import store_signer
     from cutscore_workers.signing.keyring import key_path, user_key_path
@@ -69,7 +69,7 @@ def serve(
             store.durability.require(vouch)
             signer = store_signer(store, key, may_make=True)
             say(f"Sealing sessions with key {signer.id}. Back up {key}")
-            record_restore(store)
+            take_up_restore(store, say)
             take_over_once(store, key)
             log_as_json()
             serving.ensure_a_token(store)
@@ -107,6 +107,7 @@ def api(
     from cutscore_workers.opening import open_store
     from cutscore_workers.processes.runtime import exit_on_signals, log_as_json
     from cutscore_workers.processes.supervisor import exit_with_parent
+    from cutscore_workers.retention.backup import take_up_restore
     from cutscore_workers.signing.keyring import key_path
 
     exit_with_parent()
@@ -119,6 +120,7 @@ def api(
 
         if fd is None:  # otherwise `serve` has done this
             store.durability.require(vouch)
+            take_up_restore(store, say)
             serving.ensure_a_token(store)
         if key is None and (in_data := key_path(data, None)) and in_data.exists():
             key = in_data
@@ -156,7 +158,7 @@ def worker(
             return work(store, lambda _: new_worker(store.url, audits=audits, exports=exports))
 
     from cutscore_workers.live.drain import work_live
-    from cutscore_workers.retention.backup import record_restore
+    from cutscore_workers.retention.backup import take_up_restore
     from cutscore_workers.retention.upgrade import take_over_once
     from cutscore_workers.signing.custody import store_signer
     from cutscore_workers.signing.keyring import key_path, own_public_keys, tag_secrets
@@ -165,6 +167,6 @@ def worker(
         raise CutscoreError("a live worker seals sessions, so it needs the signing key: --key FILE")
     with open_store(data, redis, path, writes=True, roles=["live"]) as store:
         signer = store_signer(store, path)
-        record_restore(store)
+        take_up_restore(store, say)
         take_over_once(store, path)
         return work_live(store, signer, own_public_keys(path), tag_secrets(path))

@@ -30,22 +30,16 @@ def accept_loss(
 ) -> None:
     """Go on with a store that has gone backwards, as after a restore, and record what it lost."""
     from cutscore_workers.opening import open_store
-    from cutscore_workers.retention.backup import accept_lost_writes
+    from cutscore_workers.retention.backup import accept_lost_writes, make_good
     from cutscore_workers.signing.custody import is_stores_key
     from cutscore_workers.signing.keyring import find_key
 
     path = find_key(data, key)  # first, since a mistyped one must leave the loss to be accepted
     with open_store(data, redis, key, with_loss=True) as store:
         own_key = path if path and is_stores_key(store, path) else None
-        if (loss := accept_lost_writes(store, own_key, note)) and not own_key:
-            say("This store's signing key is not here.")
-            say("Sessions that lost answers wait until you run this again with --key FILE.")
-    if loss is None:
-        say("The store has lost nothing that is known here, so nothing was recorded.")
-    else:
-        say(f"Recorded the loss of {loss}.")
-        say("Make the erasures, withdrawals, revocations and publications of that time again.")
-    say("No time-out earns a category in a session that is open, or starts in the next hour.")
+        say("\n".join(accept_lost_writes(store, own_key, note)))
+        with open_store(data, redis, key, writes=True) as accepted:
+            say("\n".join(make_good(accepted)))
 
 
 def reindex(data: Data = None, redis: RedisUrl = None) -> None:
