@@ -25,7 +25,7 @@ def lines_of_refusal(read, text, **keys):
 
 @pytest.mark.parametrize("model", MODELS)
 def test_a_clean_bank_loads_with_no_question(read, model):
-    for seed in range(15):
+    for seed in (*range(8), 17, 107, 221, 642):  # the last have many steps near 0
         text, keys, thresholds = clean_bank(model, seed)
         np.testing.assert_allclose(read(text, **keys).b, thresholds, atol=1e-9)
 

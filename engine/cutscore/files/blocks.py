@@ -17,6 +17,7 @@ BLOCK_CELLS = 1_000_000
 HEAD_ROWS = 50
 ARROW_FROM_BYTES = 2**18  # below this, importing Arrow takes longer than doing without
 ARROW_BLOCK_BYTES = 4 * 2**20
+MAX_UNPACKED = 10**7, 200  # of Parquet values and bytes: in any file, or for each of its bytes
 PANDAS_INDEX = "__index_level_0__"
 
 Blocks = Iterator[TextTable]
@@ -132,7 +133,9 @@ def _parquet_blocks(path: Path) -> Blocks:
     from pyarrow import parquet
 
     try:
-        with parquet.ParquetFile(path) as file:
+        _refuse_packed(path, metadata := parquet.read_metadata(path))
+        # As dictionaries, so that a long text is held once however many rows have it.
+        with parquet.ParquetFile(path, read_dictionary=range(metadata.num_columns)) as file:
             keys, start = file.schema_arrow.names, 1
             # pandas writes its index last. Unnamed and first, it is known for what it is.
             order = sorted(range(len(keys)), key=lambda at: keys[at] != PANDAS_INDEX)
@@ -146,12 +149,22 @@ def _parquet_blocks(path: Path) -> Blocks:
         raise CutscoreError(f"{path}: cannot be read as Parquet: {error}") from None
 
 
-def _parquet_column(column: Any) -> Coded:
-    from pyarrow import types
+def _refuse_packed(path: Path, metadata: Any) -> None:
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    chunks = (group.column(at) for group in groups for at in range(group.num_columns))
+    unpacked = sum(chunk.num_values + chunk.total_uncompressed_size for chunk in chunks)
+    if unpacked > max(MAX_UNPACKED[0], MAX_UNPACKED[1] * path.stat().st_size):
+        raise CutscoreError(f"{path}: unpacks to far more than its size; save it as CSV")
 
-    if types.is_dictionary(column.type):
-        column = column.dictionary_decode()  # a categorical also lists values that no row has
+
+def _parquet_column(column: Any) -> Coded:
+    from pyarrow import array, types
+
     if types.is_nested(column.type) or types.is_null(column.type):
         return Coded(np.zeros(len(column), np.int32), [str(column.type)])  # "null" is a blank
-    codes, values = _hashed(column)
+    if types.is_dictionary(column.type):  # which may also list values that no row has
+        codes, used = _hashed(column.indices)
+        values = column.dictionary.take(array(used, column.indices.type)).to_pylist()
+    else:
+        codes, values = _hashed(column)
     return Coded(codes, list(map(cell_text, values)))

@@ -7,7 +7,7 @@ The table's shape rules out a wrong separator, and finds a header whose names ar
 import csv
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
@@ -32,12 +32,12 @@ class Sheet:
     """Where a table starts in a text file or a workbook, and how its cells are separated."""
 
     path: Path
-    first: Line  # the row that starts the table
-    weight: int
-    above: list[Line]
+    grid: Sequence[Line]  # all of a workbook's rows, or the first of a text file
     separator: str = ""  # none in a workbook
     tab: str = ""  # none in a text file
-    grid: Sequence[Line] = ()  # a workbook's rows
+    first: Line = (0, [])  # the row that starts the table, once it is found
+    above: Sequence[Line] = ()
+    weight: int = 0
 
     @property
     def description(self) -> str:
@@ -81,10 +81,16 @@ def find_sheet(
 
     `title_rows`, where the user has that setting, are no data whatever they look like.
     """
-    if path.exists() and not path.is_file():  # a pipe would lose its top to the search
-        raise CutscoreError(f"{path}: not an ordinary file; save the table to one")
-    find = _find_in_workbook if path.suffix.lower() in WORKBOOK_SUFFIXES else _find_in_text
-    if (sheet := find(path, weigh, tab)) and sheet.above:
+    readings = _readings(path, tab)
+    sheets = [sheet for reading in readings if (sheet := _by_weight(reading, weigh))]
+    if len(sheets) > 1 and sheets[0].tab:
+        names = ", ".join(repr(sheet.tab) for sheet in sheets)
+        raise CutscoreError(
+            f"{path}: the sheets {names} could each be meant; set ", Setting("sheet", "…")
+        )
+    if shaped := _by_shape(readings):
+        sheets = [sheet for sheet in sheets if not _is_missplit(sheet, *shaped)]
+    if (sheet := max(sheets, key=_credibility, default=None)) and sheet.above:
         _refuse_data_above(sheet, title_rows)
     return sheet
 
@@ -94,16 +100,47 @@ def find_sheet_by_shape(path: Path, tab: str | None = None) -> Sheet | None:
 
     It serves where `find_sheet` finds nothing, so that a message can list the file's columns.
     """
-    if path.suffix.lower() not in WORKBOOK_SUFFIXES:
-        shaped = _by_shape_of_text(path, _split_head_every_way(path))
-        return shaped[1] if shaped else None
+    return shaped[1] if (shaped := _by_shape(_readings(path, tab))) else None
+
+
+def _readings(path: Path, tab: str | None) -> list[Sheet]:
+    """Give each sheet of a workbook, or a text file as each separator would split it."""
+    if path.exists() and not path.is_file():  # a pipe would lose its top to the search
+        raise CutscoreError(f"{path}: not an ordinary file; save the table to one")
+    if path.suffix.lower() in WORKBOOK_SUFFIXES:
+        return [Sheet(path, grid, tab=name) for name, grid in read_workbook(path, tab).items()]
+    if tab is not None:
+        raise CutscoreError(f"{path}: not a workbook, so it has no sheet {tab!r}")
+    head = read_head(path)
+    return [Sheet(path, _split_head(head, separator), separator) for separator in SEPARATORS]
+
+
+def _by_weight(sheet: Sheet, weigh: Weigh) -> Sheet | None:
+    for at, line in enumerate(sheet.grid[: MAX_ROWS_ABOVE + 1]):
+        if (weight := weigh(line[1])) > sheet.weight:
+            sheet = replace(sheet, first=line, above=sheet.grid[:at], weight=weight)
+        elif sheet.weight and any(parse_number(cell) is not None for cell in line[1]):
+            break  # the data has begun, and a later header must not hide it
+    return sheet if sheet.weight else None
+
+
+def _by_shape(readings: list[Sheet]) -> tuple[HeaderFit, Sheet] | None:
+    """Find the row of text that heads the most numbers, if any."""
     found = []
-    for name, grid in read_workbook(path, tab).items():
-        lines = grid[: MAX_ROWS_ABOVE + 1]
-        if header := find_header(lines):
-            fit, at = header
-            found.append((fit, Sheet(path, lines[at], 0, lines[:at], tab=name, grid=grid)))
-    return max(found, key=lambda pair: pair[0])[1] if found else None
+    for sheet in readings:
+        lines = sheet.grid[: MAX_ROWS_ABOVE + 1]
+        numbers = [count_numbers(cells) for _, cells in lines]
+        for at, (_, header) in enumerate(lines):
+            # R gives its rows' names no heading.
+            widths = len(header), len(header) + (sheet.separator in (" ", "\t"))
+            below = [k for k in range(at + 1, len(lines)) if len(lines[k][1]) in widths]
+            if below and not numbers[at] and (names := sum(map(bool, header))) > 1:
+                fit = HeaderFit(sum(numbers[k] for k in below), names, len(below))
+                found.append((fit, replace(sheet, first=lines[at], above=lines[:at])))
+    # Any text splits at its spaces, so they must give more numbers than the others to win.
+    return max(
+        found, key=lambda pair: (pair[0].numbers, pair[1].separator != " ", pair[0]), default=None
+    )
 
 
 def _refuse_data_above(sheet: Sheet, title_rows: int | None) -> None:
@@ -123,52 +160,16 @@ def _shape(cells: list[str]) -> tuple[bool, ...]:
     return tuple(parse_number(cell) is not None for cell in cells if cell)
 
 
-def _find_in_text(path: Path, weigh: Weigh, tab: str | None) -> Sheet | None:
-    if tab is not None:
-        raise CutscoreError(f"{path}: not a workbook, so it has no sheet {tab!r}")
-    heads = _split_head_every_way(path)
-    sheets = [
-        Sheet(path, *found, separator)
-        for separator, lines in heads.items()
-        if (found := _find_start(lines, weigh))
-    ]
-    if shaped := _by_shape_of_text(path, heads):
-        sheets = [sheet for sheet in sheets if not _is_missplit(sheet, heads, *shaped)]
-    return max(sheets, key=_credibility, default=None)
-
-
-def _split_head_every_way(path: Path) -> dict[str, list[Line]]:
-    head = read_head(path)
-    return {separator: list(_split_head(head, separator)) for separator in SEPARATORS}
-
-
-def _by_shape_of_text(path: Path, heads: dict[str, list[Line]]) -> tuple[HeaderFit, Sheet] | None:
-    found = []
-    for separator, lines in heads.items():
-        if header := find_header(lines, has_row_names=separator in " \t"):
-            fit, at = header
-            found.append((fit, Sheet(path, lines[at], 0, lines[:at], separator)))
-    # Any text splits at its spaces, so they must give more numbers than the others to win.
-    return max(
-        found, key=lambda pair: (pair[0].numbers, pair[1].separator != " ", pair[0]), default=None
-    )
-
-
-def _is_missplit(sheet: Sheet, heads: dict[str, list[Line]], fit: HeaderFit, shaped: Sheet) -> bool:
+def _is_missplit(sheet: Sheet, fit: HeaderFit, shaped: Sheet) -> bool:
     """Tell whether `sheet` is the table `shaped`, cut at decimal commas or between words."""
     if shaped.separator in (sheet.separator, " "):
         return False
     if sheet.separator != " " and sheet.first[0] < shaped.first[0]:
         return False
-    rows = (cells for number, cells in heads[sheet.separator] if number > sheet.first[0])
+    rows = (cells for number, cells in sheet.grid if number > sheet.first[0])
     return sum(map(count_numbers, rows)) < fit.numbers or (
         sheet.first[0] == shaped.first[0] and sheet.separator == " " and fit.numbers > 0
     )
-
-
-def read_head(path: Path) -> list[str]:
-    """Read the first lines of a text file."""
-    return list(islice(read_lines(path), MAX_ROWS_ABOVE + 1))
 
 
 def _credibility(sheet: Sheet) -> tuple[bool, int]:
@@ -176,15 +177,9 @@ def _credibility(sheet: Sheet) -> tuple[bool, int]:
     return sheet.separator != " " and len(sheet.first[1]) > 1, sheet.weight
 
 
-def _find_start(lines: Iterable[Line], weigh: Weigh) -> tuple[Line, int, list[Line]] | None:
-    best, seen = None, list[Line]()
-    for line in islice(lines, MAX_ROWS_ABOVE + 1):
-        if (weight := weigh(line[1])) > (best[1] if best else 0):
-            best = line, weight, seen.copy()
-        elif best and any(parse_number(cell) is not None for cell in line[1]):
-            break  # the data has begun, and a later header must not hide it
-        seen.append(line)
-    return best
+def read_head(path: Path) -> list[str]:
+    """Read the first lines of a text file."""
+    return list(islice(read_lines(path), MAX_ROWS_ABOVE + 1))
 
 
 def read_lines(path: Path) -> Iterator[str]:
@@ -207,12 +202,14 @@ def _split(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
     return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 
-def _split_head(head: list[str], separator: str) -> Iterator[Line]:
-    try:
+def _split_head(head: list[str], separator: str) -> list[Line]:
+    lines = []
+    with suppress(csv.Error):  # one enormous cell: this is not the separator
         # Line by line, so that a stray quote in a title cannot swallow the header.
-        yield from _filled(enumerate((next(_split([line], separator)) for line in head), 1))
-    except csv.Error:
-        return  # one enormous cell: this is not the separator
+        for number, line in enumerate(head, 1):
+            if any(cells := list(map(cell_text, next(_split([line], separator))))):
+                lines.append((number, cells))
+    return lines
 
 
 def _split_file(path: Path, separator: str, start: int) -> Iterator[Line]:
@@ -228,41 +225,6 @@ def _split_file(path: Path, separator: str, start: int) -> Iterator[Line]:
     except csv.Error:
         number += 1
     raise CutscoreError(f"{path}, row {number}: a quote is never closed, or a cell is too long")
-
-
-def _filled(rows: Iterable[tuple[int, Sequence[object]]]) -> Iterator[Line]:
-    for number, row in rows:
-        if any(cells := list(map(cell_text, row))):
-            yield number, cells
-
-
-def _find_in_workbook(path: Path, weigh: Weigh, tab: str | None) -> Sheet | None:
-    sheets = [
-        Sheet(path, *found, tab=name, grid=grid)
-        for name, grid in read_workbook(path, tab).items()
-        if (found := _find_start(grid, weigh))
-    ]
-    if len(sheets) > 1:
-        names = ", ".join(repr(sheet.tab) for sheet in sheets)
-        raise CutscoreError(
-            f"{path}: the sheets {names} could each be meant; set ", Setting("sheet", "…")
-        )
-    return sheets[0] if sheets else None
-
-
-def find_header(lines: Sequence[Line], has_row_names: bool = False) -> tuple[HeaderFit, int] | None:
-    """Find the row of text that heads the most numbers, if any. Give its fit and its index.
-
-    With `has_row_names` the rows may be one cell wider, since R gives their names no heading.
-    """
-    numbers = [count_numbers(cells) for _, cells in lines]
-    found = []
-    for at, (_, header) in enumerate(lines):
-        widths = len(header), len(header) + has_row_names
-        below = [k for k in range(at + 1, len(lines)) if len(lines[k][1]) in widths]
-        if below and not numbers[at] and (names := sum(map(bool, header))) > 1:
-            found.append((HeaderFit(sum(numbers[k] for k in below), names, len(below)), at))
-    return max(found, key=lambda pair: pair[0], default=None)
 
 
 def count_numbers(cells: list[str]) -> int:

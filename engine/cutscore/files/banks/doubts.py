@@ -210,7 +210,9 @@ def about_padding(
     for value in sorted({last for last in lasts.values() if last == 0 or abs(last) in NINES}):
         padded = [item for item, last in lasts.items() if last == value]
         count = sum(steps[item].count(steps[item][-1]) for item in padded)
-        near = sum(0 < abs(last - value) <= (2 if value else 0.5) for last in lasts.values())
+        # How many lie near the value, for each logit, tells how many would be rounded to it.
+        gaps = [abs(last - value) for last in lasts.values() if last != value]
+        near = max(sum(gap <= reach for gap in gaps) / (2 * reach) for reach in (0.1, 0.5, 2))
         is_typed = keeps_zeros and any(steps[item][-1] == "0" for item in padded)  # and not 0.00
         found = f"a last step of {value:g}, in {some_of(padded, 5)},"
         if is_typed or _is_rare(count, (near + (value == 0)) * rounding):
