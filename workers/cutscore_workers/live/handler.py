@@ -6,9 +6,9 @@ can run a worker step by step. `drain.work_live` puts a real one together.
 
 import logging
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import partial
 from math import inf
-from typing import NamedTuple
 
 from cachetools import LRUCache
 
@@ -25,11 +25,10 @@ from cutscore_workers.errors import (
     StoreFullError,
     UnconfirmedError,
 )
-from cutscore_workers.live.decisions import Advancer, Decider, StagedAppend, log_for
+from cutscore_workers.live.decisions import Advancer, Decider, Decision, log_for
 from cutscore_workers.live.requests import READ, Reply, Request, refusal
 from cutscore_workers.live.sessions import (
     Authenticator,
-    CachedSession,
     Fetched,
     SessionCache,
 )
@@ -52,22 +51,6 @@ TAKE_OVER = (
 UNSERVABLE = refusal(SessionFaultError("this session cannot be served; the worker's log says why"))
 
 log = logging.getLogger(__name__)
-
-
-class _Decided(NamedTuple):
-    """A request's reply, which holds only once its change has been stored."""
-
-    request: Request
-    reply: Reply
-    found: CachedSession | None  # by reading the log, if the cache was behind
-    change: StagedAppend | None = None
-    settled: Sequence[Wait] = ()
-
-    def reply_if_full(self) -> Reply:
-        """A read that ends nothing only corrects the clock, which the next request can do."""
-        if self.change and (self.request.kind != READ or self.change.session.state.outcome):
-            return refusal(StoreFullError(STORE_IS_FULL))
-        return self.reply
 
 
 class CommandHandler:
@@ -96,10 +79,11 @@ class CommandHandler:
     ) -> None:
         self.store, self._on_ending, self._monotonic = store, on_ending, monotonic
         trusted = {signer.public_key, *public_keys, *tag_secrets}
-        self._decider = Decider(store, signer, trusted, compiled or store.designs.get, advance)
-        self._tag_keys = TagKeys({signer.public_key: signer.tag_secret, **tag_secrets})
-        self._rollbacks = store.loss_detector.rollbacks(self._tag_keys, writes=True)
-        authenticator = Authenticator(store, self._tag_keys, trusted)
+        tag_keys = TagKeys({signer.public_key: signer.tag_secret, **tag_secrets})
+        compiled = compiled or store.designs.get
+        self._decider = Decider(store, signer, tag_keys, trusted, compiled, advance)
+        self._rollbacks = store.loss_detector.rollbacks(tag_keys, writes=True)
+        authenticator = Authenticator(store, tag_keys, trusted)
         self._sessions = SessionCache(store, authenticator, self._rollbacks)
         self._logged: LRUCache[str, bool] = LRUCache(LOGGED_SESSIONS)
 
@@ -168,74 +152,69 @@ class CommandHandler:
         """
         self.store.replication.require_replica()  # or the read would be a heartbeat
         term = self.store.replication.term()
-        sessions = {n: log_for(asked) for n, asked in requests.items() if asked.kind != "ping"}
         pings = {n: asked for n, asked in requests.items() if asked.kind == "ping"}
         for ping in pings.values():
             if report := ping.fields:
                 self.store.waits.add(report["waits"])
                 self.store.waits.note_report(ping.session, report["reported_ms"])
-        unread = {} if is_retry else self._sessions.awaiting(requests.values())
+        sessions = _next_in_line(requests)
+        unread = {} if is_retry else self._sessions.awaiting(map(requests.__getitem__, sessions))
         to_read = (session for session in sessions.values() if session not in unread)
         read, now = self._sessions.fetch(to_read, mode, unread)
         if self._monotonic() > expires_at:
             raise NotYetError("the worker is behind")
-        self._decider.begin_batch(requests.values())
-        decided: dict[int, _Decided] = {}
-        changed: set[str] = set()
-        for n, session in sessions.items():
-            if session not in changed:
-                fetched = unread.get(session) or read[session]
-                outcome = self._decide(requests[n], fetched, now, is_retry)
-                if outcome.change:
-                    changed.add(session)
-                if outcome.change or session in read:
-                    decided[n] = outcome
+        decisions = {n: Decision(requests[n], session, now) for n, session in sessions.items()}
+        self._take(partial(self._catch_up, read | unread, is_retry), decisions.values())
+        for step in self._decider.steps(requests.values()):
+            self._take(step, decisions.values())
+        decided = {n: each for n, each in decisions.items() if each.append or each.session in read}
         pongs = {n: _pong(ping, now) for n, ping in pings.items()}
         return pongs | self._commit(decided, mode, term)
 
-    def _decide(
-        self, request: Request, fetched: Fetched, now: ClockTime, is_retry: bool
-    ) -> _Decided:
-        """Decide one request. A fault in its session is a refusal, and holds up no other."""
-        found = None
-        try:
-            cached = self._sessions.catch_up(fetched)
-            found = None if cached is fetched.before else cached
-            if not cached.head.length:
-                self._require_unused(request, log_for(request), is_retry)
-            view, change, settled = self._decider.decide(request, cached, now)
-        except StoreError:
-            raise
-        except Exception as error:
-            if (reply := _refuse(request, error)) is UNSERVABLE and request.session.isprintable():
-                self._note_stuck(request.session, reply.message, now.service_ms)
-            return _Decided(request, reply, found)
-        return _Decided(request, Reply(view), found, change, settled)
+    def _take(self, step: Callable[[Decision], None], decisions: Iterable[Decision]) -> None:
+        """Take a step in each decision. A session's fault is a refusal, and holds up no other."""
+        for decision in decisions:
+            try:
+                if not decision.reply:
+                    step(decision)
+            except StoreError:
+                raise
+            except Exception as error:
+                decision.refuse(reply := _refuse(asked := decision.request, error))
+                if reply is UNSERVABLE and asked.session.isprintable():
+                    self._note_stuck(asked.session, reply.message, decision.now.service_ms)
+
+    def _catch_up(self, fetched: Mapping[str, Fetched], is_retry: bool, decision: Decision) -> None:
+        decision.before = self._sessions.catch_up(found := fetched[decision.session])
+        decision.was_behind = decision.before is not found.before
+        if not decision.before.head.length:
+            self._require_unused(decision.request, decision.session, is_retry)
 
     def _commit(
-        self, decided: dict[int, _Decided], mode: ClockMode, term: Term
+        self, decided: dict[int, Decision], mode: ClockMode, term: Term
     ) -> dict[int, Reply]:
-        """Append the changes. Return each reply, unless its change lost to another."""
+        """Make the appends. Return each reply, unless its append lost to another."""
         replication = self.store.replication
-        changes = [each.change for each in decided.values() if each.change]
+        appends = [each.append for each in decided.values() if each.append]
         try:
-            appended = iter(self._append(changes))
+            won = iter(self.store.events.append(appends))
         except StoreRefusal as error:
             if mode == "last heartbeat" or not is_full(error):
                 raise
             replication.confirm(term)
-            return {n: each.reply_if_full() for n, each in decided.items()}
+            return {n: _reply_if_full(each) for n, each in decided.items()}
         # An append has waited for the replicas, and so for all that was read before it.
-        (replication.require_term if changes else replication.confirm)(term)
+        (replication.require_term if appends else replication.confirm)(term)
         replies = {}
-        for n, (request, reply, found, change, settled) in decided.items():
-            if change is None or next(appended):
-                replies[n], found = reply, change.session if change else found
-                self.store.waits.settle(settled)
-                if change and change.session.seal:
-                    self._on_ending(log_for(request))
-            if found:
-                self._sessions.remember(log_for(request), found)
+        for n, each in decided.items():
+            is_appended = each.append and next(won)
+            if is_appended or each.was_behind:
+                self._sessions.remember(each.session, each.after if is_appended else each.before)
+            if each.reply and (is_appended or not each.append):
+                replies[n] = each.reply
+                self.store.waits.settle(each.settled)
+            if is_appended and each.after.seal:
+                self._on_ending(each.session)
         return replies
 
     def _require_unused(self, request: Request, session: str, is_retry: bool) -> None:
@@ -256,10 +235,24 @@ class CommandHandler:
                 else f"the session has been continued, in one that was {fate}"
             )
 
-    def _append(self, changes: list[StagedAppend]) -> list[bool]:
-        tag = self._tag_keys.tag
-        appends = [a._replace(tag=tag(a.started.session, after.head)) for a, after in changes]
-        return self.store.events.append(appends)
+
+def _next_in_line(requests: Mapping[int, Request]) -> dict[int, str]:
+    """Give the log of each request that can be decided now: any but a read holds up the next."""
+    sessions, taken = {}, set()
+    for n, request in requests.items():
+        if request.kind != "ping" and (session := log_for(request)) not in taken:
+            sessions[n] = session
+            if request.kind != READ:
+                taken.add(session)
+    return sessions
+
+
+def _reply_if_full(decision: Decision) -> Reply:
+    """A read that ends nothing only corrects the clock, which the next request can do."""
+    if decision.append and (decision.request.kind != READ or decision.state.outcome):
+        return refusal(StoreFullError(STORE_IS_FULL))
+    assert decision.reply
+    return decision.reply
 
 
 def _clock_mode(requests: Sequence[Request]) -> ClockMode:
