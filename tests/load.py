@@ -4,7 +4,6 @@ They speak HTTP themselves, since a client library would use more CPU than the s
 """
 
 import asyncio
-import json
 import re
 import time
 from contextlib import closing, suppress
@@ -12,6 +11,7 @@ from random import Random
 from secrets import token_hex
 
 import uvloop
+from msgspec import json
 
 LENGTH = re.compile(rb"content-length: (\d+)")
 RETRY_SECONDS = 0.05
@@ -62,35 +62,51 @@ class Crowd:
 
 class _Connection:
     def __init__(self, crowd):
-        self.crowd, self.writer = crowd, None
+        self.crowd, self.transport = crowd, None
 
     async def post(self, path, body, headers=""):
         """Repeat until acknowledged. Any refusal but 429 or 503 is a failure."""
-        content, deadline = json.dumps(body), time.monotonic() + PATIENCE_SECONDS
+        content, deadline = json.encode(body), time.monotonic() + PATIENCE_SECONDS
         request = (
             f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
             f"Authorization: Bearer {self.crowd.served.TOKEN}\r\n{headers}"
-            f"Content-Length: {len(content)}\r\n\r\n{content}"
-        ).encode()
+            f"Content-Length: {len(content)}\r\n\r\n"
+        ).encode() + content
         while time.monotonic() < deadline:
-            with suppress(OSError, asyncio.IncompleteReadError):
-                status, reply = await self._exchange(request)
+            with suppress(OSError):
+                if self.transport is None or self.transport.is_closing():
+                    await self._connect()
+                self.replies.next = self.loop.create_future()
+                self.transport.write(request)
+                status, reply = await self.replies.next
                 assert status in (200, 201, 429, 503), (status, reply)
                 if status < 300 and self.crowd.random.random() >= self.crowd.lose_replies:
-                    return json.loads(reply)
+                    return json.decode(reply)
             self.close()
             await asyncio.sleep(RETRY_SECONDS)
         raise TimeoutError(path)
 
-    async def _exchange(self, request):
-        if self.writer is None:
-            port = self.crowd.served.port
-            self.reader, self.writer = await asyncio.open_connection("127.0.0.1", port)
-        self.writer.write(request)
-        head = await self.reader.readuntil(b"\r\n\r\n")
-        return int(head[9:12]), await self.reader.readexactly(int(LENGTH.search(head)[1]))
+    async def _connect(self):
+        self.loop, address = asyncio.get_running_loop(), ("127.0.0.1", self.crowd.served.port)
+        self.transport, self.replies = await self.loop.create_connection(_Replies, *address)
 
     def close(self):
-        if self.writer:
-            self.writer.close()
-            self.writer = None
+        if self.transport:
+            self.transport.close()
+
+
+class _Replies(asyncio.Protocol):
+    """Gives each reply's status and body to the future `next`. Streams take twice the CPU."""
+
+    next, _read = None, b""
+
+    def data_received(self, data):
+        self._read += data
+        head, is_whole, body = self._read.partition(b"\r\n\r\n")
+        if is_whole and len(body) == int(LENGTH.search(head)[1]) and not self.next.done():
+            self._read = b""
+            self.next.set_result((int(head[9:12]), body))
+
+    def connection_lost(self, _):
+        if self.next and not self.next.done():
+            self.next.set_exception(ConnectionResetError())

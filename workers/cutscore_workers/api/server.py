@@ -2,7 +2,7 @@
 
 - `BoundedProtocol` extends uvicorn's HTTP parser, to keep the stated limits on a client that has
   shown no token. Uvicorn would hold headers of any length, wait for ever for a request, and accept
-  connections until no file was left for anyone else.
+  connections until no file was left for anyone else. It also sends a reply in one packet, not two.
 - `AnswerRoute` and `_with_short_cut` take answers, which are nearly all the traffic, past FastAPI's
   handling of parameters and past its routing. Either takes longer than the rest of the route.
 """
@@ -13,7 +13,7 @@ import socket
 import time
 from collections import OrderedDict
 from contextlib import suppress
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import uvicorn
 from fastapi import FastAPI, Request, Response
@@ -24,7 +24,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from cutscore_schemas.http.api import Answer, Answers
 from cutscore_workers.api.guard import BodyHandler, GuardedRoute
-from cutscore_workers.processes.runtime import resume_collection
+from cutscore_workers.processes.runtime import SERVING_OBJECTS, resume_collection
 
 MAX_HEADER_BYTES = 64 * 2**10
 REQUEST_SECONDS = 15  # to send a request, and another second for each `SLOWEST_BYTES` of its body
@@ -34,7 +34,6 @@ MAX_CONNECTIONS = 10_000
 OTHER_FILES = 256  # for the store's connections, and those that are being accepted
 SWEEP_SECONDS = 1
 DRAIN_SECONDS = 5
-YOUNG_OBJECTS = 50_000  # between collections, which would else keep walking the waiting requests
 
 _read_answer = TypeAdapter(Answer).validator.validate_json
 _read_answers = TypeAdapter(Answers).validator.validate_json
@@ -51,10 +50,9 @@ def run(app: FastAPI, listener: socket.socket) -> None:
         proxy_headers=False,
         server_header=False,
         ws="none",
-        timeout_keep_alive=KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=DRAIN_SECONDS,
     )
-    resume_collection(YOUNG_OBJECTS)
+    resume_collection(SERVING_OBJECTS)
     uvicorn.Server(config).run([listener])
 
 
@@ -103,6 +101,33 @@ def _make_room_for_connections() -> int:
     return MAX_CONNECTIONS
 
 
+class _PairedWrites:
+    """A transport that holds a write until the next one, or until the event loop's next turn.
+
+    Uvicorn writes a reply's head and its body apart, and each wakes the client.
+    """
+
+    def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
+        self._transport, self._loop, self._held = transport, loop, b""
+        self.is_closing = transport.is_closing
+
+    def write(self, data: bytes) -> None:
+        if self._held:
+            self.flush(data)
+        else:
+            self._held = data
+            self._loop.call_soon(self.flush)
+
+    def flush(self, more: bytes = b"") -> None:
+        data, self._held = self._held + more, b""
+        if data and not self.is_closing():
+            self._transport.write(data)
+
+    def close(self) -> None:
+        self.flush()
+        self._transport.close()
+
+
 class BoundedProtocol(HttpToolsProtocol):
     """Limits the size of headers, the time to send a request, and the number of connections."""
 
@@ -115,6 +140,7 @@ class BoundedProtocol(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self._paired: Any = _PairedWrites(transport, self.loop)
         self._wait_for_client(REQUEST_SECONDS)
         if len(self.connections) > self.max_connections:
             next(iter(self._waiting))._drop()  # this one, if every other is being answered
@@ -142,6 +168,7 @@ class BoundedProtocol(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         self._held_bytes = 0
         super().on_headers_complete()
+        self.cycle.transport = self._paired
 
     def on_body(self, body: bytes) -> None:
         self._held_bytes = 0
@@ -156,9 +183,12 @@ class BoundedProtocol(HttpToolsProtocol):
         super().on_message_complete()
 
     def on_response_complete(self) -> None:
+        self._paired.flush()
         if not self.transport.is_closing():
             self._wait_for_client(KEEP_ALIVE_SECONDS)
-        super().on_response_complete()
+            self.flow.resume_reading()
+        if self.pipeline:  # otherwise uvicorn would only set a timer, whose work `_sweep` does
+            super().on_response_complete()
 
     def pause_writing(self) -> None:
         self._wait_for_client(KEEP_ALIVE_SECONDS)  # to read some of its reply

@@ -39,8 +39,7 @@ RESEND_SECONDS = 0.75  # what a killed worker costs the requests that it held
 RETRY_SECONDS = 0.05
 PATIENCE_SECONDS = 3
 TICK_SECONDS = 0.05
-BATCH_REQUESTS = 128
-GATHERED_REQUESTS = 32  # past which a larger batch saves little
+FULL_BATCH = 32  # requests, past which a larger batch saves little
 GATHER_SECONDS = 0.005
 UNAWAITED = -1  # the request id of a heartbeat
 NO_WORKER = "no live worker answered in time"
@@ -132,7 +131,7 @@ class WorkerClient:
 
     def _gather(self, worker: str, replied: int) -> None:
         """Note that a worker is free, and wait a moment for its next batch to fill."""
-        wanted = min(replied + len(self._outboxes[worker]), GATHERED_REQUESTS)
+        wanted = min(replied + len(self._outboxes[worker]), FULL_BATCH)
         self._want(worker, wanted)
         if wanted > 1:
             loop = asyncio.get_running_loop()
@@ -153,11 +152,11 @@ class WorkerClient:
                 (worker, ids)
                 for worker in list(filter(self._is_due, self._outboxes))
                 for ids in batched(
-                    filter(self.waiting.__contains__, self._outboxes.pop(worker)), BATCH_REQUESTS
+                    filter(self.waiting.__contains__, self._outboxes.pop(worker)), FULL_BATCH
                 )
             ]
             for worker, _ in batches:
-                self._want(worker, BATCH_REQUESTS)
+                self._want(worker, FULL_BATCH)
             messages = [(w, self._pack(ids, map(self._request, ids))) for w, ids in batches]
             for (worker, ids), receivers in zip(batches, await self._post(messages), strict=False):
                 if not receivers:  # it has stopped
@@ -208,6 +207,8 @@ class WorkerClient:
         worker, request_ids, replies = msgpack.unpackb(message)
         is_first = not self._roster.workers
         self._roster.note_reply(worker)
+        if request_ids and request_ids != [UNAWAITED]:  # first, so that the worker waits least
+            self._gather(worker, len(request_ids))
         for request_id, reply in zip(request_ids, map(Reply._make, replies), strict=True):
             if request_id == UNAWAITED and reply.view:
                 pong = reply.view
@@ -221,8 +222,6 @@ class WorkerClient:
                     waiting.reply.set_result(reply)
         for request_id in self.waiting if is_first else ():
             self._address(request_id)
-        if request_ids and request_ids != [UNAWAITED]:
-            self._gather(worker, len(request_ids))
 
     async def _resend(self) -> None:
         while True:

@@ -5,10 +5,12 @@ at a few commands an answer, and then makes way for the next.
 """
 
 import time
+from bisect import bisect_left
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from functools import partial
-from itertools import islice
+from itertools import accumulate, islice
+from typing import Any
 
 import msgpack
 
@@ -16,11 +18,11 @@ from cutscore.audit.seals import Signer
 from cutscore.session.stepping import warm_up
 from cutscore_workers.errors import StoreBehindError, UnconfirmedError
 from cutscore_workers.live.background import BackgroundCompiler, Packer, Repairer
-from cutscore_workers.live.clients import PATIENCE_SECONDS
+from cutscore_workers.live.clients import FULL_BATCH, PATIENCE_SECONDS
 from cutscore_workers.live.handler import CommandHandler
 from cutscore_workers.live.reindexing import complete_feed
 from cutscore_workers.live.requests import Request
-from cutscore_workers.processes.runtime import freeze_heap
+from cutscore_workers.processes.runtime import SERVING_OBJECTS, freeze_heap, resume_collection
 from cutscore_workers.processes.worker import Heartbeat, work
 from cutscore_workers.store.commands import is_full
 from cutscore_workers.store.connection import StoreError
@@ -32,16 +34,19 @@ JOB_TIMEOUT_SECONDS = 300
 IDLE_SECONDS = 0.25  # how long an idle job takes to notice that it should stop
 BUSY_SECONDS = 0.1  # after a batch, in which another is likely
 SWEEP_SECONDS = 1
-BATCHES_AT_ONCE = 16
+MESSAGES_AT_ONCE = 64
 NEARLY_FULL = 0.9
 FULL_SECONDS = 2  # between attempts to join RQ on a full store
 DRAIN = NewJob(None, "drain", (), JOB_TIMEOUT_SECONDS)
+
+Message = tuple[str, list[int], list[Any]]  # the channel to reply on, and requests with their ids
 
 
 class LiveWorker(QueueWorker):
     def __init__(self, handler: CommandHandler, packer: Packer, heartbeat: Heartbeat) -> None:
         super().__init__(handler.store.url, LIVE, {DRAIN.kind: self._drain}, own_job=DRAIN)
         self._handler, self._packer, self._heartbeat = handler, packer, heartbeat
+        resume_collection(SERVING_OBJECTS)
 
     def _drain(self) -> None:
         try:
@@ -91,18 +96,29 @@ class LiveWorker(QueueWorker):
             return False
 
     def _answer(self, wait_seconds: float) -> bool:
-        """Handle the waiting batches as one, and reply to each. False if there were none."""
+        """Handle the waiting messages, and reply to each. False if there were none."""
         inbox = self._handler.store.inbox
-        packed, since = inbox.take(BATCHES_AT_ONCE, wait_seconds)
-        if batches := [msgpack.unpackb(batch) for batch in packed]:
-            requests = [Request(*fields) for *_, some in batches for fields in some]
+        messages, since = inbox.take(MESSAGES_AT_ONCE, wait_seconds)
+        for batch in _in_batches([msgpack.unpackb(message) for message in messages]):
+            requests = [Request(*fields) for *_, some in batch for fields in some]
             # After a freeze, a pause that another worker has long dealt with must not come back.
             replies = iter(self._handler.handle(requests, expires_at=since + PATIENCE_SECONDS))
             inbox.reply(
                 (channel, msgpack.packb((inbox.channel, ids, list(islice(replies, len(ids))))))
-                for channel, ids, _ in batches
+                for channel, ids, _ in batch
             )
-        return bool(batches)
+        return bool(messages)
+
+
+def _in_batches(messages: list[Message]) -> list[list[Message]]:
+    """Make one batch, or two if there is enough for that.
+
+    The API then sends the replies to the first while the worker is busy with the second. Otherwise
+    they would take turns, and each be idle half of the time.
+    """
+    counts = list(accumulate(len(ids) for _, ids, _ in messages))
+    first = bisect_left(counts, max([FULL_BATCH, *(count // 2 for count in counts[-1:])])) + 1
+    return [batch for batch in (messages[:first], messages[first:]) if batch]
 
 
 def work_live(

@@ -13,6 +13,7 @@ from typing import NoReturn
 
 START_UP_OBJECTS = 400_000  # more than any command's imports make
 USUAL_OBJECTS = gc.get_threshold()[0]
+SERVING_OBJECTS = 50_000  # with fewer, each collection would walk the requests in hand
 
 log = logging.getLogger(__name__)
 
