@@ -141,7 +141,7 @@ def as_moodle(folder, bank, scores, random):
         [*about, *(f"{word} {k} /{shown(weight)}" for k, weight in enumerate(weights, 1))],
         *(
             ["Same", "Name", f"p{n}@example.org", "Finished", "5"]
-            + [shown(mark) if mark >= 0 else "-" for mark in row]
+            + [shown(mark) if mark > 0 else random.choice(["-", shown(0)]) for mark in row]
             for n, row in enumerate(marks)
         ),
         ["Mittel aller" if is_german else "Overall average", "", "", "", "5"]

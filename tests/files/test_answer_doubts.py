@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 
+from cutscore.files.answers.reader import read_responses
 from cutscore_schemas.errors import CutscoreError
 from tests.answers import advice_in, bank_with, scores_of
+from tests.tables import save
 
 RIGHT_WRONG = bank_with(A=1, B=1, C=1)
 RATINGS = bank_with(A=4, B=4, C=4)
@@ -117,7 +119,8 @@ def test_names_that_look_the_same_are_the_same(read_answers):
     [
         "Total,1,1,0",
         "TOTAL:,9,9,9",
-        "Mean,1,0,0",
+        "Sum,1,1,0",
+        "Mean,0.5,0.5,0",
         "Class average (n=2),0.5,0.5,0",
         "SD,0.7,0.7,0",
         "Summe,1,1,0",
@@ -145,19 +148,66 @@ def test_people_whose_names_could_be_labels_are_kept(read_answers):
 
 
 @pytest.mark.parametrize(
+    "row", ["Sum,1,0,0", "Mean,1,0,0", "Max,1,1,0", "Key,1,1,1", "Total,0,1,1"]
+)
+def test_a_label_alone_leaves_nobody_out(read_answers, row):
+    rows = ["a,1,1,0", "b,0,1,0", row]
+    read = read_answers(" / ".join(["name,A,B,C", *rows]), RIGHT_WRONG)
+    assert read.ids == ["a", "b", row.split(",")[0]]
+    long = [
+        f"{r.split(',')[0]},{i},{x}"
+        for r in rows
+        for i, x in zip("ABC", r.split(",")[1:], strict=True)
+    ]
+    assert read_answers(" / ".join(["name,item,score", *long]), RIGHT_WRONG).ids == read.ids
+
+
+def test_a_total_counts_the_person_named_sum(read_answers):
+    text = "name,A,B,C / a,1,1,0 / b,0,1,0 / Sum,1,0,1 / c,0,0,0 / Sum (all),2,2,1"
+    assert read_answers(text, RIGHT_WRONG).ids == ["a", "b", "Sum", "c"]
+
+
+@pytest.mark.parametrize("last", ["Yhteensä,2,1,0", ",2,1,0", "Keskiarvo,1,0.5,0"])
+def test_a_last_row_that_no_person_could_have_is_a_summary_in_any_language(read_answers, last):
+    assert read_answers(f"id,A,B,C / a,1,1,0 / b,1,0,0 / {last}", RIGHT_WRONG).ids == ["a", "b"]
+
+
+@pytest.mark.parametrize(
     ("last", "message"),
     [
-        ("Yhteensä,2,1,0", "row 4: adds up the others"),
-        (",2,1,0", "row 4: adds up the others"),
-        ("Keskiarvo,1,0.5,0", "row 4, column B: .*If this is a summary"),
-        ("Max,1,1,0 / Total,2,1,0", "row 4: 'Max' could be a summary or a person"),
-        ("Key,1,0,1", "row 4: 'Key' looks like a key"),
+        ("Max,1,1,0 / Total,2,1,0", "'Max' could be a summary or a person"),
+        ("KEY,1,0,1", "'KEY' looks like a key"),
     ],
 )
-def test_a_row_that_may_not_be_a_person_is_asked_about(read_answers, last, message):
+def test_a_row_that_may_not_be_a_person_is_settled_either_way(read_answers, last, message):
+    text = f"id,A,B,C / a,1,1,0 / b,1,0,0 / {last}"
     with pytest.raises(CutscoreError, match=message) as refusal:
-        read_answers(f"id,A,B,C / a,1,1,0 / b,1,0,0 / {last}", RIGHT_WRONG)
-    assert advice_in(refusal.value) == []
+        read_answers(text, RIGHT_WRONG)
+    out, kept = (read_answers(text, RIGHT_WRONG, **one).ids for one in advice_in(refusal.value))
+    assert (out, kept) == (["a", "b"], ["a", "b", last[:3]])
+
+
+def test_a_row_that_is_neither_scores_nor_a_summary_is_left_out_only_on_request(read_answers):
+    text = "id,A,B,C / a,1,1,0 / b,1,0,0 / Ziel,0.7,0.7,0.7"
+    with pytest.raises(CutscoreError, match=r"row 4, column A: .*give its id to ignore"):
+        read_answers(text, RIGHT_WRONG)
+    assert read_answers(text, RIGHT_WRONG, ignore=["ziel"]).ids == ["a", "b"]
+
+
+def test_all_that_must_be_settled_is_said_at_once_in_a_few_lines(read_answers):
+    rows = " / ".join(f"5b,{40100 + n},{1 + n % 2},{n % 2},{9 if n % 3 else 2}" for n in range(600))
+    with pytest.raises(CutscoreError) as refusal:
+        read_answers("Klasse,Matrikel,A,Bb,C / " + rows, RIGHT_WRONG)
+    assert len(str(refusal.value).splitlines()) <= 5
+    told = {"id_column": "Matrikel", "ignore": ["Bb"], "lowest": 1, "missing_marks": ["9"]}
+    assert all({key: told[key]} in advice_in(refusal.value) for key in told)
+
+
+@pytest.mark.parametrize("style", ["plain", "workbook"])
+def test_a_formula_that_failed_is_no_blank(tmp_path, style):
+    path = save(tmp_path, [["id", "A", "B"], ["p", "1", "#REF!"], ["q", "0", "1"]], style)
+    with pytest.raises(CutscoreError, match=r"column B: '#REF!' is not a score.*mend the formula"):
+        read_responses(path, RIGHT_WRONG)
 
 
 def test_ids_under_an_unknown_name_are_asked_about(read_answers, advice):
@@ -201,8 +251,7 @@ def test_the_key_of_a_row_is_not_its_score(read_answers):
     ["id,A,B,C / Ito,1,0,1 / Key,1,1,1 / Lee,0,0,1", "id,item,score / Key,A,1 / Lee,A,0"],
 )
 def test_someone_named_key_is_not_left_out(read_answers, rows):
-    with pytest.raises(CutscoreError, match="'Key' could be a summary or a person"):
-        read_answers(rows, RIGHT_WRONG)
+    assert "Key" in read_answers(rows, RIGHT_WRONG).ids
 
 
 def test_an_id_that_only_numbers_the_answers_does_not_make_a_person_of_each(advice, read_answers):
@@ -224,15 +273,14 @@ def test_items_in_rows_with_their_points_are_not_taken_for_a_row_per_answer(advi
 
 def test_a_row_for_each_answer_under_unknown_names_is_refused_with_its_own_columns(read_answers):
     rows = " / Ann,A,1 / Ann,B,0 / Bo,A,0"
-    with pytest.raises(CutscoreError, match=r"no column item or score\. Among Wer, Frage, Punkte"):
+    with pytest.raises(CutscoreError, match="item and score; they are Wer, Frage, Punkte"):
         read_answers("Wer,Frage,Punkte" + rows, RIGHT_WRONG)
     assert read_answers("Wer,question_id,is_correct" + rows, RIGHT_WRONG).ids == ["Ann", "Bo"]
 
 
-def test_a_key_with_an_id_is_a_question_and_a_total_with_none_is_left_out(read_answers):
+def test_a_key_or_a_total_may_be_labelled_beside_its_id(read_answers):
     head = "id,name,A,B,C / 7,Ann,1,0,1 / "
-    with pytest.raises(CutscoreError, match="row 3: 'KEY' could be a summary or a person"):
-        read_answers(head + "0,KEY,1,1,1", RIGHT_WRONG)
+    assert read_answers(head + "0,KEY,1,1,1", RIGHT_WRONG).ids == ["7"]
     assert read_answers(head + "8,Key,1,0,1", RIGHT_WRONG).ids == ["7", "8"]
     assert read_answers(head + ",Итого,1,0,1", RIGHT_WRONG).ids == ["7"]
 

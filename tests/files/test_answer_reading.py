@@ -86,7 +86,7 @@ def test_items_outside_the_bank_are_left_out_on_request(read):
     ("text", "message"),
     [
         ("m1,007 / 1,2 /  / 2,2", "row 4, column m1: '2' is not a score from 0 to 1"),
-        ("m1,007" + " / 1,2" * 40 + " / 1,3 / 1,3", r"row 42, column 007: '3' .*1 more rows"),
+        ("m1,007" + " / 1,2" * 40 + " / 1,3 / 1,3", r"row 42, column 007: '3' .*1 more like it"),
         ("m1,007 / 0.5,1", "row 2, column m1: '0.5' is not a score"),
         ("m1,007 / -1,1", "row 2, column m1: '-1' is not a score"),
         ("m1,007 / B,1", "row 2, column m1: 'B' is not a score"),
@@ -104,7 +104,10 @@ def test_items_outside_the_bank_are_left_out_on_request(read):
         ("m1,007", "holds no answers"),
         ("id,item,score", "holds no answers"),
         ("item,score / m1,1", "no column examinee"),
-        ("id,item,score / a,m9,1", "row 2, column item: 'm9' is no item"),
+        (
+            "id,item,score / a,m9,1",
+            "row 2, column item: the item 'm9' holds scores, but is no item",
+        ),
         ("id,item,score / a,007,2 / a,m1,2", "row 3, column score: '2' is not a score .* on m1"),
         ("id,item,score / a,m1,1 / ,m1,1", "row 3, column id"),
         ("id,item,score / a,m1,1 / b,m1,1 / a,m1,0", "rows 2 and 4: 'a' has two different scores"),

@@ -54,6 +54,7 @@ def test_any_shape_coding_and_columns_give_the_same_scores_once_advice_is_taken(
 def test_any_moodle_report_gives_the_same_scores(tmp_path):
     for seed in range(30):
         random, bank, scores = drawn(seed)
+        scores = scores.clip(0)
         read = read_responses(as_moodle(tmp_path, bank, scores, random), bank)
         assert scores_of(read) == scores.tolist(), seed
         assert read.ids == [f"p{n}@example.org" for n in range(len(scores))]
@@ -141,8 +142,22 @@ def test_numbered_people_are_not_taken_for_numbered_items(read_answers):
     assert scores_of(read_answers(",1,2,3" + rows, bank))[0] == [1, 0, 0]
     assert scores_of(read_answers("task,1,2,3" + rows, bank))[0] == [1, 0, 0]
     assert scores_of(read_answers("item,1,2,3" + rows, bank))[0] == [1, 1, 0]
-    with pytest.raises(CutscoreError, match="its columns are V1, V2, V3"):
-        read_answers(",V1,V2,V3" + rows, bank)
+    with pytest.raises(CutscoreError, match="its columns are P1, P2, P3"):
+        read_answers(",P1,P2,P3" + rows, bank)
+
+
+def test_the_columns_of_a_matrix_from_r_are_numbered_items_if_they_are_as_many(read_answers):
+    bank = bank_with(**{"1": 1, "2": 1, "3": 1})
+    assert scores_of(read_answers("V1,V2,V3 / 0,1,1 / 1,0,0", bank)) == [[0, 1, 1], [1, 0, 0]]
+    assert read_answers('"",V1,V2,V3 / Ann,0,1,1 / Bo,1,0,0', bank).ids == ["Ann", "Bo"]
+    with pytest.raises(CutscoreError, match="its columns are V1, V2, V3, V4"):
+        read_answers("V1,V2,V3,V4 / 1,0,1,1 / 0,1,0,0", bank)
+
+
+@pytest.mark.parametrize("header", ["", "Ann,Bo / "])
+def test_rows_that_are_as_many_as_the_items_are_pointed_out(read_answers, header):
+    with pytest.raises(CutscoreError, match=r"its 4 rows match them.*Transpose.*headed item"):
+        read_answers(header + "1,0 / 1,1 / 0,0 / 2,1", BANK)
 
 
 def test_parquet_keeps_its_index_flags_and_nulls(tmp_path):
@@ -165,9 +180,16 @@ def test_moodle_marks_are_shares_of_their_maximum_and_its_averages_are_nobody(re
         Overall average,,,,,4.00,1.00,3.00"""
     read = read_answers(text, BANK)
     assert read.ids == ["s1", "s2", "s3"]
-    assert scores_of(read) == [[1, -1, -1, 1], [-1, -1, -1, 2], [-1] * 4]
-    told = read_answers(text, BANK, wrong_marks=["-"], id_column="first name")
-    assert (told.ids, scores_of(told)[1:]) == (["A", "B", "C"], [[0, -1, -1, 2], [-1] * 4])
+    assert scores_of(read) == [[1, -1, -1, 1], [0, -1, -1, 2], [-1] * 4]
+    told = read_answers(text, BANK, missing_marks=["-"], id_column="first name")
+    assert (told.ids, scores_of(told)[1:]) == (["A", "B", "C"], [[-1, -1, -1, 2], [-1] * 4])
+
+
+def test_someone_with_two_attempts_is_named(read_answers):
+    attempt = " / Roe,A,s1,a@example.org,Finished,2.00,2.00,-"
+    read = read_answers(MOODLE + 2 * attempt, BANK)
+    assert read.ids == ["s1", "s1"]
+    assert "Warning: more than one attempt, each of which counts apart: s1." in read.notes
 
 
 @pytest.mark.parametrize("heading", ["P. {}", "{}. kérdés", "第{}题", "प्रश्न {}"])
@@ -176,7 +198,7 @@ def test_moodle_in_any_language_may_end_with_averages_under_no_label(read_answer
     text = f"Nom;Lieu;Courriel;Note/10;{questions} / Roe;X;a@x.org;5,00;1,00;0,00 / ;;;5;1;0"
     read = read_answers(text, BANK)
     assert (read.ids, scores_of(read)) == (["a@x.org"], [[1, 0, -1, -1]])
-    assert "Left out 'row 3', which is not a person." in read.notes
+    assert "Left out, as averages: row 3." in read.notes
 
 
 def test_a_subtotal_beside_plain_items_is_no_moodle_question(read_answers):
@@ -196,7 +218,8 @@ def test_a_bank_may_keep_moodles_headings_as_its_ids(read_answers):
 
 
 @pytest.mark.parametrize(
-    ("mark", "message"), [("1.00", "1.00 out of 2 is none"), ("Requires grading", "finish grading")]
+    ("mark", "message"),
+    [("1.00", "'1.00' out of 2 is none"), ("Requires grading", "finish grading")],
 )
 def test_a_moodle_mark_that_is_no_score_is_refused(read_answers, mark, message):
     with pytest.raises(CutscoreError, match=f"row 2, column Q. 1 /2.00: .*{message}"):

@@ -92,11 +92,11 @@ def test_only_a_lone_file_may_lack_a_header(read):
 @pytest.mark.parametrize(
     ("text", "key", "complaint"),
     [
-        (LETTERS, None, "item Q1: 'A' is an option; give its key with answer_key"),
-        (LETTERS, {"Q1": "A", "Q3": ""}, "'Q2' holds scores, but is not in the answer key"),
+        (LETTERS, None, "column Q1: 'A' is an option .*; give its key with answer_key"),
+        (LETTERS, {"Q1": "A", "Q3": ""}, "'Q2' holds scores, but is no item of the answer key"),
         (LETTERS.replace("D", "X"), KEY, "row 3, column Q1: 'X' is neither"),
-        (LETTERS.replace("D", "1"), KEY, "P2, item Q1: '1' is not an option of the same kind"),
-        (LETTERS.replace(",2", ",9"), KEY, "P1, item Q3: '9' is no score, as nobody has 2"),
+        (LETTERS.replace("D", "1"), KEY, "row 3, column Q1: '1' is not an option of the same kind"),
+        (LETTERS.replace(",2", ",9"), KEY, "row 2, column Q3: '9' is no score, as nobody has 2"),
         ("Q1,Q2\n1,9\n2,3\n", {"Q1": "1", "Q2": "3"}, "'9' is above every option"),
         ("Q1,Q2,Q3\n1,2,2\n2,3,3\n", None, "no score is 0.*answer_key.*lowest = 1"),
         ("Q1,Q2,booklet\n1,0,1\n0,1,0\n0,1,0\n", None, 'group = "booklet"'),

@@ -157,7 +157,8 @@ def test_a_banks_last_rows_are_left_out_only_if_they_summarise_the_others(read):
 
 def test_a_second_column_that_could_be_the_score_is_asked_about(read_answers):
     text = "examinee,item,response,Punkte / p,A,1,0 / p,B,0,1 / q,A,0,1"
-    (ignore,) = advice_in(refusal(read_answers, text, RIGHT_WRONG, match="name it score"))
+    other, ignore = advice_in(refusal(read_answers, text, RIGHT_WRONG, match="scores could be in"))
+    assert scores_of(read_answers(text, RIGHT_WRONG, **other))[0] == [0, 1, -1]
     assert scores_of(read_answers(text, RIGHT_WRONG, **ignore))[0] == [1, 0, -1]
     assert scores_of(read_answers(text.replace("Punkte", "score"), RIGHT_WRONG))[0] == [0, 1, -1]
     grouped = "examinee,item,response,female / p,A,1,0 / p,B,0,0 / q,A,0,1"
@@ -174,7 +175,8 @@ def test_a_second_column_that_could_be_the_item_is_asked_about(read_answers):
 @pytest.mark.parametrize("header", ["item,booklet,Ann,Bo", "item,Lohko,p1,p2"])
 def test_a_column_about_the_items_is_not_a_person(read_answers, header):
     text = f"{header} / A,1,1,0 / B,1,1,1 / C,1,1,0"
-    (ignore,) = advice_in(refusal(read_answers, text, RIGHT_WRONG, match="describe the items"))
+    ignore, person = advice_in(refusal(read_answers, text, RIGHT_WRONG, match="describe the items"))
+    assert read_answers(text, RIGHT_WRONG, **person).ids == header.split(",")[1:]
     assert scores_of(read_answers(text, RIGHT_WRONG, **ignore)) == [[1, 1, 1], [0, 1, 0]]
 
 
@@ -202,8 +204,9 @@ def test_a_row_of_dashes_with_no_id_is_not_a_person(read_answers):
 
 def test_a_last_row_of_sums_with_no_id_is_not_a_person(read_answers):
     text = "id,A,B,C / p,1,0,1 / q,1,1,0 / {},2,1,1"
-    refusal(read_answers, text.format(""), RATINGS, match="row 4: has no id, and adds up")
-    refusal(read_answers, "A,B,C / 1,0,1 / 1,1,0 / 2,1,1", RATINGS, match="adds up")
+    assert read_answers(text.format(""), RATINGS).ids == ["p", "q"]
+    assert len(read_answers("A,B,C / 1,0,1 / 1,1,0 / 2,1,1", RIGHT_WRONG)) == 2
+    assert len(read_answers("A,B,C / 1,0,1 / 1,1,0 / 2,1,1", RATINGS)) == 3  # as chance may have it
     assert read_answers(text.format("r"), RATINGS).ids == ["p", "q", "r"]
 
 

@@ -6,6 +6,7 @@ from cutscore.design.study import Study
 from cutscore.files.settings.examinees import read_thetas
 from cutscore.files.settings.study import parse_study
 from cutscore.studies.results import cell_labels, factors
+from cutscore_schemas.study.settings import ExamineeSource
 from tests.designs import ACI, SPRT
 from tests.studies import AIMS, DESIGN, make_study
 
@@ -136,19 +137,19 @@ def test_a_bad_study_is_refused_with_its_cause(settings, message):
 )
 def test_a_file_of_thetas_is_read_however_it_was_saved(tmp_path, text):
     (path := tmp_path / "thetas.csv").write_text(text, encoding="utf-8")
-    assert read_thetas(path).tolist() == [-1.5, 0, 2.25]
+    assert read_thetas(path, ExamineeSource(file=path)).tolist() == [-1.5, 0, 2.25]
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
         ("theta\n1\nhigh\n", "row 3"),
-        ("id,theta\na,1\nTotal,1\n", "row 3: this looks like a summary"),
+        ("theta,n\n-1,3\n1,2\n", 'count_column = "n".*count_column = ""'),
         ("theta\n500\n", "row 2"),
         ("id,theta\na,\n", "row 2"),
         ("id,theta\na,1,5\n", "row 2"),
-        ("1;0.5\n2;0.7\n", "call one theta"),
-        ("id,ability\n1,2\n2,0\n", "call one theta"),
+        ("1;0.5\n2;0.7\n", "with a column theta"),
+        ("id,ability\n1,2\n2,0\n", "with a column theta"),
         ("theta\n", "has 0 values"),
         ("", "is empty"),
     ],
@@ -156,7 +157,16 @@ def test_a_file_of_thetas_is_read_however_it_was_saved(tmp_path, text):
 def test_a_doubtful_file_of_thetas_is_refused(tmp_path, text, message):
     (path := tmp_path / "thetas.csv").write_text(text)
     with pytest.raises(CutscoreError, match=message):
-        read_thetas(path)
+        read_thetas(path, ExamineeSource(file=path))
+
+
+def test_a_table_of_thetas_may_count_its_people_and_end_with_their_mean(tmp_path):
+    (path := tmp_path / "thetas.csv").write_text(
+        "name,theta,n\nAnn,-1,3\nSum,0.5,0\nBo,1,2\nCy,2,1\nMean,0.63,"
+    )
+    counted, plain = (ExamineeSource(file=path, count_column=name) for name in ("N", ""))
+    assert read_thetas(path, counted).tolist() == [-1, -1, -1, 1, 1, 2]
+    assert read_thetas(path, plain).tolist() == [-1, 0.5, 1, 2]
 
 
 def test_a_stored_study_is_the_same_study():

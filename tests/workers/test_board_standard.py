@@ -54,9 +54,9 @@ def test_half_of_those_at_the_cutscore_reach_the_pass_mark(run, given, mark):
     [
         "item\n" + "\n".join(FORM),
         ", ".join(FORM),
-        "Form A\nposition;id\n" + "\n".join(f"{n};{item}" for n, item in enumerate(FORM, 1)),
+        "Form A\nid\n" + "\n".join(FORM),
     ],
-    ids=["headed", "in a row", "in a table"],
+    ids=["headed", "in a row", "under a title"],
 )
 def test_a_form_can_be_listed_in_any_way(run, text):
     Path("other.csv").write_text(text)
@@ -103,10 +103,9 @@ RATINGS = {
     "3,M3,90,70,80,14\n,Mean,60,66.7,63.3,",
     "in rows": "Judge;M1;M2;M3;Total\nAnn;0,5;0,4;0,9;1,8\nMark;0,7;0,6;0,7;2\n"
     "Average;0,6;0,5;0,8;1,9",
-    "in unnamed rows": ",M1,M2,M3\n1,50%,40%,90%\n2,70%,60%,70%",
+    "with signs": "judge,M1,M2,M3\n1,50%,40%,90%\n2,70%,60%,70%",
     "one to a row": "judge,item,rating\nA,M1,.5\nB,M1,.7\nA,M2,.5\nB,M2,\nA,M3,.9\nB,M3,.7",
     "as means": "id,mean rating\nM1,0.6\nM2,0.5\nM3,0.8",
-    "with no header": "M1,0.6\nM2,0.5\nM3,0.8",
 }
 
 
@@ -136,15 +135,17 @@ def test_an_item_with_partial_credit_is_rated_in_points_or_in_percent(run):
     [
         ("item,A,B\nM1,0.5,70\nM2,0.4,0.6", "row 2: '70', by B for M1, is not from 0 to 1"),
         ("item,A,B\nM1,50,70\nM2,40,0.6", "row 3: '0.6', by B for M2, is not a percentage"),
-        ("item,A,B\nM1,5,7\nM2,4,6", "no rating is above 10"),
+        ("item,A,B\nM1,5,7\nM2,4,6", "no rating by 'A' is above 10"),
         ("item,A,B\nM1,0.5,0.7\nM4,0.4,0.6", "could be points or shares"),
         ("item,A,A\nM1,0.5,0.7", "keep only the final round"),
         ("item,A round 1,A round 2\nM1,0.5,0.7", "several rounds"),
-        ("item,A,B\nM1,0.5,0.7\nM0,0.4,0.6", "row 3: 'M0' is not in the bank"),
+        ("item,A,B\nM1,0.5,0.7\nM0,0.4,0.6", "'M0' is not in the bank"),
         ("judge,M1,M2,M0\nA,0.5,0.7,0.6", "'M0' is not in the bank"),
         ("item,A,B\nM1,0.5,0.7\nM2,high,0.6", "'high', by A for M2, is no number"),
         ("item,A,B\nM1,0.5,0.7\nM2,,\nM3,0.5,0.7", "nobody has rated M2"),
-        ("item,Part,A,B\nM1,2,50,70\nM2,3,40,60", "'Part' are far below"),
+        ("item,Part,A,B\nM1,2,50,70\nM2,3,40,60", '--ignore "Part"'),
+        ("item,A,B,Mean\nM1,50,70,65\nM2,40,60,50", "'Mean' is neither a judge nor that summary"),
+        ("M1,0.6\nM2,0.5", "a column item, or a column judge"),
         ("item,A\nM1,0.01\nM3,0.01", "guessing alone meets it"),
     ],
 )
@@ -159,12 +160,13 @@ def test_ratings_that_could_be_misread_are_refused(run, text, cause):
         ("--pass-mark 0.7", "", "nor a percentage such as 70%"),
         ("--pass-mark 9 --form given", "M1\nM2", "from 1 to 2"),
         ("--pass-mark 1 --form given", "M0\nM1\nM2", "the bank has no M0"),
+        ("--pass-mark 1 --form given", "no,id\n1,M1\n2,M2", "leave only the column of their ids"),
         ("--pass-mark 1 --form given", "M1\nM2\nM3\nM1", "lists M1 2 times"),
         ("--pass-mark 1 --form given", "id,M1,M2,M3\na,1,0,\nb,0,,1", "sat the one form"),
         ("--pass-mark 1 --form given --wrong=", "M1,M2,M3" + 10 * "\n1,0,\n1,,1", "show 2 forms"),
         ("--pass-mark 1 --form given", "M1,M2,retake" + 9 * "\n1,0,1\n0,1,0", '--ignore "retake"'),
         ("--pass-mark 1 --form given", "M1,M2,M3" + 9 * "\nA,B,C\nB,B,A", "--answer-key"),
-        ("--angoff given --form form.txt", "M1,0.6\nM2,0.5", "no Angoff rating: M3"),
+        ("--angoff given --form form.txt", "item,A\nM1,0.6\nM2,0.5", "no Angoff rating: M3"),
         ("--pass-mark 30 --cutscore 0", "", "only one of"),
         ("--form form.txt", "", "--pass-mark or --angoff"),
     ],

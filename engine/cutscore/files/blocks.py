@@ -1,6 +1,6 @@
 """Read a table of any length, a block of rows at a time."""
 
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
@@ -30,11 +30,6 @@ def open_sheet(sheet: Sheet, names: list[str] | None = None) -> Opened:
     start, names = (sheet.first[0], names) if names else (sheet.first[0] + 1, sheet.first[1])
     head = TextTable.of(str(sheet.path), names, list(islice(sheet.lines(start), HEAD_ROWS)))
     return replace(head, description=sheet.description), _sheet_blocks(sheet, start, names)
-
-
-def open_records(source: str, records: Sequence[Mapping[str, Any]]) -> Opened:
-    """Open a table that has a dict for each row. A key that is left out is a blank."""
-    return open_frame(source, records)
 
 
 def open_frame(source: str, frame: Any) -> Opened:

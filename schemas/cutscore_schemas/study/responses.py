@@ -20,7 +20,8 @@ class AnswerSettings(Section):
     lowest: Literal[0, 1] | None = Field(None, description="The code of an item's lowest score")
     missing_marks: tuple[str, ...] | None = Field(None, description="Further marks for no answer")
     wrong_marks: tuple[str, ...] | None = Field(None, description="Marks that are scored 0")
-    ignore: tuple[str, ...] | None = Field(None, description="Columns or items to leave out")
+    ignore: tuple[str, ...] | None = Field(None, description="Columns, items or summaries to omit")
+    people: tuple[str, ...] | None = Field(None, description="People whose names are like labels")
     id_column: str | None = Field(None, description='The column that names people; "" for none')
     sheet: str | None = Field(None, description="Which sheet of a workbook holds the responses")
 

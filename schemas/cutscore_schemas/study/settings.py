@@ -7,11 +7,11 @@ from math import prod
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import Field, StrictBool, field_validator, model_validator
+from pydantic import Field, StrictBool, WrapValidator, field_validator, model_validator
 
 from cutscore_schemas.arrays import Floats
 from cutscore_schemas.design.bank import Bank
-from cutscore_schemas.design.bank_source import MAX_BANK_ITEMS, FileName, Records
+from cutscore_schemas.design.bank_source import MAX_BANK_ITEMS, FileName, FileOrTable
 from cutscore_schemas.design.selection import LEAST_SECONDS, MOST_SECONDS, typical_seconds
 from cutscore_schemas.design.settings import Settings
 from cutscore_schemas.errors import CutscoreError
@@ -31,6 +31,11 @@ MAX_MATCHES = 100
 MAX_ATTEMPTS = 20
 MAX_KEY_LENGTH = 200
 
+# A data frame of people may be too large to become a dict for each row.
+People = Annotated[
+    FileOrTable,
+    WrapValidator(lambda given, check: given if hasattr(given, "columns") else check(given)),
+]
 Measure = Literal["efficiency", "consistency", "posterior"]
 
 
@@ -65,11 +70,11 @@ class Times(Section):
 class TruthSettings(Section):
     """The `[truth]` table of a study: how examinees really answer, if not as the bank says."""
 
-    file: FileName | None = Field(None, description="A bank of the true parameters")
+    file: FileOrTable | None = Field(None, description="A bank of the true parameters")
     calibration_n: Annotated[Count, Field(ge=FEWEST_CALIBRATED, le=MOST_CALIBRATED)] | None = Field(
         None, description="How many people each item was calibrated on"
     )
-    standard_errors: FileName | None = Field(None, description="A table of them, matched by id")
+    standard_errors: FileOrTable | None = Field(None, description="A table of them, matched by id")
     exact: StrictBool | None = Field(None, description="Ignore the bank's own standard errors")
     drift: Drift | None = None
     leak: Leak | None = None
@@ -144,8 +149,9 @@ class ExamineeSource(AnswerSettings):
     mean: Theta | None = None
     sd: Annotated[Number, Field(gt=0, le=5)] | None = None
     thetas: Annotated[tuple[Theta, ...], Field(min_length=1)] | None = None
-    file: FileName | None = Field(None, description="A table with a column theta")
-    responses: FileName | Records | None = Field(None, description="Real answers, to run post hoc")
+    file: People | None = Field(None, description="A table with a column theta")
+    count_column: str | None = Field(None, description="Its column of how many are at each θ")
+    responses: People | None = Field(None, description="Real answers, to run post hoc")
     missing: Literal["ineligible", "simulate"] | None = None
     attempts: Annotated[Count, Field(le=MAX_ATTEMPTS)] | None = Field(
         None, description="The most times that someone who does not pass sits the test"
@@ -167,6 +173,8 @@ class ExamineeSource(AnswerSettings):
         for key in ("missing", *AnswerSettings.model_fields):
             if key in given and self.responses is None:
                 raise ValueError(f"{key} applies only to responses")
+        if self.count_column is not None and self.file is None:
+            raise ValueError("count_column applies only to file")
         return self
 
 

@@ -42,7 +42,7 @@ def read_standard(options: Mapping[str, Any], bank: Bank) -> StandardSetting:
     where = f"on {Path(path).name}" if path else "on all the bank's items, as no --form was given"
     if angoff:
         with advice_as_options(**_NO_OPTION):
-            ratings, note = read_ratings(Path(angoff), bank)
+            ratings, note = read_ratings(Path(angoff), bank, options["ignore"] or ())
         say(printable(note))
         form = form or form_of(bank, list(ratings))
         standards = [from_angoff(form, ratings)]

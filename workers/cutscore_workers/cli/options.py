@@ -44,7 +44,7 @@ AnswerKey = Annotated[
     typer.Option(metavar="FILE", help="Each item's right option, if answers are such as B."),
 ]
 Ignore = Annotated[
-    list[str] | None, typer.Option(metavar="NAME", help="A column or item to leave out.")
+    list[str] | None, typer.Option(metavar="NAME", help="A column, item or summary to leave out.")
 ]
 Missing = Annotated[
     list[str] | None, typer.Option(metavar="MARK", help="A further mark for no answer.")
@@ -58,6 +58,10 @@ Lowest = Annotated[
 ]
 IdColumn = Annotated[
     str | None, typer.Option(metavar="NAME", help='The column that names people; "" for none.')
+]
+People = Annotated[
+    list[str] | None,
+    typer.Option("--person", metavar="NAME", help="Someone whose name is like a label, as Max is."),
 ]
 AnswerSheet = Annotated[str | None, typer.Option(help="Which sheet of a workbook to read.")]
 
@@ -132,6 +136,7 @@ def require_csv_name(out: Path | None) -> None:
 _REPEATED_OPTIONS = {
     "missing_marks": "missing",
     "wrong_marks": "wrong",
+    "people": "person",
     "cutscores": "cutscore",
     "passing_scores": "passing_score",
 }

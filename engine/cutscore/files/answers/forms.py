@@ -1,48 +1,44 @@
 """Read the answers to test forms whose items are in no bank yet, and mark them against a key.
 
-The key lists the items, or else the table does. The usual readers then read each cell as a *code*:
+The key lists the items, or else the table does. The usual reader then reads each cell as a *code*:
 a score as itself, and an option such as B as a number above every score.
 """
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from itertools import chain
+from collections.abc import Iterator, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from cutscore.files.answers.moodle import question_of
-from cutscore.files.answers.people import could_be_ids, counts_rows
-from cutscore.files.answers.reader import PARQUET_SUFFIXES, open_file, read_opened, with_row_names
+from cutscore.files.answers.reader import open_answers, read_answers
+from cutscore.files.answers.reading import ANY_TOP, Reading, loosely, spellings_of
 from cutscore.files.answers.scores import (
     FROM_ONE,
+    FROM_ZERO,
     NO_SCORE,
     OPTION_LETTERS,
-    AnswerReader,
-    ItemList,
+    ItemAnswers,
     Scorer,
+    cell_faults,
     code_of,
     column_headed,
 )
-from cutscore.files.banks.columns import is_row_names, plain_name
+from cutscore.files.banks.columns import plain_name
 from cutscore.files.banks.items import MAX_CATEGORIES, MAX_ID_LENGTH
-from cutscore.files.blocks import Opened, open_frame, open_parquet, open_sheet
-from cutscore.files.sheets import count_numbers, find_sheet, find_sheet_by_shape
-from cutscore.files.table import Coded, TextTable, find_small_sheet, is_summary, label_kind
+from cutscore.files.table import Coded, TextTable, find_small_sheet, frame_table, label_kind
 from cutscore_schemas.arrays import Ints, Scores
-from cutscore_schemas.cells import cell_text, is_missing, normalised
+from cutscore_schemas.cells import cell_text, is_error, is_missing
 from cutscore_schemas.errors import CutscoreError, Message, Setting, refuse, some_of
 from cutscore_schemas.study.responses import MISSING, AnswerSettings, Responses
 
 OMITTED = -2  # the code of a mark that scores 0
 NOT_PRESENTED = -3  # that of a mark which says so. MISSING is a blank, which may mean either
-HIGHEST_CODE = NO_SCORE - 1
 USUAL_OPTIONS = 5  # numbered; a higher number that is no item's key may well be a mark
 MAX_CELLS = 5 * 10**8  # people × items of one file, a byte each
 MAX_GROUPS = 200
-ANSWER_KEY = Setting("answer_key", ...)
+ANSWER_KEY, IGNORE = Setting("answer_key", ...), Setting("ignore", ("…",))
 
 _FORM = re.compile("(test)?(form|booklet|version|group)(id|no|number|code)?")
 
@@ -79,46 +75,52 @@ class AnswerSheets(NamedTuple):
     notes: tuple[str, ...]  # what was read and how
 
 
-def read_key(source: str | PathLike[str] | Mapping[Any, Any]) -> Key:
-    """Read an answer key: a row for each item, or one row under the items' ids."""
+def read_key(source: Any) -> Key:
+    """Read an answer key from a file, a data frame or a dict of each item's right option."""
+    name = str(source) if isinstance(source, str | PathLike) else "answer_key"
     if isinstance(source, str | PathLike):
-        name, pairs = str(source), _key_pairs(Path(source))
-    elif not hasattr(source, "items") or hasattr(source, "columns"):
-        raise CutscoreError("answer_key: expected a file's name, or a dict such as {'Q1': 'B'}")
+        sheet = find_small_sheet(Path(source), _heads_key)
+        pairs = _key_pairs(name, [cells for _, cells in sheet.lines()] if sheet else [])
+    elif hasattr(source, "items") and not hasattr(source, "columns"):
+        pairs = [(cell_text(item), cell_text(option)) for item, option in source.items()]
     else:
-        name, pairs = "answer_key", [(cell_text(i), cell_text(k)) for i, k in source.items()]
-    key: dict[str, str] = {}
+        table = frame_table(name, source)
+        pairs = _key_pairs(name, [table.names, *(cells for _, cells in table.rows)])
+    key, faults = dict[str, str](), []
     for item, text in pairs:
         option = "" if is_missing(text) else text
-        if not item:
-            raise CutscoreError(f"{name}: the key {text!r:.40} has no item's id beside it")
-        if code_of(key.setdefault(item, option)) != code_of(option):
-            raise CutscoreError(f"{name}: {item} has two keys, {key[item]!r} and {option!r}")
-    if not any(key.values()):
-        raise CutscoreError(f"{name}: holds no key")
+        if not item or is_error(item) or is_error(text):
+            faults.append(f"{name}: {item!r:.40} and {text!r:.40} are not an item's id and its key")
+        elif code_of(key.setdefault(item, option)) != code_of(option):
+            faults.append(f"{name}: {item} has two keys, {key[item]!r} and {option!r}")
+    refuse(faults or [f"{name}: holds no key"] * (not any(key.values())))
     return key
 
 
-def _key_pairs(path: Path) -> list[tuple[str, str]]:
-    def columns(cells: list[str]) -> tuple[int, int] | None:
-        labelled = (at for at, cell in enumerate(cells) if label_kind(cell) == "key")
-        item, key = column_headed("item", cells), next(labelled, None)
-        item = column_headed("examinee", cells) if item is None else item  # such as `id`
-        return None if item is None or key is None else (item, key)
+def _key_columns(names: list[str]) -> tuple[int | None, int | None]:
+    """Find the columns of the items and of their keys."""
+    item = column_headed("item", names)
+    key = next((at for at, name in enumerate(names) if label_kind(name) == "key"), None)
+    return column_headed("examinee", names) if item is None else item, key  # such as `id`
 
-    if sheet := find_small_sheet(path, lambda cells: bool(columns(cells))):
-        item, key = columns(sheet.first[1]) or (0, 1)
-        table = TextTable.checked(str(path), sheet.first[1], list(sheet.lines())[1:])
-        names = [table.names.index(sheet.first[1][at]) for at in (item, key)]
-        return list(zip(*map(table.column, names), strict=True))
-    sheet = find_small_sheet(path, lambda cells: sum(map(bool, cells)) * (len(cells) > 1))
-    rows = [cells for _, cells in sheet.lines()] if sheet else []
-    if len(rows) == 2 and len(rows[0]) == len(rows[1]) > 2:
-        return [(i, k) for i, k in zip(*rows, strict=True) if i and label_kind(k) != "key"]
-    if rows and all(len(row) == 2 for row in rows):
-        is_headed = 0 in (column_headed("item", rows[0]), column_headed("examinee", rows[0]))
-        return [(item, option) for item, option in rows[is_headed:]]
-    raise CutscoreError(f"{path}: give an answer key two columns, headed item and key")
+
+def _heads_key(cells: list[str]) -> int:
+    return 10**9 if None not in _key_columns(cells) else sum(map(bool, cells)) * (len(cells) > 1)
+
+
+def _key_pairs(name: str, rows: list[list[str]]) -> list[tuple[str, str]]:
+    """Pair items and keys: in two headed columns, in one row under the ids, or in two bare ones."""
+    if all(len(row) > 2 and not row[-1] for row in rows):  # each line ends in a separator
+        rows = [row[:-1] for row in rows]
+    item, key = _key_columns(rows[0] if rows else [])
+    if len(widths := set(map(len, rows))) == 1:
+        if item is not None and key is not None:
+            return [(row[item], row[key]) for row in rows[1:]]
+        if len(rows) == 2 and widths != {2}:
+            return [(i, k) for i, k in zip(*rows, strict=True) if i and label_kind(k) != "key"]
+        if widths == {2}:
+            return [(i, k) for i, k in rows[item == 0 :]]
+    raise CutscoreError(f"{name}: give an answer key two full columns, headed item and key")
 
 
 class _OptionScorer(Scorer):
@@ -127,54 +129,64 @@ class _OptionScorer(Scorer):
     def __init__(self, settings: AnswerSettings, key: Key) -> None:
         super().__init__(settings, 0)
         for item, text in key.items():
-            if text and (code_of(text) in self.declared or super().score(text) == MISSING):
+            if text and not self.is_answer(text):
                 raise CutscoreError(f"{text!r} is the key of {item}, so it cannot be a mark")
-        score = super().score
-        words = {code_of(text) for text in key.values() if text and score(text) == NO_SCORE}
+        words = {code_of(text) for text in key.values() if text and self.score(text) == NO_SCORE}
         last = max(words & set("fghij"), default="")
         words |= OPTION_LETTERS | {letter for letter in "fghij" if letter <= str(last)}
-        self._codes = {word: n for n, word in enumerate(sorted(words, key=str), MAX_CATEGORIES)}
-        if max(self._codes.values()) > HIGHEST_CODE:
+        codes = {word: n for n, word in enumerate(sorted(words, key=str), MAX_CATEGORIES)}
+        if max(codes.values()) > ANY_TOP:
             raise CutscoreError("the answer key has over 100 different keys; score the items first")
+        self.meanings |= codes
+        self.meanings |= {c: NOT_PRESENTED if n else OMITTED for c, n in self.declared.items()}
         self.options = {code: str(code + self.lowest) for code in range(MAX_CATEGORIES)}
-        self.options |= {code: cell_text(word).upper() for word, code in self._codes.items()}
+        self.options |= {code: cell_text(word).upper() for word, code in codes.items()}
+        self.keys = {item: self.score(text) for item, text in key.items() if text}
 
-    def score(self, text: str) -> int:
-        if (code := code_of(text)) in self.declared:
-            return OMITTED if self.declared[code] == 0 else NOT_PRESENTED
-        return self._codes.get(code, super().score(text))
+    def is_best(self, text: str, answers: ItemAnswers, top: int) -> bool:
+        scores = (score for score in map(self.score, answers.cells.texts) if score != NO_SCORE)
+        return self.score(text) == self.keys.get(answers.item, max(scores, default=0))
 
-    def refusal(self, item: str, top: int) -> str:
-        return f"is neither a score nor an option on {item}"
+    def faults(
+        self, table: TextTable, answers: Sequence[ItemAnswers], tops: Mapping[str, int]
+    ) -> list[Message]:
+        """List the options where scores belong, and what is neither an option nor a score."""
+        numbered = (key for key in self.keys.values() if key < MAX_CATEGORIES)
+        last_option = max([USUAL_OPTIONS - self.lowest, *numbered])
+        texts = {text for own in answers if own.item not in self.keys for text in own.cells.texts}
+        scores = set(map(self.score, filter(self.is_answer, texts)))
+        # Each score up to the highest is someone's on some item. A number beyond a gap is a mark.
+        gap = next(score for score in range(2, NO_SCORE + 2) if score not in scores)
 
-    def remedy(
-        self,
-        text: str,
-        top: int = 0,
-        others: Collection[float | str] = (),
-        lacks_zero: bool = False,
-    ) -> Message:
-        return (self.as_mark(text), "; or, if that is no item, set ", Setting("ignore", ("…",)))
+        def fault(text: str, item: str) -> tuple[str, Message] | None:
+            code, key = self.score(text), self.keys.get(item)
+            is_number = code < MAX_CATEGORIES
+            if code < 0 or (is_number and key is None and code < gap):
+                return None
+            advice: Message = ("; ", self.as_mark(text), "; if that is no item, set ", IGNORE)
+            if code == NO_SCORE:
+                advice = "; mend the formula that failed" if is_error(text) else advice
+                return f"is neither a score nor an option on {item}", advice
+            if key is None and is_number:
+                return f"is no score, as nobody has {self.options[gap]}", advice
+            if key is None:
+                return "is an option", ("; give its key with ", ANSWER_KEY, "; or set ", IGNORE)
+            if is_number != (key < MAX_CATEGORIES):
+                cause = "is not an option of the same kind as the key"
+                return cause, ("; if the item is scored already, leave its key blank", advice)
+            return ("is above every option", advice) if is_number and code > last_option else None
 
-
-class _FormReader(AnswerReader):
-    def __init__(
-        self, ids: Iterable[str], settings: AnswerSettings, key: Key, group: str | None
-    ) -> None:
-        # Where scores start is asked later, once it is known which cells are options.
-        from_zero = settings.model_copy(update={"lowest": 0})
-        super().__init__(ItemList(ids, HIGHEST_CODE), from_zero, group)
-        self.scorer: Scorer = _OptionScorer(settings if settings.lowest else from_zero, key)
-        self.listing = "the answer key" if key else "the table's first rows"
-
-    def unknown_item(self, name: str) -> Message:
-        return (
-            f"is not in {self.listing}. If it is an item, list it in a key, blank if it is scored "
-            "already; if it names the forms, set ",
-            Setting("group", name),
-            "; ",
-            self.to_ignore(name),
-        )
+        faults = cell_faults(table, answers, fault)
+        if scores and not (self.knows_lowest or 0 in scores or min(scores) >= MAX_CATEGORIES):
+            asked = f"{table.source}: no score is 0. If these are the options chosen, set "
+            scored = (
+                "; if they are scores that start at 1, set ",
+                FROM_ONE,
+                "; if at 0, ",
+                FROM_ZERO,
+            )
+            faults.insert(0, (asked, ANSWER_KEY, scored))
+        return faults
 
 
 def read_forms(
@@ -184,129 +196,39 @@ def read_forms(
     group: str | None = None,
 ) -> AnswerSheets:
     """Read files or data frames. Each is a form, or one for each value of its column `group`."""
-    key, forms, notes = key or {}, list[Form](), list[str]()
-    scorer = _OptionScorer(settings, key)
-    known = ItemList(key, HIGHEST_CODE)
+    key, forms, notes, is_alone = key or {}, list[Form](), list[str](), len(sources) == 1
+    scorer, known = _OptionScorer(settings, key), dict[str, int]()
     for number, source in enumerate(sources, 1):
-        is_file = isinstance(source, str | PathLike)
-        name = str(source) if is_file else "answers" + f" {number}" * (len(sources) > 1)
-        ids, read = _read_codes(name, source, settings, key, group, len(sources) == 1)
-        if key:
-            places = np.arange(len(ids))
-        else:
-            ids = respelt(ids, known.ids)
-            known = ItemList([*known.ids, *ids], HIGHEST_CODE)
-            places = np.array([known.index[item] for item in ids])
-        keys = np.array([scorer.score(key[item]) if key.get(item) else MISSING for item in ids])
-        found = list(_split(name, read, places, keys, len(sources) > 1))
-        _refuse_stray_codes(name, found, known.ids, scorer)
-        forms += found
-        notes += [f"{name}: {note}" if len(sources) > 1 else note for note in read.notes]
-    used = np.unique(np.concatenate([form.items for form in forms]))
-    if unused := [item for at, item in enumerate(known.ids) if at not in used]:
+        name = str(source) if isinstance(source, str | PathLike) else "answers"
+        name += f" {number}" * (name == "answers" and not is_alone)
+        reading = Reading(dict.fromkeys(key, ANY_TOP), scorer, group)
+        # Numbering the columns of several files would make common items of them all.
+        opened = open_answers(source, name, reading, needs_header=not is_alone)
+        for heading in reading.headings(opened[0]) if group is None else ():
+            if _FORM.fullmatch(plain_name(heading)):
+                reading.ignored.add(heading.lower())
+                asked = f"{name}: does the column {heading!r} say who sat which form? If so, set "
+                advice = Setting("group", heading), "; ", reading.to_ignore(heading)
+                reading.faults += [(asked, advice)] * is_alone
+        read = read_answers(opened, reading)
+        ids = respelt(list(reading.tops), list(known))
+        refuse([f"{name}: the id {i!r:.40}… is too long" for i in ids if len(i) > MAX_ID_LENGTH])
+        places = np.array([known.setdefault(item, len(known)) for item in ids])
+        keys = np.array([scorer.keys.get(item, MISSING) for item in ids])
+        forms += _split(name, read, places, keys, not is_alone)
+        notes += [note if is_alone else f"{name}: {note}" for note in read.notes]
+    used, items = np.unique(np.concatenate([form.items for form in forms])), list(known)
+    if unused := np.delete(np.array(items, object), used).tolist():
         notes.append(f"No answers to: {some_of(unused)}.")
     forms = [form._replace(items=used.searchsorted(form.items)) for form in forms]
-    if settings.lowest is None:
-        _refuse_lack_of_zeros(forms)
-    return AnswerSheets(tuple(known.ids[at] for at in used), forms, scorer.options, tuple(notes))
+    return AnswerSheets(tuple(items[at] for at in used), forms, scorer.options, tuple(notes))
 
 
 def respelt(ids: Sequence[str], known: Sequence[str]) -> tuple[str, ...]:
     """Spell each id as `known` does, if it is there in another letter case or as R respells it."""
-    others = ItemList(set(known) - set(ids), 1)
-    find = AnswerReader(others, AnswerSettings()).item if len(others) else lambda _: None
-    places = {item: find(item) for item in set(ids) - set(known)}
-    spelt = tuple(item if (at := places.get(item)) is None else others.ids[at] for item in ids)
+    exact, others = set(known), spellings_of(set(known) - set(ids))
+    spelt = tuple(item if item in exact else others.get(loosely(item)) or item for item in ids)
     return spelt if len(set(spelt)) == len(spelt) else tuple(ids)
-
-
-def _read_codes(
-    name: str, source: Any, settings: AnswerSettings, key: Key, group: str | None, is_alone: bool
-) -> tuple[Sequence[str], Responses]:
-    """Read one table, and give the ids of the items by which its answers are numbered."""
-    is_file = isinstance(source, str | PathLike)
-
-    def opened() -> Opened:
-        if is_file:
-            return _open_by_shape(Path(source), settings.sheet, is_alone)
-        return open_frame(name, source)
-
-    reader: AnswerReader
-    if key:
-        reader = _FormReader(key, settings, key, group)
-        table = open_file(Path(source), reader) if is_file else opened()
-    else:
-        head, blocks = opened()
-        reader = _reader_for((head, blocks), settings, group)
-        first = next(blocks, None)  # listing the items may have used up the rows
-        table = opened() if first is None else (head, chain([first], blocks))
-    for heading in table[0].names if table and is_alone and group is None else ():
-        if _FORM.fullmatch(plain_name(heading)) and not reader.is_ignored(heading):
-            raise CutscoreError(
-                f"{name}: does the column {heading!r} say who sat which form? If so, set ",
-                Setting("group", heading),
-                "; ",
-                reader.to_ignore(heading),
-            )
-    return reader.bank.ids, read_opened(name, table, reader)
-
-
-def _open_by_shape(path: Path, tab: str | None, may_lack_header: bool) -> Opened:
-    """Open a table whose header is known only by its shape: unlike answers, it repeats no cell."""
-
-    def distinct(cells: list[str]) -> int:
-        filled = list(filter(None, cells))
-        return len(filled) + (not cells[0]) if len(set(filled)) == len(filled) > 2 else 0
-
-    if path.suffix.lower() in PARQUET_SUFFIXES:
-        return open_parquet(path)
-    if sheet := find_sheet(path, distinct, tab) or find_sheet_by_shape(path, tab):
-        return open_sheet(with_row_names(sheet))
-    # Numbering the columns of several files would make common items of them all.
-    if may_lack_header and (sheet := find_sheet(path, count_numbers, tab)) and not sheet.above:
-        return open_sheet(sheet, [str(at + 1) for at in range(len(sheet.first[1]))])
-    raise CutscoreError(
-        f"{path}: found no table of answers. Give it a header row of item ids, and a row for each "
-        "examinee"
-    )
-
-
-def _reader_for(table: Opened, settings: AnswerSettings, group: str | None) -> AnswerReader:
-    """List a table's items: those in its column of items, or else its columns of answers."""
-    head, blocks = table
-    every = _FormReader([name or "?" for name in head.names], settings, {}, group)
-    names = ["" if every.is_ignored(name) else name for name in head.names]
-    at = column_headed("item", names)
-    if at is not None and (at == 0 or column_headed("score", names) is not None):
-        ids = [text for block in blocks for text in block.columns[at].texts]
-        ids = [item for item in ids if item and not (every.is_ignored(item) or is_summary(item))]
-    else:
-        others = normalised(settings.id_column or "").lower(), normalised(group or "").lower()
-        ids = [
-            name
-            for name, column in zip(names, head.columns, strict=True)
-            if name and name.lower() not in others and _may_be_item(name, column, every.scorer)
-        ]
-    if not ids:
-        raise CutscoreError(
-            f"{head.source}: no column holds scores. If its cells are the options chosen, set ",
-            ANSWER_KEY,
-        )
-    refuse([f"{head.source}: the id {i!r:.40}… is too long" for i in ids if len(i) > MAX_ID_LENGTH])
-    if len(questions := [item for item in ids if question_of(item, every)]) > len(ids) / 2:
-        return AnswerReader(ItemList(questions, 1), settings, group)  # Moodle's, right or wrong
-    return _FormReader(ids, settings, {}, group)
-
-
-def _may_be_item(name: str, column: Coded, scorer: Scorer) -> bool:
-    """Rule out only what surely is none, since an item that is passed over would be lost."""
-    is_about_people = column_headed("examinee", [name]) == 0 or _FORM.fullmatch(plain_name(name))
-    if is_about_people or is_row_names(name) or is_summary(name):
-        return False
-    codes = scorer.scores(column)
-    is_text = (codes == NO_SCORE).any() and not ((codes >= 0) & (codes != NO_SCORE)).any()
-    is_ids = len(column.texts) > MAX_CATEGORIES and (could_be_ids(column) or counts_rows(column))
-    return not (is_text or is_ids)
 
 
 def _split(
@@ -342,54 +264,3 @@ def _split(
                 codes[:, first:last] = read.block(start, stop)[people[first:last] - start].T[items]
         label = f"{name}: {text}" if read.groups and is_one_of_many else text
         yield Form(label, [read.ids[at] for at in people], places[items], codes, keys[items])
-
-
-def _refuse_stray_codes(
-    name: str, forms: list[Form], ids: Sequence[str], scorer: _OptionScorer
-) -> None:
-    """Refuse an option where scores belong, and a number that is neither an option nor a score."""
-    found = [
-        (form, at, int(key), np.flatnonzero(np.bincount(row[row >= 0])).tolist())
-        for form in forms
-        for at, (key, row) in enumerate(zip(form.keys, form.codes, strict=True))
-    ]
-    numbered = (key for *_, key, _ in found if key < MAX_CATEGORIES)
-    last_option = max([USUAL_OPTIONS - scorer.lowest, *numbered])
-    scores = {code for *_, key, codes in found if key == MISSING for code in codes}
-    # Each score up to the highest is someone's on some item. A number beyond a gap is a mark.
-    gap = next(score for score in range(2, NO_SCORE) if score not in scores)
-
-    def fault(code: int, key: int) -> tuple[str, Message] | None:
-        text, is_number = scorer.options[code], code < MAX_CATEGORIES
-        if key == MISSING and not is_number:
-            return "is an option", ("give its key with ", ANSWER_KEY, "; or ", scorer.remedy(text))
-        if key == MISSING and code > gap:
-            return f"is no score, as nobody has {scorer.options[gap]}", scorer.remedy(text)
-        if key != MISSING and is_number != (key < MAX_CATEGORIES):
-            advice = "if the item is scored already, leave its key blank; if not, "
-            return "is not an option of the same kind as the key", (advice, scorer.as_mark(text))
-        if key != MISSING and is_number and code > last_option:
-            return "is above every option", scorer.as_mark(text)
-        return None
-
-    lines: dict[str, Message] = {}  # one of each kind, since a wrong code tends to fill a file
-    for form, at, key, codes in found:
-        for code in codes:
-            if (why := fault(code, key)) and why[0] not in lines:
-                who = form.examinees[int((form.codes[at] == code).argmax())]
-                place = f"{name}, examinee {who}, item {ids[form.items[at]]}"
-                lines[why[0]] = (f"{place}: {scorer.options[code]!r} {why[0]}; ", why[1])
-    refuse(list(lines.values()))
-
-
-def _refuse_lack_of_zeros(forms: list[Form]) -> None:
-    scored = [
-        row for form in forms for row, key in zip(form.codes, form.keys, strict=True) if key < 0
-    ]
-    if scored and not any((row == 0).any() for row in scored):
-        raise CutscoreError(
-            f"{forms[0].name}: no score is 0. If these are the options chosen, set ",
-            ANSWER_KEY,
-            "; if they are scores that start at 1, set ",
-            FROM_ONE,
-        )

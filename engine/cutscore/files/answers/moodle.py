@@ -5,20 +5,23 @@ Its cells are points out of the maximum in the heading, and it ends with rows of
 
 import re
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
-from cutscore.files.answers.people import labels_in, note_left_out
-from cutscore.files.answers.scores import FROM_ZERO, AnswerReader, Scorer, code_of, column_headed
-from cutscore.files.answers.wide import read_wide
-from cutscore.files.blocks import Blocks
-from cutscore.files.table import Coded, TextTable
+from cutscore.files.answers.reading import Reading, compact
+from cutscore.files.answers.scores import (
+    FROM_ZERO,
+    ItemAnswers,
+    cell_faults,
+    code_of,
+    column_headed,
+)
+from cutscore.files.table import Coded, TextTable, label_kind
 from cutscore_schemas.cells import is_missing, parse_number
-from cutscore_schemas.errors import CutscoreError, Message
-from cutscore_schemas.study.responses import WideResponses
+from cutscore_schemas.errors import CutscoreError, Message, refuse, some_of
 
 ROUNDING = 0.0101  # points and their maximum are each shown to two decimals
+DASH = "-"  # in place of points, or of the grade of an attempt that was never submitted
 
 _OUT_OF = r" ?/ ?(\d{1,6}(?:[.,]\d{1,7})?)"
 _QUESTION = re.compile(
@@ -27,113 +30,102 @@ _QUESTION = re.compile(
 _GRADE = re.compile(rf"\D+{_OUT_OF}")
 
 
-class Question(NamedTuple):
-    item: int
-    maximum: float
-
-
-def question_of(name: str, reader: AnswerReader) -> Question | None:
+def question_of(name: str, reading: Reading) -> str | None:
     """Match a heading such as `Q. 1 /2.00` to the item with that id, or `Q. 1`, `Q1` or `1`."""
-    if match := _QUESTION.fullmatch(name):
-        label, word, number, maximum = match.groups()
-        for spelling in (name, label, word + number, f"Q{number}", number):
-            if (item := reader.item(spelling)) is not None:
-                return Question(item, parse_number(maximum) or 0.0)
-    return None
-
-
-def is_moodle(table: TextTable, reader: AnswerReader) -> bool:
-    """Tell a report from a table of scores whose items only keep Moodle's headings as ids."""
-    questions = [name for name in table.names if question_of(name, reader)]
-    has_grade = any(map(_GRADE.fullmatch, table.names))
-    if any(reader.item(name) is not None for name in {*table.names} - {*questions}):
-        return False  # items have plain headings, so `Part 1 /20` is a subtotal
-    return bool(questions) and (has_grade or any(reader.item(name) is None for name in questions))
-
-
-def read_moodle(table: TextTable, blocks: Blocks, reader: AnswerReader) -> WideResponses:
-    """Turn the report's points into scores, and read it as a wide table."""
-    found = ((at, question_of(name, reader)) for at, name in enumerate(table.names))
-    questions = {at: q for at, q in found if q and not reader.is_ignored(table.names[at])}
-    names = list(table.names)
-    for at, question in questions.items():
-        names[at] = reader.bank.ids[question.item]
-    if reader.settings.lowest:
-        raise CutscoreError(f"{table.source}: Moodle's marks start at 0, so set ", FROM_ZERO)
-    reader.scorer = Scorer(reader.settings.model_copy(update={"lowest": 0}), 0)
-    reader.notes.append("A Moodle grades report: full marks are an item's top score.")
-    scored = (replace(_as_scores(block, questions, reader), names=names) for block in blocks)
-    return read_wide(replace(table, names=names), scored, reader, _id_hint(table))
-
-
-def _id_hint(table: TextTable) -> int | None:
-    """Return the column of the ID number if everyone has one, or else of the email address."""
-    columns = [column.cells() for column in table.columns]
-    emails = next((at for at, cells in enumerate(columns) if "@" in "".join(cells)), None)
-    named = column_headed("examinee", table.names)
-    if named is None or emails is None:
-        return emails
-    pairs = zip(columns[named], columns[emails], strict=True)
-    is_whole = not any(is_missing(cell) for cell, email in pairs if "@" in email)
-    return named if is_whole and "id" in table.names[named].lower() else emails
-
-
-def _as_scores(table: TextTable, questions: dict[int, Question], reader: AnswerReader) -> TextTable:
-    grades = [at for at, name in enumerate(table.names) if _GRADE.fullmatch(name)]
-    about = [at for at, name in enumerate(table.names) if not re.search(_OUT_OF, name)]
-    block = _without_averages(table, about, reader)
-    columns = list(block.columns)
-    is_unfinished = np.zeros(len(block.numbers), dtype=bool)
-    if grades:  # an attempt that was never submitted has no grade, and no answers that count
-        is_unfinished = columns[grades[0]].test("-".__eq__)
-    for at, question in questions.items():
-        column = Coded.of(np.where(is_unfinished, "NA", columns[at].cells()).tolist())
-        scores = [_score(text, question, reader) for text in column.texts]
-        if None in scores:
-            code = scores.index(None)
-            place = block.place(block.numbers[(column.codes == code).argmax()], block.names[at])
-            raise CutscoreError(f"{place}: ", _refusal(column.texts[code], question, reader))
-        columns[at] = Coded(column.codes, [text or "" for text in scores])
-    return replace(block, columns=columns)
-
-
-def _without_averages(block: TextTable, about: list[int], reader: AnswerReader) -> TextTable:
-    """Drop the last rows if they have at most a label where others have a name and an address."""
-    filled = np.zeros(len(block.numbers), dtype=np.int32)
-    is_labelled = np.zeros(len(block.numbers), dtype=bool)
-    for column in (block.columns[at] for at in about):
-        filled += ~column.test(is_missing)
-        labels = {label for label, kind in labels_in(column).items() if kind == "summary"}
-        is_labelled |= column.test(labels.__contains__)
-    most = filled.max(initial=0)
-    is_bare = ((filled <= 1) & (most > 2)) | (is_labelled & (filled < most))
-    is_average = np.logical_and.accumulate(is_bare[::-1])[::-1]
-    for row in np.flatnonzero(is_average).tolist():
-        cells = block.row(row)
-        names = (cells[at] for at in about if not is_missing(cells[at]))
-        note_left_out([next(names, f"row {block.numbers[row]}")], reader)
-    return block.only(~is_average)
-
-
-def _score(text: str, question: Question, reader: AnswerReader) -> str | None:
-    """Return points as the text of their score, or None if they are no score."""
-    points, top = code_of(text), int(reader.bank.top_scores[question.item])
-    if is_missing(text) or points in reader.scorer.declared:
-        return text
-    if isinstance(points, str) or not question.maximum:
+    if not (match := _QUESTION.fullmatch(name)):
         return None
-    score = round(points / question.maximum * top)
-    is_score = 0 <= score <= top and abs(score * question.maximum / top - points) < ROUNDING
-    return str(score) if is_score else None
+    label, word, number, _ = match.groups()
+    found = filter(None, map(reading.item, (name, label, word + number, f"Q{number}", number)))
+    return next(found, None) if reading.tops else name
 
 
-def _refusal(text: str, question: Question, reader: AnswerReader) -> Message:
-    if (points := parse_number(text)) is None:
-        return f"{text!r:.40} is not a mark; finish grading in Moodle, and download it again"
-    if points < 0:
-        return (f"{text} is a penalty, and no score; ", reader.scorer.as_mark(text))
-    top, item = reader.bank.top_scores[question.item], reader.bank.ids[question.item]
+def is_moodle(names: list[str], reading: Reading) -> bool:
+    """Tell a report from a table of scores whose items only keep Moodle's headings as ids."""
+    questions = {name for name in names if question_of(name, reading)}
+    if any(map(reading.item, {*names} - questions)):
+        return False  # items have plain headings, so `Part 1 /20` is a subtotal
+    if any(map(_GRADE.fullmatch, names)):
+        return bool(questions)
     return (
-        f"{text} out of {question.maximum:g} is none of the {top + 1} scores of {item}; regrade "
-        "it, or give the item a category for each mark. If the row is not a person, remove it"
+        not all(map(reading.item, questions)) if reading.tops else 2 * len(questions) > len(names)
     )
+
+
+def as_scores(report: TextTable, reading: Reading) -> tuple[TextTable, int | None]:
+    """Turn a report into a wide table of scores, and give its column of ids if it has one."""
+    if reading.settings.lowest:
+        raise CutscoreError(f"{report.source}: Moodle's marks start at 0, so set ", FROM_ZERO)
+    found = enumerate(question_of(name, reading) for name in reading.headings(report))
+    questions = {at: item for at, item in found if item}
+    if not reading.tops:
+        reading.list_items(dict.fromkeys(questions.values(), 1))
+    reading.scorer.knows_lowest = True
+    reading.notes.append(
+        "A Moodle grades report: full marks are an item's top score, and a dash in a finished "
+        f"attempt is {'no answer' if reading.scorer.declared.get(DASH) else '0, as it is there'}."
+    )
+    table = _without_averages(report, reading)
+    grades = [at for at, name in enumerate(table.names) if _GRADE.fullmatch(name)][:1]
+    reading.ignored |= {table.names[at].lower() for at in grades}
+    is_unfinished = np.all([table.columns[at].test(DASH.__eq__) for at in grades or questions], 0)
+    names, columns, maxima, points = list(table.names), list(table.columns), {}, []
+    for at, item in questions.items():
+        codes, texts = columns[at]
+        cells = compact(Coded(np.where(is_unfinished, np.int32(len(texts)), codes), [*texts, "NA"]))
+        maxima[item] = parse_number(names[at].rpartition("/")[2].strip()) or 0.0
+        points.append(ItemAnswers(item, names[at], cells, table.numbers, codes))
+        scores = [_score(text, maxima[item], item, reading) or "" for text in cells.texts]
+        names[at], columns[at] = item, Coded(cells.codes, scores)
+
+    def fault(text: str, item: str) -> tuple[str, Message] | None:
+        if _score(text, maxima[item], item, reading) is not None:
+            return None
+        if (number := parse_number(text)) is None:
+            return "is not a mark", "; finish grading in Moodle, and download it again"
+        if number < 0:
+            return "is a penalty, and no score", ("; ", reading.scorer.as_mark(text))
+        cause = f"out of {maxima[item]:g} is none of the {reading.tops[item] + 1} scores of {item}"
+        return cause, "; regrade it, or give the item a category for each mark"
+
+    refuse(cell_faults(table, points, fault))
+    return replace(table, names=names, columns=columns), _id_column(table)
+
+
+def _score(text: str, maximum: float, item: str, reading: Reading) -> str | None:
+    """Return points as the text of their score, or None if they are no score."""
+    points, top = code_of(text), reading.tops[item]
+    if points == DASH and DASH not in reading.scorer.declared:
+        return "0"
+    if not reading.scorer.is_answer(text):
+        return text
+    if isinstance(points, str) or not maximum or not 0 <= points < maximum + ROUNDING:
+        return None
+    score = min(round(points / maximum * top), top)
+    return str(score) if abs(score * maximum / top - points) < ROUNDING else None
+
+
+def _id_column(table: TextTable) -> int | None:
+    """Return the column of the ID number if everyone has one, or else of the email address."""
+    emails = (at for at, column in enumerate(table.columns) if "@" in "".join(column.texts))
+    named = column_headed("examinee", table.names)
+    is_id = named is not None and "id" in table.names[named].lower()
+    if is_id and not table.columns[named or 0].test(is_missing).any():
+        return named
+    return next(emails, None)
+
+
+def _without_averages(table: TextTable, reading: Reading) -> TextTable:
+    """Drop the last rows that are no attempt, as they lack all that describes every attempt."""
+    about = [at for at, name in enumerate(table.names) if not re.search(_OUT_OF, name)]
+    filled = sum(
+        (~table.columns[at].test(is_missing) for at in about), np.zeros(len(table.numbers))
+    )
+    is_labelled = np.zeros(len(filled), bool)
+    for at in about:  # that of a group is followed by the group's name
+        is_labelled |= table.columns[at].test(lambda text: label_kind(text) == "summary")
+    is_bare = ((filled <= 1) & (filled.max() > 2)) | (is_labelled & (filled < filled.max()))
+    is_average = np.logical_and.accumulate(is_bare[::-1])[::-1]
+    if rows := [f"row {number}" for number in table.numbers[is_average]]:
+        reading.notes.append(f"Left out, as averages: {some_of(rows)}.")
+    kept = [compact(column.only(~is_average)) for column in table.columns]
+    return replace(table, numbers=table.numbers[~is_average], columns=kept)

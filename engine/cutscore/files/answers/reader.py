@@ -1,6 +1,5 @@
 """Read real answers: find their table, with or without a header, and tell its shape."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 from os import PathLike
@@ -9,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from cutscore.files.answers.long import is_long, names_long_columns, read_long, recurring_items
-from cutscore.files.answers.moodle import is_moodle, question_of, read_moodle
-from cutscore.files.answers.scores import NO_SCORE, AnswerReader, code_of, column_headed
+from cutscore.files.answers.long import is_long, read_long
+from cutscore.files.answers.moodle import as_scores, is_moodle, question_of
+from cutscore.files.answers.reading import Reading, whole
+from cutscore.files.answers.scores import NO_SCORE, Scorer, code_of, column_headed
 from cutscore.files.answers.strings import open_strings
-from cutscore.files.answers.wide import item_column, read_items_in_rows, read_wide
-from cutscore.files.blocks import HEAD_ROWS, Opened, open_parquet, open_records, open_sheet
+from cutscore.files.answers.wide import item_column, read_wide, turned
+from cutscore.files.blocks import HEAD_ROWS, Opened, open_frame, open_parquet, open_sheet
 from cutscore.files.sheets import (
     WORKBOOK_SUFFIXES,
     Line,
@@ -35,116 +35,142 @@ SCORES, SCORES_FOR_BANK, HEADER, LONG_HEADER = 1, 2, 3, 10**9
 
 
 def read_responses(
-    path: str | PathLike[str], bank: Bank, settings: AnswerSettings | None = None
+    source: Any, bank: Bank, settings: AnswerSettings | None = None, name: str = "answers"
 ) -> Responses:
-    """Read a file of answers to a bank's items."""
-    reader = AnswerReader(bank, settings or AnswerSettings())
-    return read_opened(str(path), open_file(Path(path), reader), reader)
+    """Read answers to a bank's items from a file, or from a table in memory called `name`."""
+    tops = dict(zip(bank.ids, bank.top_scores.tolist(), strict=True))
+    reading = Reading(tops, Scorer(settings or AnswerSettings(), max(tops.values())))
+    return read_answers(open_answers(source, name, reading), reading)
 
 
-def read_records(
-    source: str, records: Sequence[Mapping[str, Any]], bank: Bank, settings: AnswerSettings
-) -> Responses:
-    """Read a dict for each row, exactly as a file with those columns."""
-    return read_opened(source, open_records(source, records), AnswerReader(bank, settings))
-
-
-def read_opened(source: str, opened: Opened | None, reader: AnswerReader) -> Responses:
+def read_answers(opened: Opened, reading: Reading) -> Responses:
     """Read the first shape that fits. Strings, and scores with no header, are opened as wide."""
-    head, blocks = opened or (TextTable.of(source, [], []), iter(()))
-    if is_long(head, reader):
-        return read_long(head, blocks, reader)
-    if (ids_at := item_column(head, reader)) is not None:
-        return read_items_in_rows(head, blocks, ids_at, reader)
-    if is_moodle(head, reader):
-        return read_moodle(head, blocks, reader)
-    if any(reader.item(name) is not None for name in head.names):
-        return read_wide(head, blocks, reader)
-    bank, names = reader.bank, list(filter(None, head.names))
-    listed = f"; its columns are {some_of(names)}" if names else ""
-    raise CutscoreError(
-        f"{source}: no column is named after an item of {reader.listing} ({some_of(bank.ids, 3)}), "
-        f"nor are there the columns examinee, item and score{listed}. To match by position, leave "
-        f"only rows of {len(bank)} scores, or an id, a space and a string of {len(bank)} digits on "
-        "each line"
+    head, blocks = opened
+    head = replace(head, names=_as_numbered(head.names, reading))
+    if is_long(reading.headings(head), reading):
+        return read_long(head, blocks, reading)
+    if (ids_at := item_column(head, reading)) is not None:
+        return read_wide(turned(whole(head, blocks), ids_at, reading), reading, id_column=0)
+    if is_moodle(head.names, reading):
+        table, id_column = as_scores(whole(head, blocks), reading)
+        return read_wide(table, reading, id_column)
+    if not reading.tops or any(map(reading.item, head.names)):
+        return read_wide(whole(head, blocks), reading)
+    if len(head.numbers) == len(reading.tops) < HEAD_ROWS and len(head.names) < len(head.numbers):
+        raise _not_by_position(head.source, len(head.names), len(head.numbers), reading)
+    raise _no_answers(head.source, head.names, reading)
+
+
+def _as_numbered(names: list[str], reading: Reading) -> list[str]:
+    """Take R's V1, V2, … for the items 1, 2, …, if those are all the columns and all the items."""
+    numbers = [name.removeprefix("V") for name in names]
+    is_matrix = "V1" in names and {*numbers} - {""} == reading.tops.keys()
+    return numbers if is_matrix and "".join(numbers).isdigit() else names
+
+
+def _no_answers(source: str, names: list[str], reading: Reading) -> CutscoreError:
+    if not (size := len(reading.tops)):
+        return CutscoreError(
+            f"{source}: found no table of answers. Give it a header row of item ids, and a row "
+            "for each examinee"
+        )
+    listed = f"; its columns are {some_of(list(filter(None, names)))}" if any(names) else ""
+    return CutscoreError(
+        f"{source}: no column is named after an item of {reading.listing} "
+        f"({some_of(list(reading.tops), 3)}), nor are there the columns examinee, item and "
+        f"score{listed}. To match by position, leave only rows of {size} scores, or an id, a "
+        f"space and a string of {size} digits on each line"
     )
 
 
-def open_file(path: Path, reader: AnswerReader) -> Opened | None:
-    """Open the file's table, or give None if nothing in it is shaped like one."""
-    suffix, tab = path.suffix.lower(), reader.settings.sheet
-    if suffix in PARQUET_SUFFIXES:
+def _not_by_position(source: str, columns: int, rows: int, reading: Reading) -> CutscoreError:
+    advice = "so they cannot be matched by position. Add a header row of item ids"
+    if rows == (size := len(reading.tops)):
+        advice = (
+            f"but its {rows} rows match them. Transpose it; or add a first column of item ids "
+            "headed item, and head each other column with its examinee"
+        )
+    return CutscoreError(
+        f"{source}: names no item, and has {columns} columns for {reading.listing}'s {size} "
+        f"items, {advice}"
+    )
+
+
+def open_answers(source: Any, name: str, reading: Reading, needs_header: bool = False) -> Opened:
+    """Open a file's table of answers, or a table in memory that is called `name`."""
+    if not isinstance(source, str | PathLike):
+        return open_frame(name, source)
+    path, tab = Path(source), reading.settings.sheet
+    if path.suffix.lower() in PARQUET_SUFFIXES:
         return open_parquet(path)
-    is_text = suffix not in WORKBOOK_SUFFIXES and tab is None and path.is_file()
-    if is_text and (strings := open_strings(path, reader, lambda row: _starts_table(row, reader))):
+    is_text = path.suffix.lower() not in WORKBOOK_SUFFIXES and tab is None and path.is_file()
+    if is_text and (
+        strings := open_strings(path, reading, lambda row: _starts_table(row, reading))
+    ):
         return strings
-    sheet = find_sheet(path, lambda cells: _weigh(cells, reader), tab)
+    sheet = find_sheet(path, lambda cells: _weigh(cells, reading), tab)
     if sheet is None:
         sheet = find_sheet_by_shape(path, tab)
-    elif sheet.above and _is_item_row(sheet, reader):
+    elif sheet.above and reading.tops and _is_item_row(sheet, reading):
         sheet = replace(sheet, first=sheet.above[-1])
-    elif sheet.weight < HEADER:
-        if not (header := _other_header(sheet)):
-            return _by_position(sheet, reader)
+    elif sheet.weight < HEADER and (header := _other_header(sheet)):
         sheet = replace(sheet, first=header)
-    return open_sheet(with_row_names(sheet)) if sheet else None
+    elif sheet.weight < HEADER and (reading.tops or not needs_header):
+        return _by_position(sheet, reading)
+    elif sheet.weight < HEADER:
+        sheet = None
+    if sheet is None:
+        raise _no_answers(str(path), [], reading)
+    return open_sheet(_with_row_names(sheet))
 
 
-def with_row_names(sheet: Sheet) -> Sheet:
+def _with_row_names(sheet: Sheet) -> Sheet:
     """Head the row names of R's write.table, which make each row longer than the header."""
     number, names = sheet.first
+    if sheet.separator not in (" ", "\t") or column_headed("examinee", names) is not None:
+        return sheet
     rows = [row for _, row in islice(sheet.lines(number + 1), HEAD_ROWS)]
     is_longer = all(len(row) == len(names) + 1 and row[-1] for row in rows)
     has_row_names = is_longer and len({row[0] for row in rows}) == len(rows) > 2
-    if (
-        sheet.separator in (" ", "\t")
-        and has_row_names
-        and column_headed("examinee", names) is None
-    ):
-        return replace(sheet, first=(number, ["", *names]))
-    return sheet
+    return replace(sheet, first=(number, ["", *names])) if has_row_names else sheet
 
 
-def _weigh(cells: list[str], reader: AnswerReader) -> int:
+def _weigh(cells: list[str], reading: Reading) -> int:
     """Say how well a row would start the table: as its header, or as its first scores."""
-    if names_long_columns(cells, reader):
+    if is_long(cells, reading) and column_headed("score", cells) is not None:
         return LONG_HEADER
-    filled = list(filter(None, cells))
-    items = [item for cell in filled if (item := _item(cell, reader)) is not None]
-    scores = sum(reader.scorer.score(cell) != NO_SCORE or code_of(cell) == 0 for cell in filled)
-    # Where ids are numbers, a row of scores holds some of them; but a header repeats none.
-    if items and (scores < len(filled) or len(set(items)) == len(filled)):
-        return HEADER + len(set(items))
+    filled = list(filter(None, _as_numbered(cells, reading)))
+    scores = sum(reading.scorer.score(cell) != NO_SCORE or code_of(cell) == 0 for cell in filled)
+    if reading.tops:
+        items = {question_of(cell, reading) or reading.item(cell) for cell in filled} - {None}
+        # Where ids are numbers, a row of scores holds some of them; but a header repeats none.
+        if items and (scores < len(filled) or len(items) == len(filled)):
+            return HEADER + len(items)
+    elif len(set(filled)) == len(filled) > 2:  # with no list of items, that alone shows a header
+        return HEADER + len(filled) + (not cells[0])
     if len(filled) > 2 and column_headed("item", cells[:1]) is not None:
         return HEADER + 1  # of items in rows: as much as each of those rows weighs
-    if scores > len(filled) / 2 and len(cells) >= min(2, len(reader.bank)):
-        return SCORES_FOR_BANK if len(cells) == len(reader.bank) else SCORES
+    if scores > len(filled) / 2 and len(cells) >= min(2, len(reading.tops) or 2):
+        return SCORES_FOR_BANK if len(cells) == len(reading.tops) else SCORES
     return 0
 
 
-def _item(name: str, reader: AnswerReader) -> int | None:
-    question = question_of(name, reader)
-    return question.item if question else reader.item(name)
-
-
-def _starts_table(cells: list[str], reader: AnswerReader) -> bool:
+def _starts_table(cells: list[str], reading: Reading) -> bool:
     """Tell whether a row starts a table of cells. One that names a single item may be an id."""
-    weight = _weigh(cells, reader)
+    weight = _weigh(cells, reading)
     names_one = weight == HEADER + 1 and all(
-        isinstance(code_of(cell), float) for cell in cells if reader.item(cell) is not None
+        isinstance(code_of(cell), float) for cell in cells if reading.item(cell)
     )
     return weight >= SCORES_FOR_BANK and not names_one
 
 
-def _is_item_row(sheet: Sheet, reader: AnswerReader) -> bool:
+def _is_item_row(sheet: Sheet, reading: Reading) -> bool:
     """Tell whether the row that was found names an item as data, under a header of other names."""
     header, lines = sheet.above[-1][1], list(islice(sheet.lines(), HEAD_ROWS))
     if len(header) != len(lines[0][1]):
         return False
     head = TextTable.of(str(sheet.path), header, lines)
-    if (at := item_column(head, reader)) is None:
-        at = recurring_items(head, reader)
-    return at is not None and reader.item(head.row(0)[at]) is not None
+    return (at := item_column(head, reading)) is not None and bool(reading.item(head.row(0)[at]))
 
 
 def _other_header(sheet: Sheet) -> Line | None:
@@ -156,13 +182,12 @@ def _other_header(sheet: Sheet) -> Line | None:
     return None
 
 
-def _by_position(sheet: Sheet, reader: AnswerReader) -> Opened:
-    first, size = sheet.first[1], len(reader.bank)
-    if len(first) < size or any(first[size:]):
-        raise CutscoreError(
-            f"{sheet.path}: has no header, and {len(first)} columns for the bank's {size} items, "
-            "so they cannot be matched by position. Add a header row of item ids"
-        )
-    reader.notes.append("No header: columns are matched to the bank's items by position.")
-    head, blocks = open_sheet(sheet, list(reader.bank.ids))
+def _by_position(sheet: Sheet, reading: Reading) -> Opened:
+    first = sheet.first[1]
+    ids = list(reading.tops) or [str(at + 1) for at in range(len(first))]
+    if len(first) < len(ids) or any(first[len(ids) :]):
+        rows = sum(1 for _ in islice(sheet.lines(), len(ids) + 1))
+        raise _not_by_position(str(sheet.path), len(first), rows, reading)
+    reading.notes.append("No header: columns are matched to the items by position.")
+    head, blocks = open_sheet(sheet, ids)
     return head.only(np.arange(0)), blocks  # with no rows, it can be taken for no other shape

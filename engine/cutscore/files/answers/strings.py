@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from cutscore.files import blocks
-from cutscore.files.answers.scores import AnswerReader
+from cutscore.files.answers.reading import Reading, compact
 from cutscore.files.blocks import Blocks, Opened
 from cutscore.files.sheets import SEPARATORS, read_head, read_lines
 from cutscore.files.table import Coded, TextTable
@@ -30,12 +30,13 @@ Cut = Callable[[str], list[str]]  # gives a line's fields, with the string last
 
 
 def open_strings(
-    path: Path, reader: AnswerReader, starts_table: Callable[[list[str]], bool]
+    path: Path, reading: Reading, starts_table: Callable[[list[str]], bool]
 ) -> Opened | None:
     """Open a text file as a wide table, if it holds strings that are as long as the bank."""
-    size = len(reader.bank)
+    if (size := len(reading.tops)) < 2:
+        return None
     lines = {n: line for n, line in enumerate(read_head(path), 1) if not _is_empty(line)}
-    for cut in _cuts(list(lines.values()), size) if size > 1 else ():
+    for cut in _cuts(list(lines.values()), size):
         rows = {n: cut(line) for n, line in lines.items()}
         if (start := _first_string(rows, size)) is None:
             continue
@@ -46,8 +47,8 @@ def open_strings(
         header = next((row for n, row in reversed(rows.items()) if n < start), [])
         is_headed = len(header) == width and (width > 2 or all(header))
         names = header[:-1] if is_headed else ["examinee", *[""] * width][: width - 1]
-        reader.notes.append("A string for each examinee, matched to the bank's items by position.")
-        head = TextTable.of(str(path), [*names, *reader.bank.ids], [])
+        reading.notes.append("A string for each examinee, matched to the items by position.")
+        head = TextTable.of(str(path), [*names, *reading.tops], [])
         head = replace(head, description=f"text, from row {start}")
         return head, _read(head, path, cut, start, size)
     return None
@@ -147,5 +148,5 @@ def _read(head: TextTable, path: Path, cut: Cut, start: int, size: int) -> Block
         is_used = np.bincount(points.ravel()) > 0
         texts = [chr(point).strip() for point in np.flatnonzero(is_used)]
         codes = (np.cumsum(is_used, dtype=np.int32) - 1)[points.T]
-        columns = [*map(Coded.of, fields), *(Coded(column, texts) for column in codes)]
+        columns = [*map(Coded.of, fields), *(compact(Coded(own, texts)) for own in codes)]
         yield replace(head, numbers=np.array(numbers), columns=columns)

@@ -1,25 +1,35 @@
 """Read who sits a study's tests (`[examinees]`), and how they truly answer (`[truth]`)."""
 
 import logging
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
+from typing import Any
+from zlib import crc32
 
 import numpy as np
 
 from cutscore.design.design import Design
 from cutscore.design.study import Examinees
-from cutscore.files.answers.reader import read_records, read_responses
+from cutscore.files.answers.people import labels_in
+from cutscore.files.answers.reader import read_responses
+from cutscore.files.answers.reading import column_named
 from cutscore.files.banks.attributes import DIFFICULTY, AttributeFile, standard_errors
 from cutscore.files.banks.reader import load_bank
 from cutscore.files.disk import locate
-from cutscore.files.table import MAX_TABLE_ROWS, find_small_sheet, is_summary
+from cutscore.files.table import (
+    MAX_TABLE_ROWS,
+    TextTable,
+    find_small_sheet,
+    read_table,
+    summarises,
+)
 from cutscore_schemas.arrays import Floats
 from cutscore_schemas.cells import parse_number
 from cutscore_schemas.design.bank import Bank
 from cutscore_schemas.design.bank_source import BankSource
-from cutscore_schemas.errors import CutscoreError, refuse
+from cutscore_schemas.errors import CutscoreError, Message, Setting, refuse
 from cutscore_schemas.study.responses import MISSING
 from cutscore_schemas.study.settings import SOURCES, ExamineeSource, Truth, TruthSettings
 from cutscore_schemas.validation import MAX_THETA, suggest
@@ -27,6 +37,10 @@ from cutscore_schemas.validation import MAX_THETA, suggest
 USUAL_N, USUAL_N_AT_EACH = 10_000, 1000
 THETA_NAMES = ("true_theta", "theta", "θ")  # in order of preference
 MAX_ANSWERS = 5 * 10**8  # people × items, a byte each
+
+_COUNTS = re.compile(
+    r"(?i)n|counts?|freq(uency)?|w|wt|weights?|proportion|density|people|examinees|candidates"
+)
 
 log = logging.getLogger("cutscore")
 
@@ -36,7 +50,7 @@ def read_examinees(source: ExamineeSource, banks: Sequence[Bank], folder: Path |
     if source.responses is not None:
         return _real_people(source, banks, folder)
     if source.file is not None:
-        thetas = read_thetas(locate(folder, "examinees.file", source.file, "the values"))
+        thetas = read_thetas(_located(folder, "examinees.file", source.file), source)
         return Examinees(len(thetas) * (source.n or 1), thetas=thetas)
     if source.thetas is not None:
         thetas = np.array(source.thetas, float)
@@ -44,32 +58,63 @@ def read_examinees(source: ExamineeSource, banks: Sequence[Bank], folder: Path |
     return Examinees(source.n or USUAL_N, source.mean or 0.0, source.sd or 1.0)
 
 
-def read_thetas(path: Path) -> Floats:
-    """Read the column called theta, or a lone column with no header."""
-    sheet = find_small_sheet(path, _names_theta) or find_small_sheet(path, any)
-    if sheet is None:
-        raise CutscoreError(f"{path}: is empty")
-    names, lines = [name.lower() for name in sheet.first[1]], sheet.lines()
-    column = next((names.index(name) for name in THETA_NAMES if name in names), None)
-    if column is not None:
-        next(lines)
-    thetas, faults = [], []
-    for row, cells in lines:
-        if sheet.separator == "," and (column is None or len(names) == 1):
-            cells = [",".join(filter(None, cells))]  # in a lone column, a comma is a decimal mark
-        text = "".join(cells[column or 0 :][:1])
-        thetas.append(theta := parse_number(text))
-        is_strange_header = row == sheet.first[0] and theta is None
-        if is_strange_header or any(cells[1 if column is None else len(names) :]):
-            raise CutscoreError(f"{path}, row {row}: name every column, and call one theta")
-        if is_summary(cells[0]):
-            faults.append(f"{path}, row {row}: this looks like a summary, not a person; remove it")
-        elif theta is None or abs(theta) > MAX_THETA:
-            faults.append(f"{path}, row {row}: expected a θ within ±{MAX_THETA}, got {text!r:.40}")
-    refuse(faults)
-    if not 0 < len(thetas) <= MAX_TABLE_ROWS:
-        raise CutscoreError(f"{path}: has {len(thetas):,} values; give 1 to {MAX_TABLE_ROWS:,}")
-    return np.array(thetas, float)
+def _located(folder: Path | None, key: str, given: Any) -> Any:
+    """Return the path of a file that is named. A table in memory is returned as it is."""
+    return locate(folder, key, given, "the values") if isinstance(given, str) else given
+
+
+def read_thetas(given: Path | Any, settings: ExamineeSource) -> Floats:
+    """Read the column called theta, or a lone column with no header. Each row is a person."""
+    table = _table_of_thetas(given)
+    names, everything = [name.lower() for name in table.names], range(len(table.names))
+    at = next(names.index(name) for name in THETA_NAMES if name in names)
+    thetas, counts = _numbers(table, at), np.ones(len(table.numbers))
+    labels = labels_in(table.columns)
+    for row, label in sorted(labels.items()):
+        gone = [row, *np.flatnonzero(counts == 0)]
+        others = (np.delete(thetas, rows)[:, None] for rows in (gone, list(labels)))
+        if any(len(own) > 1 and summarises(label, [table.row(row)[at]], own) for own in others):
+            log.warning("Left out, as not a person: %s.", label)
+            counts[row] = 0
+    faults = list[Message]()
+    expected = [(at, (counts > 0) & ~(np.abs(thetas) <= MAX_THETA), f"a θ within ±{MAX_THETA}")]
+    if settings.count_column:
+        given_counts = _numbers(table, at := column_named(table, settings.count_column, everything))
+        is_count = (given_counts >= 0) & (given_counts <= MAX_TABLE_ROWS) & (given_counts % 1 == 0)
+        expected.append((at, (counts > 0) & ~is_count, "a whole number of people"))
+        counts *= np.where(is_count, given_counts, 0)
+    for name in filter(_COUNTS.fullmatch, table.names) if settings.count_column is None else ():
+        asked = f"{table.source}: does {name!r} count the people at each θ? If so, set "
+        otherwise = "; if each row is one person, set ", Setting("count_column", "")
+        faults.append((asked, Setting("count_column", name), otherwise))
+    refuse(faults + [
+        f"{table.place(table.numbers[row])}: expected {what}, got {table.row(row)[at]!r:.40}"
+        for at, is_bad, what in expected
+        for row in np.flatnonzero(is_bad).tolist()
+    ])  # fmt: skip
+    if not 0 < (n := int(counts.sum())) <= MAX_TABLE_ROWS:
+        raise CutscoreError(f"{table.source}: has {n:,} values; give 1 to {MAX_TABLE_ROWS:,}")
+    return thetas.repeat(counts.astype(int))
+
+
+def _table_of_thetas(given: Path | Any) -> TextTable:
+    if isinstance(given, Path):
+        sheet = find_small_sheet(given, _names_theta) or find_small_sheet(given, any)
+        if sheet is None:
+            raise CutscoreError(f"{given}: is empty")
+        is_headed = _names_theta(first := sheet.first[1])
+        is_split = sheet.separator == ","  # in a lone column, a comma is a decimal mark
+        lone = ",".join(first).rstrip(",") if is_split or not any(first[1:]) else ""
+        if lone.lower() in THETA_NAMES or parse_number(lone) is not None:
+            rows = [(n, list(filter(None, cells))) for n, cells in sheet.lines()][is_headed:]
+            lines = [(n, [",".join(cells)] if is_split else cells) for n, cells in rows]
+            return TextTable.checked(str(given), ["theta"], lines)
+    return read_table(given, _names_theta, "a column theta", "examinees.file")
+
+
+def _numbers(table: TextTable, at: int) -> Floats:
+    codes, texts = table.columns[at]
+    return np.array(list(map(parse_number, texts)), float)[codes]
 
 
 def _real_people(source: ExamineeSource, banks: Sequence[Bank], folder: Path | None) -> Examinees:
@@ -77,12 +122,10 @@ def _real_people(source: ExamineeSource, banks: Sequence[Bank], folder: Path | N
     for other in set(banks):
         if other.ids != bank.ids or not np.array_equal(other.top_scores, bank.top_scores):
             raise CutscoreError("examinees.responses: every cell's bank must list the same items")
-    if isinstance(source.responses, str):
-        path = locate(folder, "examinees.responses", source.responses, "the values")
-        read = read_responses(path, bank, source)
-    else:
-        _check_size(len(source.responses or ()), bank)
-        read = read_records("examinees.responses", source.responses or (), bank, source)
+    if isinstance(source.responses, tuple):  # a dict for each person may be short
+        _check_size(len(source.responses), bank)
+    key = "examinees.responses"
+    read = read_responses(_located(folder, key, source.responses), bank, source, key)
     for note in read.notes:
         log.info("%s", note)
     _check_size(len(read), bank)
@@ -117,8 +160,8 @@ class TruthReader:
 
     def __init__(self, folder: Path | None, has_real_answers: bool) -> None:
         self._folder, self._has_real_answers = folder, has_real_answers
-        self._true_bank: Callable[[str, Bank], Bank] = cache(self._read_bank)
-        self._errors: Callable[[str | None, Bank, float], bytes] = cache(self._read_errors)
+        self._true_banks = dict[tuple[str, Bank], Bank]()
+        self._errors = dict[tuple[str, Bank, float], bytes]()
 
     def read(self, settings: TruthSettings, design: Design, source: BankSource) -> Truth:
         settings.check_times(design, design.bank)
@@ -129,21 +172,28 @@ class TruthReader:
         _check_leak(settings, design.bank)
         if settings.set_sd and not design.sets:
             raise CutscoreError("truth.set_sd: the design has no [sets]")
-        if settings.file:
-            return Truth(settings, self._true_bank(settings.file, design.bank))
-        if not settings.standard_errors and any(getattr(settings, key) for key in SOURCES):
+        true, errors, bank = settings.file, settings.standard_errors, design.bank
+        # The tables themselves are no settings to store or to show.
+        tables = {key: own for key in SOURCES if isinstance(own := getattr(settings, key), tuple)}
+        names = {key: f"a table, {crc32(repr(own).encode()):08x}" for key, own in tables.items()}
+        settings = settings.model_copy(update=names)
+        if true is not None:
+            if (name := str(settings.file), bank) not in self._true_banks:
+                self._true_banks[name, bank] = self._read_bank(true, name, bank)
+            return Truth(settings, self._true_banks[name, bank])
+        if errors is None and any(getattr(settings, key) for key in SOURCES):
             return Truth(settings)
-        unit = abs(source.uscale or 1)
-        return Truth(settings, None, self._errors(settings.standard_errors, design.bank, unit))
+        unit, name = abs(source.uscale or 1), str(settings.standard_errors)
+        if (name, bank, unit) not in self._errors:
+            self._errors[name, bank, unit] = self._read_errors(errors, name, bank, unit)
+        return Truth(settings, None, self._errors[name, bank, unit])
 
-    def _path(self, key: str, name: str) -> Path:
-        return locate(self._folder, f"truth.{key}", name)
-
-    def _read_bank(self, name: str, like: Bank) -> Bank:
+    def _read_bank(self, given: Any, name: str, like: Bank) -> Bank:
         """Read the true parameters of a bank's items, and put them in its order."""
-        path = self._path("file", name)
+        found = _located(self._folder, "truth.file", given)
+        origin = {"file" if isinstance(found, Path) else "items": found}
         try:
-            true = load_bank(BankSource(file=str(path), D=like.D), Path())
+            true = load_bank(BankSource(**origin, D=like.D), Path())
         except CutscoreError as error:
             raise CutscoreError(
                 f"truth.file: {error}\nIt is read with no other setting than D; "
@@ -162,15 +212,15 @@ class TruthReader:
         models = tuple(true.models[row] for row in rows)
         return replace(true, ids=like.ids, models=models, attributes={}, **columns)
 
-    def _read_errors(self, name: str | None, bank: Bank, unit: float) -> bytes:
-        columns = bank.attributes
-        if name:
-            columns = AttributeFile(self._path("standard_errors", name)).columns(bank.ids)
-        errors = standard_errors(bank, columns, all_are_errors=bool(name))
+    def _read_errors(self, given: Any, name: str, bank: Bank, unit: float) -> bytes:
+        columns, key = bank.attributes, "truth.standard_errors"
+        if given is not None:
+            columns = AttributeFile(_located(self._folder, key, given), key).columns(bank.ids)
+        errors = standard_errors(bank, columns, all_are_errors=given is not None)
         errors[:, DIFFICULTY] /= unit
         if np.isfinite(errors).any():
             return errors.tobytes()
-        if name:
+        if given is not None:
             raise CutscoreError(
                 f"truth.standard_errors: {name} gives none for the bank's items; "
                 "it needs their ids, and a column a or b"

@@ -13,6 +13,7 @@ import numpy as np
 from cutscore.files.answers.blanks import forms_shown, too_many_blanks
 from cutscore.files.answers.forms import Key, read_forms
 from cutscore.files.answers.reader import PARQUET_SUFFIXES
+from cutscore.files.answers.scores import column_headed
 from cutscore.files.sheets import find_sheet
 from cutscore_schemas.arrays import Scores
 from cutscore_schemas.cells import parse_number
@@ -21,7 +22,6 @@ from cutscore_schemas.design.stopping import MAX_TEST_LENGTH
 from cutscore_schemas.errors import CutscoreError, Setting, some_of
 from cutscore_schemas.study.responses import MISSING, AnswerSettings
 
-WIDEST_LIST = 12  # columns; a wider table with a row for each item has a column for each person
 MOST_BLANK = 0.45  # of an item's answers; with more, people sat different forms
 MOST_OUTSIDE = 0.1  # of a form's items, that the bank may lack
 
@@ -65,28 +65,24 @@ def read_old_form(path: Path, bank: Bank, settings: AnswerSettings, key: Key | N
             raise CutscoreError(f"{path}: lists {item} {times} times")
     if unknown := [item for item in items if item not in bank.index]:
         raise CutscoreError(
-            f"{path}: the bank has no {some_of(unknown)}. If calibration left such items out, give "
-            "the answers to the form in place of this list"
+            f"{path}: the bank has no {some_of(unknown)}. Head a list item, or not at all. If "
+            "calibration left such items out, give the answers to the form in place of this list"
         )
     return form_of(bank, items)
 
 
 def _listed(path: Path, bank: Bank) -> list[str] | None:
-    """Return the ids in a file that holds nothing else, or in one column of a narrow table."""
-    if path.suffix.lower() in PARQUET_SUFFIXES:
+    """Return the ids in a file that is one column or one row of them, under any heading."""
+    is_table = path.suffix.lower() in PARQUET_SUFFIXES
+    sheet = None if is_table else find_sheet(path, lambda row: len(bank.index.keys() & set(row)))
+    if sheet is None:
         return None
-    if not (sheet := find_sheet(path, lambda cells: len(bank.index.keys() & set(cells)))):
+    rows = [list(filter(None, row)) for _, row in islice(sheet.lines(), 2 * MAX_TEST_LENGTH)]
+    if len(rows) > 1 and max(map(len, rows)) > 1:
         return None
-    first, lines = sheet.first[1], list(islice(sheet.lines(), 2 * MAX_TEST_LENGTH))
-    # A row above the first id is a heading, unless it looks like an id that the bank lacks.
-    above = [cell for _, row in sheet.above for cell in row if _is_like(cell, bank)]
-    cells = [cell for _, row in lines for cell in row if cell]
-    if sheet.weight == 1 and len(first) <= WIDEST_LIST:
-        at = next(at for at, cell in enumerate(first) if cell in bank.index)
-        cells = [cell for _, row in lines for cell in row[at : at + 1] if cell]
-    if 2 * len(bank.index.keys() & set(cells)) <= len(cells):
-        return None
-    return above + cells
+    ids = [cell for row in [*(row for _, row in sheet.above), *rows] for cell in row if cell]
+    heading = column_headed("item", [re.sub("(?i)^id$", "item", name) for name in ids])
+    return ids if heading is None else ids[heading + 1 :]
 
 
 def _is_like(name: str, bank: Bank) -> bool:
@@ -96,7 +92,11 @@ def _is_like(name: str, bank: Bank) -> bool:
 
 
 def _answered(path: Path, bank: Bank, settings: AnswerSettings, key: Key | None) -> OldForm:
-    sheets = read_forms([path], settings, key)
+    try:
+        sheets = read_forms([path], settings, key)
+    except CutscoreError as error:
+        as_list = "\nIf it lists the form's items, leave only the column of their ids"
+        raise CutscoreError(error.message, as_list) from None
     (table,), notes = sheets.forms, list(sheets.notes)
     advice = "Give only those who sat the one form, or a list of its items"
     if len(shown := forms_shown(table)) > 1:

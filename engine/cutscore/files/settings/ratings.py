@@ -1,30 +1,29 @@
 """Read an Angoff panel's ratings: for each item, what a borderline candidate would earn on it.
 
-Judges may be in columns or in rows, or each rating may have a row. Ratings are proportions,
-percentages or points. Rows and columns of means and totals are left out, and worked out afresh.
+The headings tell the layout: `item` with a column for each judge, `judge` with a column for each
+item, or `judge`, `item` and `rating`. Ratings are proportions, percentages or points.
 """
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
-from statistics import fmean, median
+from statistics import fmean
 from typing import NamedTuple
 
-from cutscore.files.sheets import Line
-from cutscore.files.table import find_small_sheet, label_kind, wrong_width
-from cutscore_schemas.cells import is_missing, parse_number
-from cutscore_schemas.design.bank import Bank
-from cutscore_schemas.errors import CutscoreError, refuse, some_of
+import numpy as np
 
-_JUDGE = re.compile("(judge|rater|panell?ist|expert|sme|reviewer)s?(id|name|no|number)?")
-_ITEM = re.compile("id|(item|question)s?(id|name|no|number)?")
-_RATING = re.compile("(angoff)?(rating|estimate|probability|percent|proportion|value)?")
-_MEAN = re.compile(r"(?i)\b(mean|average|avg)\b")
-_OTHER_FIGURE = re.compile(r"(?i)\b(total|sum|sd|se|stdev|median|range|cut ?(score|off)?|pass)\b")
-_NUMBERING = ("", "no", "nr", "number", "position", "order", "sequence", "page")
+from cutscore.files.answers.people import counts_rows
+from cutscore.files.table import Coded, TextTable, read_table, summarises
+from cutscore_schemas.cells import is_missing, normalised, parse_number
+from cutscore_schemas.design.bank import Bank
+from cutscore_schemas.errors import CutscoreError, Message, Setting, refuse, some_of
+
+FEWEST_PERCENT = 10  # a judge's ratings that never exceed this could be marks out of ten
+
+_HEADINGS = "(item|question)?(id)?", "judge|rater|panell?ist|expert", "rating"
+_FIGURE = re.compile(r"(?i)\b(mean|average|avg|total|sum|sd|se|stdev|median|range|min|p.?value)\b")
 _ROUND = re.compile(r"(?i)(?<![a-z])round[ _]?(\d)")
-FEWEST_PERCENT = 10  # ratings that never exceed this could be marks out of ten
-LOWEST_JUDGE = 0.25  # of the usual mean rating; a column that is lower may hold something else
 
 
 class Rating(NamedTuple):
@@ -38,163 +37,137 @@ class Rating(NamedTuple):
         return parse_number(self.text.removesuffix("%"))
 
 
-def read_ratings(path: Path, bank: Bank) -> tuple[dict[str, float], str]:
+def read_ratings(
+    path: Path, bank: Bank, ignore: Sequence[str] = ()
+) -> tuple[dict[str, float], str]:
     """Return each item's mean rating, in points, and a note of how the table was read."""
-    cells = _cells(path, _lines(path), bank)
-    ratings = _by_judges(path, [cell for cell in cells if not is_missing(cell.text)], bank)
-    rated = {rating.item for rating in ratings}
-    if unrated := sorted({cell.item for cell in cells} & bank.index.keys() - rated):
-        raise CutscoreError(f"{path}: nobody has rated {some_of(unrated)}; rate or remove that")
-    refuse([
-        f"{path}, row {r.row}: {r.item!r} is not in the bank; correct its id, or remove its ratings"
-        for r in {r.item: r for r in ratings if r.item not in bank.index}.values()
-    ])  # fmt: skip
-    _refuse_rounds(path, ratings)
-    unit, points = _in_points(path, ratings, bank)
-    of_item, of_judge = defaultdict[str, list[float]](list), defaultdict[str, list[float]](list)
+    table = read_table(path, _weigh, "a column item, or a column judge")
+    ignored = {normalised(name).lower() for name in ignore}
+    cells = [r for r in _cells(table) if not ignored & {r.judge.lower(), r.item.lower()}]
+    ratings = [cell for cell in cells if not is_missing(cell.text)]
+    rated = [rating for rating in ratings if rating.number is not None]
+    judges = list(dict.fromkeys(rating.judge for rating in rated))
+    unknown = list(dict.fromkeys(r.item for r in rated if r.item not in bank.index))
+    known = [rating for rating in ratings if rating.item in bank.index]
+    figures = [judge for judge in judges if _FIGURE.search(judge)] if len(judges) > 1 else []
+    # Max may be a judge, but not beside Min.
+    figures += [j for j in judges if j.lower() == "max" and "min" in map(str.lower, judges)]
+    ratings = [r for r in known if r.judge in judges and r.judge not in figures]
+    if not ratings:
+        raise CutscoreError(f"{path}: no judge rates an item such as {some_of(bank.ids, 3)}")
+    across = [Rating(r.item, r.judge, r.text, r.row) for r in rated if r.judge not in figures]
+    doubts = {
+        "is not in the bank": _not_summaries(unknown, across, bank.index),
+        "is neither a judge nor that summary of the judges": _not_summaries(
+            figures, known, {rating.judge for rating in ratings}
+        ),
+    }
+    faults: list[Message] = [
+        (f"{path}: {name!r} {doubt}; to leave it out, set ", Setting("ignore", (*ignore, name)))
+        for doubt, names in doubts.items()
+        for name in names
+    ]
+    if unrated := sorted({r.item for r in cells} & bank.index.keys() - {r.item for r in ratings}):
+        faults.append(f"{path}: nobody has rated {some_of(unrated)}; rate or remove that")
+    [((judge, item), times)] = Counter((r.judge, r.item) for r in ratings).most_common(1)
+    if times > 1 or len({found[1] for j in judges if (found := _ROUND.search(j))}) > 1:
+        held = f"{judge!r} rates {item} {times} times" if times > 1 else "holds several rounds"
+        faults.append(f"{path}: {held}; keep only the final round, and give each judge one name")
+    refuse(faults + [f"{_place(path, r)} is no number" for r in ratings if r.number is None])
+    unit, points = _in_points(path, ratings, bank, ignore)
+    of_item = defaultdict[str, list[float]](list)
     for rating, value in zip(ratings, points, strict=True):
         of_item[rating.item].append(value)
-        of_judge[rating.judge].append(value)
-    usual = median(map(fmean, of_judge.values()))
-    for judge in (judge for judge, own in of_judge.items() if fmean(own) < LOWEST_JUDGE * usual):
-        raise CutscoreError(
-            f"{path}: the figures of {judge!r} are far below the other judges'. Remove them if "
-            "they are no ratings; or else give only each item's mean rating"
-        )
-    note = f"{path.name}: the ratings are {unit}, from {some_of([*of_judge])}."
-    if blanks := len(of_item) * len(of_judge) - len(ratings):
+    judges = [judge for judge in judges if judge not in figures]
+    note = f"{path.name}: the ratings are {unit}, from {some_of(judges)}."
+    if blanks := len(of_item) * len(judges) - len(ratings):
         note += f" Blank ratings, which the means leave out: {blanks:,}."
     return {item: fmean(values) for item, values in of_item.items()}, note
 
 
-def _lines(path: Path) -> list[Line]:
-    """Read the table, which starts at its fullest row. A header's first cell is often blank."""
-    sheet = find_small_sheet(path, lambda cells: sum(map(bool, cells[1:])))
-    if sheet is None or len(lines := list(sheet.lines())) < 2:
-        raise CutscoreError(f"{path}: found no table of ratings, with item ids and judges")
-    width = len(sheet.first[1])
-    refuse([wrong_width(str(path), line, width) for line in lines if any(line[1][width:])])
-    return [(number, (cells + [""] * width)[:width]) for number, cells in lines]
-
-
-def _cells(path: Path, lines: list[Line], bank: Bank) -> list[Rating]:
-    """List the cells that may be ratings, wherever the table has its item ids."""
-    (_, header), rows = lines[0], lines[1:]
-    names = list(map(_plain, header))
-    known = [{row[at] for _, row in rows} & bank.index.keys() for at in range(len(header))]
-    # Where ids are numbers, ratings and numbered judges look like them, so headings count first.
-    headed = [at for at, name in enumerate(names) if _ITEM.fullmatch(name) and known[at]]
-    ids_at = max(headed or range(len(header)), key=lambda at: len(known[at]))
-    judges_at = next((at for at, name in enumerate(names) if _JUDGE.fullmatch(name)), None)
-    across = [at for at, name in enumerate(header) if name in bank.index]
-    if not (across or known[ids_at]):
-        raise CutscoreError(f"{path}: names no item of the bank, such as {some_of(bank.ids, 3)}")
-    if header[ids_at] in bank.index and len(across) == 1:  # there is no header
-        rows, header = lines, [f"column {at + 1}" for at in range(len(header))]
-    elif not headed and across and (judges_at is not None or not known[0]):
-        labels = [row[judges_at or 0] or f"row {number}" for number, row in rows]
-        items = _rated(header, [row for _, row in rows], judges_at or 0, bank)
-        return [
-            Rating(judge, header[at], row[at], number)
-            for judge, (number, row) in zip(labels, rows, strict=True)
-            for at in items
-        ]
-    elif not headed and across:
-        raise CutscoreError(
-            f"{path}: either the rows or the columns could be the items; "
-            "head the first column item or judge"
-        )
-    elif judges_at is not None and len({row[ids_at] for _, row in rows}) < len(rows):
-        values = [at for at, name in enumerate(names) if name and _RATING.fullmatch(name)]
-        if len(values) != 1:
-            raise CutscoreError(f"{path}: has a row for each rating, so head one column rating")
-        return [Rating(row[judges_at], row[ids_at], row[values[0]], n) for n, row in rows]
-    rows = [(n, row) for n, row in rows if row[ids_at] in bank.index or _is_item(row, ids_at)]
+def _columns(names: list[str]) -> list[int | None]:
+    """Find the columns of the items, the judges and the ratings."""
+    plain = [(at, re.sub(r"[\W_]", "", name.lower())) for at, name in enumerate(names)]
     return [
-        Rating(header[at], row[ids_at], row[at], number)
-        for at in range(len(header))
-        if at != ids_at and _plain(header[at]) not in _NUMBERING
-        for number, row in rows
+        next((at for at, name in plain if name and re.fullmatch(heading, name)), None)
+        for heading in _HEADINGS
     ]
 
 
-def _rated(header: list[str], rows: list[list[str]], judges_at: int, bank: Bank) -> list[int]:
-    """Find the columns that are items: the bank's, and any other with ratings and no known name."""
-    return [
-        at
-        for at, name in enumerate(header)
-        if name in bank.index
-        or (
-            at != judges_at
-            and _plain(name) not in (*_NUMBERING, "round")
-            and not _is_figure(name)
-            and any(parse_number(row[at].removesuffix("%")) is not None for row in rows)
-        )
-    ]
+def _weigh(names: list[str]) -> int:
+    return sum(at is not None for at in _columns(names)[:2]) * (len(names) > 1)
 
 
-def _plain(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.lower())
+def _cells(table: TextTable) -> Iterable[Rating]:
+    """List the cells that may be ratings."""
+    item, judge, rating = _columns(table.names)
+    if item is not None and judge is not None:
+        if rating is None:
+            raise CutscoreError(f"{table.source}: beside judge and item, head one column rating")
+        return (Rating(row[judge], row[item], row[rating], n) for n, row in table.rows)
+    key = item or judge or 0
+    others = [at for at, own in enumerate(table.columns) if at != key and not _is_numbering(own)]
+    cells = ((row[key], table.names[at], row[at], n) for n, row in table.rows for at in others)
+    return (Rating(*((b, a) if judge is None else (a, b)), text, n) for a, b, text, n in cells)
 
 
-def _is_item(row: list[str], ids_at: int) -> bool:
-    return bool(row[ids_at]) and not _is_figure(row[ids_at])
+def _is_numbering(column: Coded) -> bool:
+    numbered = column.only(column.test(str.isdigit))
+    return len(numbered.codes) > 2 and counts_rows(numbered)
 
 
-def _is_figure(label: str) -> bool:
-    """Tell whether a label is that of a mean, a total or the like."""
-    return bool(label_kind(label) or _MEAN.search(label) or _OTHER_FIGURE.search(label))
+def _not_summaries(names: list[str], ratings: list[Rating], judges: Collection[str]) -> list[str]:
+    """Return those of `names` whose figures do not sum up the ratings of `judges`."""
+    given, shown = defaultdict[str, list[float | None]](list), defaultdict[str, list[Rating]](list)
+    for rating in ratings:
+        given[rating.item] += [rating.number] * (rating.judge in judges)
+        shown[rating.judge].append(rating)
+
+    def is_summary(rating: Rating) -> bool:
+        # As a percentage, a whole number may have been rounded.
+        text, values = rating.text.removesuffix("%"), np.array(given[rating.item], float)[:, None]
+        return summarises(rating.judge, [f"{text}%"], values / 100)
+
+    return [name for name in names if not all(map(is_summary, shown[name]))]
 
 
-def _by_judges(path: Path, found: list[Rating], bank: Bank) -> list[Rating]:
-    """Keep the judges' ratings or, in a table that has none, the means."""
-    numeric = {rating.judge for rating in found if rating.number is not None}
-    if {"min", "max"} & set(map(_plain, numeric)) == {"max"}:
-        raise CutscoreError(f"{path}: Max could be a judge or a maximum; rename it or remove it")
-    others = set(map(_plain, bank.attributes))  # such as a numbered content area
-    judges = {name for name in numeric if not _is_figure(name) and _plain(name) not in others}
-    if not (judges := judges or set(filter(_MEAN.search, numeric))):
-        raise CutscoreError(f"{path}: found item ids, but no ratings of them")
-    ratings = [rating for rating in found if rating.judge in judges]
-    refuse([f"{_place(path, r)} is no number" for r in ratings if r.number is None])
-    return ratings
-
-
-def _refuse_rounds(path: Path, ratings: list[Rating]) -> None:
-    advice = "keep only the final round, and give each judge a name of their own"
-    [((judge, item), times)] = Counter((r.judge, r.item) for r in ratings).most_common(1)
-    if times > 1:
-        raise CutscoreError(f"{path}: {judge!r} rates {item} {times} times; {advice}")
-    if len({found[1] for r in ratings if (found := _ROUND.search(r.judge))}) > 1:
-        raise CutscoreError(f"{path}: holds several rounds; {advice}")
-
-
-def _in_points(path: Path, ratings: list[Rating], bank: Bank) -> tuple[str, list[float]]:
+def _in_points(
+    path: Path, ratings: list[Rating], bank: Bank, ignore: Sequence[str]
+) -> tuple[str, list[float]]:
     """Tell the unit from the whole table, and convert each rating to points on its item."""
-    values = [rating.number or 0.0 for rating in ratings]
-    tops = [int(bank.top_scores[bank.index[rating.item]]) for rating in ratings]
-    cells = list(zip(ratings, values, tops, strict=True))
-    are_percent = [r.text.endswith("%") or value > top for r, value, top in cells]
-    if 2 * sum(are_percent) < len(cells):
-        refuse([
-            f"{_place(path, r)} is not from 0 to {top}, as the other ratings are"
-            for (r, value, top), is_percent in zip(cells, are_percent, strict=True)
-            if is_percent or value < 0
-        ])  # fmt: skip
-        if max(values) <= 1 < max(tops):
+    values = np.array([rating.number for rating in ratings], float)
+    tops = bank.top_scores[[bank.index[rating.item] for rating in ratings]]
+    has_sign = np.array([rating.text.endswith("%") for rating in ratings])
+    are_percent = has_sign | (values > tops)
+    if are_percent.mean() < 0.5:
+        odd = np.flatnonzero(are_percent | (values < 0))
+        refuse(
+            [
+                f"{_place(path, ratings[at])} is not from 0 to {tops[at]}, as the others are"
+                for at in odd
+            ]
+        )
+        if values.max() <= 1 < tops.max():
             raise CutscoreError(
-                f"{path}: ratings of {ratings[tops.index(max(tops))].item}, which has partial "
-                "credit, could be points or shares of its top score; give all as percentages"
+                f"{path}: ratings of {ratings[tops.argmax()].item}, which has partial credit, "
+                "could be points or shares of its top score; give all as percentages"
             )
-        return "points" if max(tops) > 1 else "proportions", values
-    if max(values) <= FEWEST_PERCENT:
-        raise CutscoreError(f"{path}: no rating is above 10; give proportions or percentages")
-    refuse([
-        f"{_place(path, r)} is not a percentage, as the other ratings are"
-        for (r, value, _), is_percent in zip(cells, are_percent, strict=True)
-        if not 0 <= value <= 100 or (value and not is_percent)
-    ])  # fmt: skip
-    return "percentages", [value / 100 * top for _, value, top in cells]
+        return "points" if tops.max() > 1 else "proportions", values.tolist()
+    high = {ratings[at].judge for at in np.flatnonzero(has_sign | (values > FEWEST_PERCENT))}
+    odd = np.flatnonzero((values < 0) | (values > 100) | (~are_percent & (values % 1 > 0)))
+    faults: list[Message] = [
+        (
+            f"{path}: no rating by {judge!r} is above 10. Write percentages with %; or, if that is "
+            "no judge, set ",
+            Setting("ignore", (*ignore, judge)),
+        )
+        for judge in dict.fromkeys(r.judge for r in ratings if r.judge not in high)
+    ]
+    refuse(
+        faults
+        + [f"{_place(path, ratings[at])} is not a percentage, as the others are" for at in odd]
+    )
+    return "percentages", (values / 100 * tops).tolist()
 
 
 def _place(path: Path, rating: Rating) -> str:

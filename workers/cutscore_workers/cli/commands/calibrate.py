@@ -16,6 +16,7 @@ from cutscore_workers.cli.options import (
     Ignore,
     Lowest,
     Missing,
+    People,
     Wrong,
     advice_as_options,
 )
@@ -55,6 +56,7 @@ def calibrate(
     wrong: Wrong = None,
     lowest: Lowest = None,
     id_column: IdColumn = None,
+    people: People = None,
     sheet: AnswerSheet = None,
 ) -> None:
     """Turn answers into an item bank, with standard errors and a report."""
@@ -67,7 +69,8 @@ def calibrate(
         raise CutscoreError(f"{USUAL_OUT} exists; to replace it, or to write another, give --out")
     out = out or USUAL_OUT
     given = {"lowest": lowest, "missing_marks": missing, "wrong_marks": wrong, "ignore": ignore}
-    settings = validate(AnswerSettings, given | {"id_column": id_column, "sheet": sheet}, OPTIONS)
+    others = {"id_column": id_column, "people": people, "sheet": sheet}
+    settings = validate(AnswerSettings, given | others, OPTIONS)
     with advice_as_options(), _progress_bar() as progress:
         result = calibrate_sources(
             answers, model or [], D, group, anchor, answer_key, out, settings, progress

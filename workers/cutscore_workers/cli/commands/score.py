@@ -13,6 +13,7 @@ from cutscore_workers.cli.options import (
     Ignore,
     Lowest,
     Missing,
+    People,
     Wrong,
     advice_as_options,
     require_csv_name,
@@ -39,6 +40,7 @@ def score(
     wrong: Wrong = None,
     lowest: Lowest = None,
     id_column: IdColumn = None,
+    people: People = None,
     sheet: AnswerSheet = None,
 ) -> None:
     """Score and classify real answers: a table, strings, Parquet or a Moodle report."""
@@ -49,39 +51,39 @@ def score(
     from cutscore.files.answers.reader import read_responses
     from cutscore.files.csv_writer import Numerals, write_blocks
     from cutscore.files.settings.design import design_files, load_design
-    from cutscore_schemas.study.responses import MISSING, AnswerSettings
+    from cutscore.wording import printable
+    from cutscore_schemas.study.responses import AnswerSettings
     from cutscore_schemas.validation import OPTIONS, validate
 
     require_csv_name(out)
     design = load_design(design_file)
     refuse_overwriting([out], [responses_file, *design_files(design_file)])
     given = {"lowest": lowest, "missing_marks": missing, "wrong_marks": wrong, "ignore": ignore}
-    settings = validate(AnswerSettings, given | {"id_column": id_column, "sheet": sheet}, OPTIONS)
+    others = {"id_column": id_column, "people": people, "sheet": sheet}
+    settings = validate(AnswerSettings, given | others, OPTIONS)
     with advice_as_options():
         responses = read_responses(responses_file, design.bank, settings)
-    say("\n".join(responses.notes))
+    say("\n".join(map(printable, responses.notes)))
 
-    from cutscore.scoring import score_patterns
+    from cutscore.scoring import score_block
     from cutscore.studies.shards import usable_cores
 
-    # Category −1, for none, takes the last place in each of these.
+    # Category −1, for none, takes the last place.
     categories = np.array([*map(str, range(len(design.labels))), ""], dtype=object)
-    labels = np.array([*design.labels, ""], dtype=object)
     scale, counts = design.reporting_scale, []
 
     def scored(span: tuple[int, int]) -> list["Column"]:
-        ids, scores = responses.ids[slice(*span)], responses.block(*span)
-        theta, se, at_bound, category = score_patterns(design, scores)
-        counts.append(np.bincount(category % len(labels), minlength=len(labels)))
-        answered = (scores != MISSING).sum(axis=1, dtype=np.int32)
-        rounded = theta.round(DECIMALS) + 0.0  # + 0.0 clears −0.0
-        thetas, reported = Numerals.of(rounded), scale.scores(theta, category, design.cutscores)
+        block = score_block(design, responses, *span)
+        theta, category, reported = block["theta"], block["category"], block["score"]
+        counts.append(np.bincount(category % len(categories), minlength=len(categories)))
+        thetas = Numerals.of(rounded := theta.round(DECIMALS) + 0.0)  # + 0.0 clears −0.0
         reports = Numerals(thetas)  # without a scale, nearly every score is θ itself
         differs = np.flatnonzero(~np.isnan(theta) & ((reported != rounded) | (not scale.decimals)))
         for row, number in zip(differs.tolist(), reported[differs].tolist(), strict=True):
             reports[row] = repr(number if scale.decimals else int(number))
-        decisions = [categories[category], labels[category]]
-        return [ids, thetas, se.round(DECIMALS), *decisions, answered, at_bound, reports]
+        block |= {"theta": thetas, "se": block["se"].round(DECIMALS), "score": reports}
+        block["category"] = categories[category]
+        return [block[name] for name in HEADER]
 
     with ThreadPoolExecutor(usable_cores()) as pool:  # the kernel releases the GIL
         write_blocks(out or sys.stdout.buffer, HEADER, pool.map(scored, responses.spans()))
