@@ -1,6 +1,7 @@
 """A session's state, and how events fold into it. No rule lives here, so old logs always open."""
 
 from array import array
+from bisect import bisect
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -38,11 +39,18 @@ class Adjustments(NamedTuple):
     parameters: tuple[Parameters, ...] = ()
     cutscores: tuple[float, ...] = ()
     set_aside: bool = False  # they earn no result, so that the sitting can be continued
+    void_from: int = 0  # and then from this position, which begins a turn, and not from its end
 
     @classmethod
     def of(cls, amendment: object) -> "Adjustments":
         """Take them from an amendment's event or command."""
         return cls._make(getattr(amendment, name) for name in cls._fields)
+
+    def left_for(self, items: tuple[str, ...]) -> "Adjustments":
+        """Return those that stand once a test has gone back to only these items."""
+        dropped = tuple(item for item in self.dropped if item in items)
+        scores = tuple(pair for pair in self.scores if pair[0] in items)
+        return self._replace(dropped=dropped, scores=scores, void_from=0)
 
 
 UNADJUSTED = Adjustments()
@@ -258,6 +266,13 @@ def replay(events: Iterable[Event], state: State = INITIAL) -> State:
                     outcome, amendments, unamended = None, (), None
                     adjustments = adjustments._replace(set_aside=False)
                     estimate = estimate if adjustments == UNADJUSTED else None
+                    if (n := event.void_from - 1) >= 0:  # as if only n items had been issued
+                        items, scores, ahead = items[:n], scores[:n], ()
+                        answered_ms = answered_ms[:n]
+                        joined, swaps = tuple(p for p in joined if p <= n), _swaps_up_to(n, swaps)
+                        withdrawn_at = tuple(min(length, n) for length in withdrawn_at)
+                        responses = tuple(pair for pair in responses if pair[0] in items)
+                        adjustments, panel = adjustments.left_for(items), panel if n else 0
     fields = started, items, scores, estimate, outcome, withdrawn, ahead, joined, clock
     rest = interventions, sets, swaps, panel, withdrawn_at, pauses, answered_ms, waits, kept
     last = responses, adjustments, amendments, unamended, stops, earlier_amendments
@@ -268,6 +283,11 @@ def _packed(position: int, columns: tuple[int, ...]) -> bytes:
     pairs = array("i", (position,)) * (2 * len(columns))
     pairs[1::2] = array("i", columns)
     return pairs.tobytes()
+
+
+def _swaps_up_to(position: int, swaps: bytes) -> bytes:
+    values = array("i", swaps)
+    return values[: 2 * bisect(values[::2], position)].tobytes()
 
 
 def _corrected(event: ClockCorrected, clock: Clock) -> Clock:
@@ -302,7 +322,8 @@ def _after(event: Intervention, clock: Clock) -> Clock:
         case "TimeExtended":
             return clock._replace(extra_ms=clock.extra_ms + event.extra_ms)
         case "SessionContinued":
-            used_ms, extra_ms = clock.used_ms - event.overrun_ms, clock.extra_ms + event.extra_ms
+            used_ms = clock.used_ms - event.overrun_ms - event.void_ms
+            extra_ms = clock.extra_ms + event.extra_ms
             clock = clock._replace(used_ms=used_ms, extra_ms=extra_ms, idle_ms=0)
             return clock._replace(downtime_ms=event.downtime_ms)
 

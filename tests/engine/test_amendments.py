@@ -9,6 +9,7 @@ from cutscore.appeals.rescoring import Change, Correction, rescore
 from cutscore.audit.findings import Verdict
 from cutscore.audit.logs import audit_log
 from cutscore.audit.seals import Trust, open_seal
+from cutscore.records.transcripts import Keep, audit_session
 from cutscore.session.amendment import NeedsMoreError
 from cutscore.session.continuation import continued_log
 from cutscore.session.reducer import advance_with_solver, decide
@@ -18,6 +19,8 @@ from cutscore_schemas.session.commands import AmendResult, CloseSession, RecordR
 from cutscore_schemas.stored.amendments import unpack_seals
 from tests.designs import in_threes, make_design
 from tests.logs import FORGER, NOON_MS, TRUST, log_of, real_exam, sit, with_amendment
+from tests.simulation.designs import KINDS
+from tests.simulation.designs import design as simulated
 
 LATER_MS = NOON_MS + 10**8
 FIXED = make_design(cutscores=[-0.5], stopping={"method": "fixed", "max_items": 4})
@@ -97,6 +100,47 @@ def test_a_result_that_is_set_aside_keeps_its_corrected_estimate(upheld):
     events, _, event = upheld
     (aside,) = amendment(FIXED, [*events, event], scores=event.scores, set_aside=True)
     assert aside.theta == event.theta != replay(events).outcome.theta
+
+
+@pytest.mark.parametrize("kind", [*KINDS, "real"])
+def test_a_test_that_is_set_aside_goes_back_to_any_turn(kind):
+    make = {"real": real_exam, "sets": in_threes}.get(kind)
+    design = make() if make else simulated(f"{kind}-untimed").revised(time={})
+    for seed in range(6):
+        random = Random(seed)
+        events = sit(design, seed, answers=3 if seed % 3 == 2 else None)
+        if replay(events).item:
+            events += decide(design, replay(events), CloseSession(time_ms=events[-1].time_ms))
+        first = replay(events)
+        exempt = first.items[: random.randrange(len(first.scores)) if seed else 0]
+        correction = Correction(frozenset(first.items[-1:]), set_aside=True, goes_back=True)
+        asked = correction.adjustments(design, first, exempt=exempt)
+        events += amendment(design, events, **asked._asdict())
+        state = replay(events := continued_log(design, events, by="bo", time_ms=LATER_MS))
+        kept = asked.void_from - 1
+        assert state.scores == first.scores[:kept] and kept <= len(exempt)
+        assert state.clock.used_ms == (first.answered_ms[kept - 1] - NOON_MS - seed if kept else 0)
+        while state.item:
+            answer = {"position": state.position, "item": state.item, "score": random.randint(0, 1)}
+            new, state = advance_with_solver(
+                design, state, RecordResponse(time_ms=LATER_MS, **answer)
+            )
+            events += new
+        assert state.outcome.label and len({*state.items}) == len(state.items)
+        if kind in ("plain", "sets", "real"):
+            assert not {*state.items[kept:]} & {*first.items}
+        counted = {i: s for i, s in zip(*state.answers, strict=True) if i[0] != "P"}
+        assert state.outcome.theta == pytest.approx(cutscore.score(design, counted).theta)
+        audited = audit_session(log_of(events), lambda _: design, TRUST, Keep.TIMES)
+        assert audited.finding.verdict is Verdict.VERIFIED
+        assert len(audited.transcript.times_ms) == 4 * len(state.scores)
+
+
+def test_a_test_goes_back_only_to_the_start_of_a_turn():
+    events = sit(design := in_threes())
+    for asked in ({"void_from": 1}, *({"void_from": at, "set_aside": True} for at in (-1, 2, 999))):
+        with pytest.raises(cutscore.CutscoreError, match="start of a turn"):
+            amendment(design, events, **asked)
 
 
 @pytest.mark.parametrize("make", [make_design, real_exam, in_threes])

@@ -255,13 +255,13 @@ def test_each_version_is_held_against_its_own_parameters(tmp_path):
 
 def test_an_answers_time_is_the_platforms_or_else_the_examinees_clock():
     events = eventful()  # a minute an answer, amid a break, a pause, outages and a continuation
-    assert set(answer_times_ms(events, ())) == {58_000}
+    assert set(answer_times_ms(events, replay(events))) == {58_000}
     by_clock = [
         e.model_copy(update={"duration_ms": None}) if e.type == "ResponseRecorded" else e
         for e in events
     ]
-    assert set(answer_times_ms(by_clock, ())) == {60_000}
-    in_one_turn = answer_times_ms(by_clock, (2, 3))
+    assert set(answer_times_ms(by_clock, replay(by_clock))) == {60_000}
+    in_one_turn = answer_times_ms(by_clock, replay(by_clock)._replace(joined=(2, 3)))
     assert [isnan(time) for time in in_one_turn[:5]] == [False, True, True, True, False]
 
 

@@ -17,7 +17,9 @@ from itertools import pairwise
 from math import inf
 
 from cutscore.audit.seals import Trust
+from cutscore.records.archives import Archives
 from cutscore.records.exports import ExportFile
+from cutscore.records.sources import EVERY_SESSION
 from cutscore.records.transcripts import Keep, audit_session
 from cutscore_schemas.stored.amendments import unpack_seals
 from cutscore_schemas.stored.log import BrokenLogError
@@ -340,6 +342,19 @@ def every_amendment_is_kept_and_collected(model):
             yield f"session {session[:6]} has had {len(made)} amendments, and has {held[session]}"
         if collected[session] != len(made) and made[-1][1] < model.collector.caught_up:
             yield f"{session[:6]} has {len(made)} amendments, and the feed {collected[session]}"
+
+
+@invariant(10, "end")
+def archives_give_the_result_of_record(model):
+    world, store = model.world, model.world.store()
+    paths = sorted(world.folder.glob("archives/[!.]*.export")) if model.amendments else []
+    files = [ExportFile(path, Trust(frozenset(world.public_keys))) for path in paths]
+    for file in files:
+        source = Archives([file], None, store.feed.amendments())
+        for finding, _, state, _ in source.read(EVERY_SESSION, Keep.LOG):
+            is_kept = state and state.started.reference not in world.to_erase
+            if is_kept and finding.amendments < len(model.amendments.get(finding.session, ())):
+                yield f"{file.path.name} gives an old result of session {finding.session[:6]}"
 
 
 def answers_in(log):

@@ -128,7 +128,10 @@ def board_amends(world, random):
     session, cutscore = state.started.session, [round(state.outcome.theta or 0, 2)]
     if random.random() < 0.3:
         _archive(world, random)
-    amend("--set-aside", cutscore=cutscore, drop=list(state.answers[0][-2:]), set_aside=True)
+    spoilt = {"drop": list(state.answers[0][-2:]), "cutscore": cutscore}
+    if state.outcome.reason == "max-items":  # which can go on only from before its last answers
+        spoilt = {"since": state.answered_ms[-2] + state.started.downtime_ms}
+    amend("--set-aside", **spoilt, set_aside=True)
     world.people.spawn(go_on)
     if random.random() < 0.4:
         world.people.spawn(_archive, world, random)

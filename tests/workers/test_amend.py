@@ -8,6 +8,7 @@ import cutscore as library
 from cutscore.records.exports import ExportFile
 from cutscore.records.sources import EVERY_SESSION, sittings_on_disk
 from cutscore.records.transcripts import Keep
+from cutscore.state import replay
 from cutscore.wording import timestamp
 from cutscore_schemas.errors import ConflictError, CutscoreError
 from cutscore_workers.amending import Amending
@@ -33,6 +34,7 @@ DESIGN = make_design(
     cutscores=[0],
     stopping={"method": "sprt", "delta": 1, "alpha": 0.2, "beta": 0.2, "max_items": 9},
 )
+FULL = DESIGN.revised(name="full", stopping={"method": "fixed", "max_items": 6})
 KEY = "--correct", "M1=B", "--correct", "M2=B"
 
 
@@ -176,6 +178,24 @@ def test_a_result_is_not_set_aside_if_the_test_cannot_go_on(exam):
     printed = exam.amend("--set-aside", "--session", "full", "--session", "settled")
     assert "2 left alone, since it could not be continued" in printed and "--since" in printed
     assert exam.labels("full", "settled") == ["fail", "fail"]
+
+
+def test_a_test_of_full_length_goes_on_from_before_the_fault(exam, site):
+    state = replay(events := sit(FULL, right=0, reference="ref"))
+    keep(site, FULL, [log_of(events, site.signer)])
+    since = timestamp(state.answered_ms[2] - 5000)
+    assert "from item 3 on are void" in exam.amend(
+        "--set-aside", "--session", "s0", "--since", since
+    )
+    new = exam.go_on("s0")
+    assert new.position == 3 and new.item not in state.items
+    fourth = exam.answer(new.session, "A")
+    assert exam.ask(exam.last) == fourth
+    assert exam.answer(new.session, "AAA").outcome.label == "pass"
+    assert "2 verified" in exam.run("audit")
+    printed = exam.run("explain", new.session)
+    assert "from item 3 on were left out" in printed and printed.count("Chosen:") == 6
+    assert "1 same decision" in exam.run("rescore", "--drop", state.items[3], "--since", since)
 
 
 def test_whoever_has_sat_again_is_named_and_does_not_go_on(exam):

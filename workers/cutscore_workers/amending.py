@@ -62,7 +62,7 @@ class Proposal(NamedTuple):
     effect: Effect
     before: tuple[str | None, float | None] | None = None
     after: tuple[str | None, float | None] | None = None
-    retake: str | None = None  # how the examinee has sat again since
+    remark: str | None = None  # on a later sitting, or on where this one goes back to
     amendment: NewAmendment | None = None
 
 
@@ -162,7 +162,9 @@ class Amending:
             effect = Effect.REPLACED if amended.adjustments.set_aside else Effect.SAT_AGAIN
         elif effect is Effect.SET_ASIDE and not _can_go_on(design, logged + events):
             effect = Effect.AT_ITS_END
-        proposal = Proposal(*who, effect, self._result(state), self._result(amended), retake)
+        back = (at := adjustments.void_from) and f"its answers from item {at} on are void"
+        results = self._result(state), self._result(amended)
+        proposal = Proposal(*who, effect, *results, retake or back or None)
         if effect in (Effect.LOWER, Effect.AT_ITS_END, Effect.SAT_AGAIN):
             return proposal
         (record,), head = encode(events, head_after(all_records(log)))

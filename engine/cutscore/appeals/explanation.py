@@ -168,6 +168,8 @@ def explain_events(design: Design, events: list[Event], is_sound: bool = True) -
             case EstimateUpdated():
                 _credit([item for item in turn.values() if item.answer], state.estimate, event)
                 turn = {at: item for at, item in turn.items() if not item.answer}
+            case SessionContinued() if event.void_from:
+                items, turn = items[: event.void_from - 1], {}
             case SessionEnded(reason="closed") if is_sound:
                 closure = summary.closure(design, state, event.time_ms)
         state = evolve(state, event)
@@ -315,7 +317,11 @@ def _correction(state: State, event: ClockCorrected) -> str:
 def _continued(state: State, event: SessionContinued) -> str:
     added = f", who added {duration(event.extra_ms)}" if event.extra_ms else ""
     reason = f" ({state.outcome.reason})" if state.outcome else ""
+    void = (
+        f" The answers from item {event.void_from} on were left out, and the "
+        f"{duration(event.void_ms)} that they took was given back."
+    )
     return (
         f"Continued by {event.by}{added}. The events up to here are those of session "
         f"{event.previous}, whose head is {event.head}. Its ending{reason} was set aside."
-    )
+    ) + void * bool(event.void_from)

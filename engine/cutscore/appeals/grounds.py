@@ -44,6 +44,8 @@ def amendment_grounds(event: ResultAmended) -> str:
         "Cutscores": [f"θ = {exact(cutscore)}" for cutscore in event.cutscores],
     }
     said = [f"{what}: {some_of(each)}." for what, each in listed.items() if each]
+    if event.void_from:
+        said.append(f"The answers from item {event.void_from} on are void.")
     if event.needs_more:
         then = "it was decided on those" if event.needs_more == "decide" else "it may be continued"
         said.append(f"The answers ran out before the rule stopped, so {then}.")
@@ -197,11 +199,15 @@ def particulars(design: Design, state: State) -> list[str]:
     if extras := extras + [f"{duration(started.extra_ms)} more"] * bool(started.extra_ms):
         notes.append(f"Extra time was given from the start: {', and '.join(extras)}.")
     known, barred = design.pool.index, dict.fromkeys(started.excluded + started.seen)
+    went_back = any(amendment.void_from for amendment in state.earlier_amendments)
     listed = {
         "Excluded for this examinee": [item for item in started.excluded if item in known],
         "Excluded as seen in earlier sessions": [item for item in started.seen if item in known],
         "Excluded, but no longer in the bank": [item for item in barred if item not in known],
-        "Withdrawn from the design": [*state.withdrawn, *state.kept],
+        "Withdrawn from the design" + ", or seen in the part left out" * went_back: [
+            *state.withdrawn,
+            *state.kept,
+        ],
         "Given before it was withdrawn, and so counted": [
             item
             for item, length in zip(state.withdrawn, state.withdrawn_at, strict=True)

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 
 from cutscore.design.adjusted import CACHED_DESIGNS, adjusted_design, parameters_of
 from cutscore.design.design import Design
-from cutscore.session.amendment import redecide
+from cutscore.session.amendment import redecide, turn_start
 from cutscore.state import Adjustments, Ending, State
 from cutscore_schemas.design.bank import Bank
 from cutscore_schemas.session.events import Parameters
@@ -29,6 +29,7 @@ class Correction:
     cutscores: tuple[float, ...] = ()
     keys: Mapping[str, frozenset[str]] = field(default_factory=dict)  # each item's right responses
     set_aside: bool = False
+    goes_back: bool = False  # with `set_aside`: the answers that are not exempt are void
     undo: bool = False  # take these back, where an amendment has made them
 
     @cached_property
@@ -57,12 +58,18 @@ class Correction:
             cutscores = () if self.cutscores == standing.cutscores else standing.cutscores
         else:
             cutscores = self.cutscores or standing.cutscores
+        set_aside, void_from = standing.set_aside, standing.void_from
+        if self.set_aside:
+            spoilt = [at for at, item in enumerate(state.items, 1) if item in answered]
+            set_aside, goes_back = not self.undo, self.goes_back and not self.undo
+            void_from = turn_start(state, spoilt[0]) if goes_back and spoilt else 0
         return Adjustments(
             tuple(sorted(self._merged(dict.fromkeys(standing.dropped), dict.fromkeys(dropped)))),
             tuple(sorted((item, score) for item, score in scores if score != recorded[item])),
             self.recalibrated(design, standing.parameters, self.items.intersection(exempt)),
             () if cutscores == design.cutscores else cutscores,
-            not self.undo if self.set_aside else standing.set_aside,
+            set_aside,
+            void_from,
         )
 
     @cached_property

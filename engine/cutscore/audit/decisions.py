@@ -197,6 +197,7 @@ def by_command(events: Iterable[Event], unanswered: int = 0) -> Iterator[list[Ev
                 unanswered -= 1
                 is_last = unanswered > 0
             case "SessionContinued":
+                unanswered = 0 if event.void_from else unanswered
                 is_last = unanswered > 0
             case kind:
                 is_last = kind not in LEADING
@@ -246,7 +247,7 @@ def command_behind(events: Sequence[Event]) -> Command | None:
         case ResultAmended():
             return _command("AmendResult", first.model_dump(include={*AmendResult.model_fields}))
         case SessionContinued():
-            inputs = first.model_dump(exclude={"overrun_ms"})
+            inputs = first.model_dump(exclude={"overrun_ms", "void_from"})
             return _command("ContinueSession", inputs | looked_up)
         case ProctorEvent():
             return _command(_PROCTOR_COMMANDS[type(first)], vars(first))

@@ -335,7 +335,9 @@ def rescoring_for(
         raise CutscoreError(f"D: this bank was loaded with D = {bank.D:g}; leave D out")
     parameters = bank if bank is None or isinstance(bank, Bank) else _new_bank(bank, D)
     corrected = {} if scores is None else _corrected_scores(scores)
-    correction = Correction(frozenset(items), corrected, parameters, thetas, keys, set_aside, undo)
+    correction = Correction(
+        frozenset(items), corrected, parameters, thetas, keys, set_aside, since_ms > 0, undo
+    )
     return Rescoring(correction, passing, since_ms)
 
 

@@ -127,9 +127,9 @@ def _transcript(
     started, clock, (items, scores) = state.started, state.clock, state.answers
     assert started
     design = designs(started.design)
-    times_ms = answer_times_ms(events, state.joined) if keep is Keep.TIMES else ()
-    answers = (e for e in events if e.type == "ResponseRecorded")
-    moments_ms = [time_ms for _, time_ms in sorted((e.position, e.time_ms) for e in answers)]
+    times_ms = answer_times_ms(events, state) if keep is Keep.TIMES else ()
+    moments = {e.position: e.time_ms for e in events if e.type == "ResponseRecorded"}
+    moments_ms = [moments[position] for position in _answered(state)]
     adjusted = b""
     if state.amendments or state.adjustments != UNADJUSTED:
         adjusted = msgpack.packb((state.recorded_scores, state.adjustments, state.unamended))
@@ -160,13 +160,13 @@ def _transcript(
     )
 
 
-def answer_times_ms(events: Sequence[Event], joined: Sequence[int]) -> list[float]:
+def answer_times_ms(events: Sequence[Event], state: State) -> list[float]:
     """Return each answer's time, in the order of issue: the platform's, or else the clock's.
 
     The examinee's clock stands still in pauses, breaks, outages and waits. It cannot tell how the
     time of a turn was shared between several items, so those have none unless the platform gave it.
     """
-    shared, times = {*joined, *(position + 1 for position in joined)}, dict[int, float]()
+    shared, times = {*state.joined, *(at + 1 for at in state.joined)}, dict[int, float]()
     timing, used_ms = State(), 0
     for event in events:
         if event.type == "ResponseRecorded":
@@ -179,7 +179,14 @@ def answer_times_ms(events: Sequence[Event], joined: Sequence[int]) -> list[floa
             times[event.position] = taken_ms if taken_ms > 0 else nan
         elif event.type not in ("ItemAdministered", "EstimateUpdated"):
             timing = evolve(timing, event)
-    return [times[position] for position in sorted(times)]
+            if event.type == "SessionContinued":
+                used_ms = min(used_ms, timing.clock.used_ms)
+    return [times[position] for position in _answered(state)]
+
+
+def _answered(state: State) -> list[int]:
+    """List the positions whose answers count. A test that went back has had others."""
+    return [*range(1, len(state.scores) + 1), *(position for position, _ in state.ahead)]
 
 
 def started_of(first_record: bytes) -> SessionStarted:

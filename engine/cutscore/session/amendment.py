@@ -31,6 +31,8 @@ def amend(design: Design, state: State, command: AmendResult, nudge: float) -> l
     if state.outcome is None:
         raise ConflictError("the session is still open, so it has no result to amend")
     adjustments = Adjustments.of(command)
+    if (at := command.void_from) and not (command.set_aside and at == turn_start(state, at)):
+        raise CutscoreError("only a result that is set aside goes back, and to the start of a turn")
     ending, answers, needs_more = redecide(design, state, adjustments, nudge)
     standing = state.amendments[-1].needs_more if state.amendments else None
     choice = (command.needs_more or standing) if needs_more else None
@@ -42,6 +44,14 @@ def amend(design: Design, state: State, command: AmendResult, nudge: float) -> l
         ending = _set_aside(ending)
     found = dict(ending._asdict(), needs_more=choice, answers=answers, was=state.outcome.label)
     return [ResultAmended.model_validate(command.model_dump(exclude={"type"}) | found)]
+
+
+def turn_start(state: State, position: int) -> int:
+    """Return the position that begins the turn of an item that was issued."""
+    position = min(max(position, 1), len(state.items))
+    while position - 1 in state.joined:
+        position -= 1
+    return position
 
 
 def is_set_aside(amendment: ResultAmended) -> bool:
@@ -56,7 +66,8 @@ def redecide(
     assert state.started and state.outcome
     answers = len(state.scores) + len(state.ahead)
     if adjustments.set_aside:  # its estimate still rests on the other corrections
-        corrected = redecide(design, state, adjustments._replace(set_aside=False), nudge)
+        others = adjustments._replace(set_aside=False, void_from=0)
+        corrected = redecide(design, state, others, nudge)
         return Redecided(_set_aside(corrected.ending), answers)
     shortest = plan_for(design, revision=state.started.revision).stopper.min_items
     logged, as_logged = state.unamended or (state.outcome, state.adjustments)

@@ -160,12 +160,13 @@ def reopen(design: Design, state: State, command: ContinueSession) -> list[Event
         )
     if ending.reason not in INTERRUPTIONS:
         raise ConflictError(f"the test ran to its end ({ending.reason}), so it cannot be continued")
+    void_from = state.adjustments.void_from
     if not design.time.limit_minutes:
-        return [_recorded(state, command)]
-    left_ms = allowed_ms(design, state) - state.clock.used_ms
+        return [_recorded(state, command, void_from=void_from)]
+    left_ms = allowed_ms(design, state) - state.clock.used_ms + command.void_ms
     if left_ms <= 0 and not command.extra_ms:
         raise CutscoreError("the session has no time left; give the minutes to add")
-    return [_recorded(state, command, overrun_ms=max(-left_ms, 0))]
+    return [_recorded(state, command, void_from=void_from, overrun_ms=max(-left_ms, 0))]
 
 
 def is_repeated_request(state: State, command: ClockCommand | ContinueSession) -> bool:

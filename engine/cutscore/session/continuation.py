@@ -4,7 +4,7 @@ The new log repeats the old one's events and amendments under a new id, and then
 So it can be audited and explained on its own, from the first item, and the old log never changes.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from hashlib import sha256
 from math import inf
 from typing import Any
@@ -12,7 +12,7 @@ from typing import Any
 from cutscore.design.design import Design
 from cutscore.session.reducer import advance_with_solver
 from cutscore.state import State, replay
-from cutscore_schemas.session.commands import ContinueSession
+from cutscore_schemas.session.commands import YEAR_MS, ContinueSession
 from cutscore_schemas.session.events import Event, SessionStarted
 from cutscore_schemas.stored.log import encode
 from cutscore_schemas.validation import validate
@@ -29,8 +29,27 @@ def continued_log(design: Design, events: Sequence[Event], **asked: Any) -> list
     assert isinstance(started, SessionStarted)
     names = {"previous": started.session, "head": _head_of(events, started.session)}
     copy = _renamed(events, continuation_id(started.session))
+    if (state := replay(copy)).adjustments.void_from:
+        asked |= _going_back(design, copy, state, asked.get("withdrawn", ()))
     command = validate(ContinueSession, asked | names, "continue")
-    return copy + advance_with_solver(design, replay(copy), command)[0]
+    return copy + advance_with_solver(design, state, command)[0]
+
+
+def _going_back(
+    design: Design, events: Sequence[Event], state: State, withdrawn: Iterable[str]
+) -> dict[str, Any]:
+    """Give back the time of the part that is void, and bar its items, which have been seen.
+
+    A form or a module has no others to give in their place, so it gives them again.
+    """
+    position = state.adjustments.void_from
+    issued = (
+        n for n, e in enumerate(events) if e.type == "ItemAdministered" and e.position == position
+    )
+    void_ms = state.clock.used_ms - replay(events[: max(issued)]).clock.used_ms
+    seen = set() if design.stages else {*state.items[position - 1 :]}
+    seen = design.programme.with_sets(seen) if design.programme else seen
+    return {"void_ms": min(max(void_ms, 0), YEAR_MS), "withdrawn": sorted(seen.union(withdrawn))}
 
 
 def progress_ms(state: State) -> float:

@@ -199,21 +199,19 @@ def _respond(design: Design, state: State, command: RecordResponse, nudge: float
 def _continue(design: Design, state: State, command: ContinueSession, nudge: float) -> Advance:
     """Reopen a session. One whose result an amendment has set aside may need its next turn."""
     events = reopen(design, state, command)
-    if not state.is_turn_complete:
-        return events, replay(events, state)
-    events += _withdrawals(design, state, command)
-    events, state, taken = _step_after(design, state, events, command, nudge)
+    if not (state := replay(events, state)).is_turn_complete:
+        return events, state
+    barring, state, taken = _step_after(
+        design, state, _withdrawals(design, state, command), command, nudge
+    )
     if not taken.turn:
-        reason = REASONS[taken.found.reason]
-        advice = "Drop those that the fault spoilt with `cutscore amend`, or start"
-        if reason in ("max-items", "pool-exhausted"):  # a dropped item has still been given
-            advice = "Start"
         raise ConflictError(
-            f"on these answers the test is at its end ({reason}). {advice} a new session"
+            f"on these answers the test is at its end ({REASONS[taken.found.reason]}). "
+            "Go back to before the fault with `cutscore amend --set-aside --since TIME`"
         )
     following = estimate_events(taken, command.time_ms)
     following += next_events(design, taken, command.time_ms)
-    return events + following, replay(following, state)
+    return events + barring + following, replay(following, state)
 
 
 def _end(design: Design, state: State, reason: Reason, time_ms: int, nudge: float) -> list[Event]:

@@ -121,6 +121,7 @@ class ContinueSession(ProctorCommand):
     head: str
     extra_ms: Duration = 0
     downtime_ms: Downtime = 0
+    void_ms: Duration = 0
     # As for an answer, if no item was left waiting for one.
     withdrawn: tuple[Name, ...] = ()
     kept: tuple[Name, ...] | None = None
@@ -136,6 +137,7 @@ class AmendResult(ProctorCommand):
     parameters: tuple[Parameters, ...] = ()
     cutscores: tuple[Theta, ...] = ()
     set_aside: bool = False
+    void_from: int = 0
     needs_more: NeedsMore | None = None
 
 

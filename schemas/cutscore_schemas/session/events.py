@@ -183,6 +183,8 @@ class SessionContinued(ProctorEvent):
     extra_ms: int = 0
     overrun_ms: int = 0  # how long past its limit the ending was recorded, which does not count
     downtime_ms: int = 0  # the service's running total, as at a start
+    void_from: int = 0  # the position that the test goes back to, if an amendment said so
+    void_ms: int = 0  # the time used since then, which does not count either
 
 
 class ResultAmended(ProctorEvent):
@@ -195,6 +197,7 @@ class ResultAmended(ProctorEvent):
     parameters: tuple[Parameters, ...] = ()
     cutscores: tuple[float, ...] = ()
     set_aside: bool = False
+    void_from: int = 0
     needs_more: NeedsMore | None = None  # if the answers run out before the rule stops
     answers: int  # how many of them the result rests on, since the rule may now stop sooner
     was: str | None = None  # the label that it replaces

@@ -14,7 +14,7 @@ from cutscore_workers.cli.terminal import print_table
 
 ADVICE = {
     Effect.SET_ASIDE: "Go on with each by `cutscore continue SESSION`",
-    Effect.AT_ITS_END: "Give --since TIME too, to go on from before the fault",
+    Effect.AT_ITS_END: "Give --set-aside --since TIME, to go on from before the fault",
     Effect.SAT_AGAIN: "Give --needs-more decide for these",
     Effect.LOWER: "To amend these too, give --allow-lower",
     Effect.NEEDS_MORE: "Choose for these with --needs-more decide or --needs-more continue",
@@ -77,12 +77,12 @@ def print_proposals(amending: Amending, rescoring: Rescoring) -> None:
 
 
 def _proposed_line(proposal: Proposal) -> str:
-    session, reference, effect, before, after, retake, _ = proposal
+    session, reference, effect, before, after, remark, _ = proposal
     shown = (
         (label or "no category") + ("" if score is None else f" ({exact(score, 0)})")
         for label, score in filter(None, (before, after))
     )
-    parts = _who(session, reference), " -> ".join(shown), effect, retake
+    parts = _who(session, reference), " -> ".join(shown), effect, remark
     return printable(": ".join(filter(None, parts)))
 
 

@@ -126,7 +126,7 @@ def amend(
     cutscore: Cutscores = None,
     passing_score: PassingScores = None,
     set_aside: Annotated[
-        bool, typer.Option(help="Leave each --session with no result, so that it can be continued.")
+        bool, typer.Option(help="Leave each --session with no result, to go on from --since.")
     ] = False,
     undo: Annotated[bool, typer.Option(help="Take these corrections back.")] = False,
     since: FaultSince = None,
