@@ -248,8 +248,11 @@ def _first_view(
 
     An answer that came too late never did, and is shown the ending again.
     """
-    state = INITIAL
-    for caused in by_command(events):
+    # Where a test went back, its positions have been answered before.
+    back = [n for n, e in enumerate(events) if e.type == "SessionContinued" and e.void_from]
+    skipped = back[-1] if back and request.positions else 0
+    state = replay(events[:skipped])
+    for caused in by_command(events[skipped:]):
         state = replay(caused, state)
         if _has_taken_effect(request, state, caused[0]):
             break
