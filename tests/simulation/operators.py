@@ -161,7 +161,7 @@ def operator_restores_a_snapshot(world, random):
     history = _back_up(world, random)
     with world.operator, world.without_store():
         world.tell("the snapshot is restored")
-        world.server.load(history)
+        world.server.restore(history)
         world.model.restored(is_noticeable=True)
         sleep(random.uniform(0.2, 3))
     if world.model.erasures or world.model.revocations:  # whose loss the workers need not notice
@@ -187,7 +187,7 @@ def operator_puts_back_a_copy(world, random):
                 for path, content in copies.items():
                     path.write_bytes(content)
                 world.rotations = rotations
-                world.server.load(history)
+                world.server.restore(history)
                 world.model.restored(is_noticeable=False)
                 world.model.forgotten_until = now()
                 sleep(random.uniform(0.2, 3))

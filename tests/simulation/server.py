@@ -90,6 +90,12 @@ class Server:
         self._rewritten_at = min(self._rewritten_at, len(history))
         self._watcher.reloaded(history)
 
+    def restore(self, history):
+        """Start from a snapshot, which holds nothing that had been deleted when it was taken."""
+        self.load(history)
+        self._snapshot = b""
+        self._rewritten, self._rewritten_at = self.keyspace.dump(), len(history)
+
     def receive(self, request):
         if not self.is_up:
             request.answer(Disconnected("Connection refused."))

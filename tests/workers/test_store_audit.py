@@ -101,6 +101,13 @@ def test_rescoring_a_store_names_the_archives_that_it_leaves_out(cutscore, fille
     assert "each of 2026 with --file" in cutscore("rescore", "--cutscore", 1, *filled.at)
 
 
+def test_an_altered_session_gets_a_next_step(cutscore, filled):
+    assert "as evidence" not in cutscore("audit", *filled.at)
+    filled.redis.rpop(keys.LOG + "s1")
+    for command in (["audit"], ["explain", "s1"]):
+        assert "keep it as evidence" in cutscore(*command, *filled.at, status=1)
+
+
 def test_archive_keeps_a_session_that_fails_audit(cutscore, filled):
     filled.redis.lset(keys.LOG + "s3", 2, b"?")
     assert "s3: altered" in cutscore("archive", "--out", "2026", *filled.at, status=1)

@@ -8,6 +8,10 @@ from typing import Any, NamedTuple, Self
 from cutscore.wording import counted, printable
 
 MAX_SIGNERS_SHOWN = 20
+IF_ALTERED = (
+    "Issue no result from what is altered, and keep it as evidence. Check that you gave every "
+    "public key, and then audit the same sessions in an earlier export, archive or backup."
+)
 
 
 class Verdict(StrEnum):
@@ -59,7 +63,8 @@ class Finding(NamedTuple):
     def meaning(self) -> str:
         """The verdict's grounds, in sentences."""
         if not self.verdict.is_sound:
-            return f"{self.detail[:1].upper()}{self.detail[1:]}."
+            advice = f" {IF_ALTERED}" if self.verdict is Verdict.ALTERED else ""
+            return f"{self.detail[:1].upper()}{self.detail[1:]}.{advice}"
         ties = f", with {counted(self.near_ties, 'near-tie')}" if self.near_ties else ""
         sealed = f"It is sealed by key {self.signer}." if self.signer else "It has no seal."
         if (first := self.first_signer) not in (None, self.signer):
@@ -83,6 +88,7 @@ class AuditSummary:
     near_ties: int = 0
     amended: int = 0
     is_sound: bool = True
+    is_altered: bool = False  # a session, or the export as a whole
 
     @property
     def sessions(self) -> int:
@@ -90,6 +96,7 @@ class AuditSummary:
 
     def add(self, finding: Finding) -> None:
         self.is_sound &= finding.verdict.is_sound
+        self.is_altered |= finding.verdict is Verdict.ALTERED
         self.answers += finding.answers
         self.near_ties += finding.near_ties
         self.amended += finding.amendments > 0
@@ -107,4 +114,4 @@ class AuditSummary:
         if self.amended:
             lines.append(f"Amended: {counted(self.amended, 'session')}.")
         lines += (f"Sealed by key {key}." for key in sorted(self.unchecked_signers))
-        return "\n".join(lines)
+        return "\n".join(lines + [IF_ALTERED] * self.is_altered)
