@@ -24,7 +24,10 @@ def run():
 
 
 def beside_mirt():
-    """Both have the answers in memory. mirt fits one population to all, which is less work."""
+    """Both have the answers in memory. mirt fits one population to all, which is less work.
+
+    Its usual 21 nodes are too few for a long test, and flatten its slopes, so it also gets 61.
+    """
     random = np.random.default_rng(1)
     for case, size, people, common, means in [
         ("One form of 100 items, 2,400 people", 100, 2400, 0, [0]),
@@ -34,12 +37,20 @@ def beside_mirt():
         forms = linked_forms(random, bank, people, common, means)
         absent = np.full(people, -1)
         matrix = np.hstack([[form.get(item, absent) for item in bank.ids] for form in forms]).T
-        ours = cpu_seconds(partial(cutscore.calibrate, forms))
-        fit = partial(mirt.fit_mirt, matrix, "2PL", accelerate="squarem")
-        theirs = {method: cpu_seconds(partial(fit, se_method=method), 1) for method in SE_METHODS}
-        ratios = (f"{seconds / ours:.1f} × `{method}`" for method, seconds in theirs.items())
-        against = f"As fast as mirt, by its method for errors: {', '.join(ratios)}"
-        yield Row(f"{case}, 2PL with standard errors", f"{ours:.2f} s", against)
+        calibrate = partial(cutscore.calibrate, forms if common else matrix)
+        repeats, slopes = 1 if common else 5, calibrate().bank.a
+        ours = cpu_seconds(calibrate, 5)
+        for nodes in (21, 61):
+            fit = partial(mirt.fit_mirt, matrix, "2PL", accelerate="squarem", n_quadpts=nodes)
+            found = fit(compute_standard_errors=False)
+            assert found.converged
+            gap = np.mean(found.model.parameters["discrimination"] / slopes) - 1
+            theirs = {how: cpu_seconds(partial(fit, se_method=how), repeats) for how in SE_METHODS}
+            ratios = ", ".join(f"{seconds / ours:.1f} × `{how}`" for how, seconds in theirs.items())
+            against = (
+                f"As fast as mirt on {nodes} nodes, whose slopes differ by {gap:+.1%}: {ratios}"
+            )
+            yield Row(f"{case}, 2PL with standard errors", f"{ours:.2f} s", against)
 
 
 def recovery(runs=20):

@@ -1,6 +1,6 @@
 """Calibrate forms on one scale, leaving out each item that the answers do not support."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -29,7 +29,8 @@ from cutscore_schemas.design.bank import Bank
 from cutscore_schemas.errors import CutscoreError, Setting, some_of
 from cutscore_schemas.study.responses import MISSING
 
-BATCH_PEOPLE = 2000
+BATCH_PEOPLE = 1000  # few enough that a batch's tables stay in the processor's cache
+SAMPLE_PEOPLE = 2000  # of each form, on whom its dimensions are checked
 FEWEST_LINKS = 3  # items that a form must share with the others, or with the anchors
 MAX_PARAMETERS = 8000  # their information is one matrix, which is inverted
 SCALING_COLUMN = "scaling_constant"  # which the bank's reader takes as stating D
@@ -63,11 +64,14 @@ class Calibration:
         self.left_out = {at: why for at, why in reasons if why and at not in self.anchored}
         self._refuse_sizes(tops)
         self.populations = Populations([len(form.examinees) for form in sheets.forms])
-        batches = [list(_batches(form, group, tops)) for group, form in enumerate(sheets.forms)]
-        self._batches = [people for of_form in batches for people in of_form]
+        self._batches = [
+            _people(form, slice(start, start + BATCH_PEOPLE), group, tops)
+            for group, form in enumerate(sheets.forms)
+            for start in range(0, len(form.examinees), BATCH_PEOPLE)
+        ]
         self.calibrator = Calibrator(tops, self._batches, self.populations, progress)
         with threadpool_limits(1, "blas"):  # the products are too small to share
-            self._screen([of_form[0] for of_form in batches])
+            self._screen(tops)
             self._settle()
         self.estimates = dict(sorted((self.estimates | self._anchor_estimates()).items()))
         bank = bank_of({sheets.items[at]: found for at, found in self.estimates.items()}, D)
@@ -124,7 +128,7 @@ class Calibration:
                 Setting("anchor", ...),
             )
 
-    def _screen(self, samples: list[People]) -> None:
+    def _screen(self, tops: Sequence[int]) -> None:
         """Fit every slope freely, since a fixed one hides a wrong key, and make the checks."""
         self._fit(frees_slopes=True)
         while self.anchored and (moved := checks.moved_anchors(self.calibrator, self._anchors())):
@@ -132,8 +136,11 @@ class Calibration:
             self.moved += moved
             self.left_out |= {at: why for at in moved if (why := why_too_few(self.counts[at]))}
             self._fit(frees_slopes=True)
-        names = [form.name for form in self.sheets.forms]
-        self.dimensions = list(checks.dimensions(self.calibrator, names, samples, self.kept))
+        samples = (
+            (form.name, _people(form, slice(SAMPLE_PEOPLE), group, tops))
+            for group, form in enumerate(self.sheets.forms)
+        )
+        self.dimensions = list(checks.dimensions(self.calibrator, samples, self.kept))
         self.wrong_keys = checks.wrong_keys(self.calibrator, self.sheets)
 
     def _settle(self) -> None:
@@ -262,14 +269,13 @@ class Calibration:
         return replace(bank, attributes={**bank.attributes, **stated})
 
 
-def _batches(form: Form, group: int, tops: Sequence[int]) -> Iterator[People]:
-    first_rows = np.cumsum([0, *(top + 1 for top in tops)])
-    for start in range(0, len(form.examinees), BATCH_PEOPLE):
-        scores = form.marked(slice(start, start + BATCH_PEOPLE))
-        places = np.flatnonzero((scores != MISSING).any(axis=1))
-        places = places[np.argsort(form.items[places])]
-        items = form.items[places]
-        sizes = np.diff(first_rows)[items]
-        each = np.arange(sizes.sum()) - np.repeat(np.cumsum(sizes) - sizes, sizes)
-        given = scores[np.repeat(places, sizes)] == each.astype(np.int8)[:, None]
-        yield People.of(np.repeat(first_rows[items], sizes) + each, given, group)
+def _people(form: Form, who: slice, group: int, tops: Sequence[int]) -> People:
+    """Make a batch of some of a form's people."""
+    first_rows, scores = np.cumsum([0, *(top + 1 for top in tops)]), form.marked(who)
+    places = np.flatnonzero((scores != MISSING).any(axis=1))
+    places = places[np.argsort(form.items[places])]
+    items = form.items[places]
+    sizes = np.diff(first_rows)[items]
+    each = np.arange(sizes.sum()) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    given = scores[np.repeat(places, sizes)] == each.astype(np.int8)[:, None]
+    return People.of(np.repeat(first_rows[items], sizes) + each, given, group)

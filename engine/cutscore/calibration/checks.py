@@ -1,13 +1,13 @@
 """Check a calibration: each item's fit and key, the anchors, and whether there is one dimension."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from cutscore.calibration.em import Anchors, Calibrator
 from cutscore.calibration.items import rmsd
-from cutscore.calibration.people import People
+from cutscore.calibration.people import People, Posteriors, Singles
 from cutscore.files.answers.forms import AnswerSheets
 from cutscore.files.banks.attributes import DIFFICULTY, standard_errors
 from cutscore.irt import models
@@ -110,14 +110,13 @@ def moved_anchors(calibrator: Calibrator, anchors: Anchors) -> list[int]:
 
 
 def dimensions(
-    calibrator: Calibrator, names: Sequence[str], samples: Sequence[People], items: Collection[int]
+    calibrator: Calibrator, samples: Iterable[tuple[str, People]], items: Collection[int]
 ) -> Iterator[Dimensions]:
     """Set each form's residuals beside those of the same people, answering by the model."""
     random, p = np.random.default_rng(0), np.exp(calibrator.log_p).astype(np.float32)
     item_of = np.repeat(np.arange(len(calibrator.first_rows) - 1), np.diff(calibrator.first_rows))
-    for name, (people, given, posterior, _) in zip(
-        names, calibrator.posteriors(samples), strict=True
-    ):
+    for name, people in samples:
+        _, given, posterior, _ = real = next(calibrator.posteriors([people]))
         own, first, place = np.unique(item_of[people.rows], return_index=True, return_inverse=True)
         scores = (np.arange(len(place)) - first[place])[:, None].astype(np.float32)
         summing = (place == np.arange(len(own))[:, None]).astype(np.float32)
@@ -129,18 +128,15 @@ def dimensions(
         drawn = (posterior.cumsum(axis=0)[:-1] < random.random(people.size)).sum(axis=0)
         # Each row's stretch of the unit interval, for each person.
         below = np.tril(summing.T @ summing, -1) @ p[people.rows]
-        luck = random.random(answered.shape, np.float32)[place] - below[:, drawn]
-        chosen = (luck >= 0) & (luck < p[people.rows][:, drawn]) & (answered[place] > 0)
+        luck = random.random(answered.shape, np.float32)[place] - below.take(drawn, axis=1)
+        chosen = (luck >= 0) & (luck < p[people.rows].take(drawn, axis=1)) & (answered > 0)[place]
         simulated = People.of(people.rows, chosen, people.prior)
-        found = []
-        for _, answers, weights, _ in calibrator.posteriors([people, simulated]):
-            expected = summing[kept] @ (scores * p[people.rows]) @ weights
-            residuals = (summing[kept] @ (scores * answers) - expected) * answered[kept]
-            norms = np.linalg.norm(residuals, axis=1, keepdims=True).clip(1e-6)
-            explained = (expected - expected.mean(axis=1, keepdims=True)) * answered[kept] / norms
-            residuals /= norms
-            found.append((*np.linalg.eigh(residuals @ residuals.T), (explained**2).sum()))
-        (values, vectors, main), (by_chance, *_) = found
+        scoring, answered = summing[kept] * scores.T, answered[kept]
+        correlations, main = _residual_correlations(real, scoring, p[people.rows], answered)
+        values, vectors = np.linalg.eigh(correlations)
+        (fake,) = calibrator.posteriors([simulated])
+        correlations, _ = _residual_correlations(fake, scoring, p[people.rows], answered)
+        by_chance = np.linalg.eigvalsh(correlations)
         order = own[kept[np.argsort(vectors[:, -1])]].tolist()
         yield Dimensions(
             name,
@@ -149,3 +145,20 @@ def dimensions(
             float(max(values[-1] - by_chance[-1], 0) / max(main, 1e-6)),
             (order[: COMPONENTS // 2], order[::-1][: COMPONENTS // 2]),
         )
+
+
+def _residual_correlations(
+    batch: Posteriors, scoring: Singles, p: Singles, answered: Singles
+) -> tuple[Singles, float]:
+    """Return how items' residuals correlate, and the variance that θ explains, in their units.
+
+    `scoring` is each row's score, as [item, row]. `answered` is [item, person].
+    """
+    expected = scoring @ p @ batch.weights
+    residuals = scoring @ batch.given - expected
+    residuals *= answered
+    products = residuals @ residuals.T
+    squares = products.diagonal().clip(1e-12)
+    expected -= expected.mean(axis=1, keepdims=True)
+    explained = np.einsum("in,in,in->i", expected, expected, answered) / squares
+    return products / np.sqrt(np.outer(squares, squares)), float(explained.sum())
