@@ -97,7 +97,10 @@ class Cell:
             settings[key]["method"] = rule.label
         if criterion := self.design.selection.table:  # two functions can have one name
             settings["selection"]["table"] = f"checksum {crc32(criterion.values.encode()):08x}"
+        settings["selection"].pop("offsets", None)
         settings.get("stages", {}).pop("assembled", None)
+        if isinstance(form := settings.get("stages", {}).get("form"), list):
+            settings["stages"]["form"] = f"{len(form)} items ({form[0]} to {form[-1]})"
         if isinstance(table := settings.get("sets", {}).get("attributes"), dict):
             settings["sets"]["attributes"] = list(table)  # the names of its columns
         if (scale := self.design.scale) and (thetas := self.design.cutscores):

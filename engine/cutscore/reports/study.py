@@ -239,7 +239,9 @@ def _warnings(results: Results) -> Iterator[Headline]:
     if caps:
         yield of_exposure(caps, caps["rate"] / caps["cap"], "A cap is broken")
     is_high = (summary["max_exposure"] > HIGH_EXPOSURE) & ~np.isin(summary["cell"], caps["cell"])
-    if high := summary[is_high]:
+    stages = [cell.design.stages for cell in results.study.cells]
+    is_form = np.array([bool(each and each.form) for each in stages])  # whose items all go to all
+    if high := summary[is_high & ~is_form]:
         yield of_exposure(high, high["max_exposure"], "Some item goes to most candidates")
     if rules := results.rules.where(held=False):
         where = f" in {cells_named(np.unique(rules['cell']).tolist())}" * several

@@ -312,6 +312,8 @@ def _words(key: str, value: Any) -> str:
     section, _, name = key.partition(".")
     if name == "method":
         return str(value or f"no {section} rule")
+    if key == "stages.form" and isinstance(value, str):
+        return f"form of {value}"
     return "" if value is None else f"{name or section} {value}"
 
 
