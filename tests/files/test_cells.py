@@ -185,11 +185,11 @@ def test_a_passages_words_are_not_a_thousandth_of_what_they_are(tmp_path):
     assert requirements(design).ranges[0].members.tolist() == [0]
 
 
-@pytest.mark.parametrize("several", ["law; tax", "tax|law", "Law, Tax"])
+@pytest.mark.parametrize("several", ["law; tax", "tax|law", "Law, Tax", "tax;", "tax.", "ｔａｘ"])
 def test_a_rule_does_not_pass_over_a_cell_with_several_values(several):
     cells, each = [several, "tax", "law", "torts"], {"each": "x", "count": [0, 1]}
     for tables in (excluding('x == "tax"'), {"blueprint": {"rules": [each]}}, SETS):
-        with pytest.raises(cutscore.CutscoreError, match="one value and not as several"):
+        with pytest.raises(cutscore.CutscoreError, match="a value of its own"):
             design_with(cells, tables)
     assert excluded(design_with(cells, excluding(f'x %in% c("tax", "{several}")'))) == "AB"
     assert excluded(design_with(cells, excluding(f'x == "tax" & x != "{several}"'))) == "B"

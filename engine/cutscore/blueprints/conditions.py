@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 
@@ -154,10 +155,12 @@ def _unclear_cells(
 
 
 def _lists(cells: Sequence[str], rules: Iterable[list[Comparison]]) -> Iterator[str]:
-    """Word a doubt about each cell, such as `algebra; geometry`, that a rule seeks a part of."""
-    distinct = {cell.casefold() for cell in set(cells)}
-    parts = {cell: split_list(cell) for cell in sorted(distinct) if parse_number(cell) is None}
-    lists = {cell: names for cell, names in parts.items() if len(names) > 1}
+    """Word a doubt about each cell, such as `law; tax` or `tax.`, that a rule seeks a part of."""
+    distinct, lists = {cell.casefold() for cell in set(cells)}, {}
+    for cell in sorted(distinct):
+        parts = split_list(normalize("NFKC", cell).rstrip("."))
+        if parts not in ([], [cell]) and parse_number(cell) is None:
+            lists[cell] = parts
     for rule in rules:
         named = {value for asked in rule if asked.operator not in _ORDERS for value in asked.values}
         # A comparison with no value stands for a rule that groups the rows by their cells.
@@ -168,9 +171,9 @@ def _lists(cells: Sequence[str], rules: Iterable[list[Comparison]]) -> Iterator[
             if is_sought or (groups and (all if "," in cell else any)(are_groups)):
                 del lists[cell]
                 yield (
-                    f"{cell!r:.80}, which would count as one value and not as several. Keep one "
-                    "value in each cell, or name that whole cell in the rule's condition: with "
-                    "%in% to take it, or with != to leave it"
+                    f"{cell!r:.80}, which would count as a value of its own. Keep one plain value "
+                    "in each cell, or name that whole cell in the rule's condition: with %in% to "
+                    "take it, or with != to leave it"
                 )
 
 

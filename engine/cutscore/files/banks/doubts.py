@@ -212,7 +212,8 @@ def about_padding(
         count = sum(steps[item].count(steps[item][-1]) for item in padded)
         # How many lie near the value, for each logit, tells how many would be rounded to it.
         gaps = [abs(last - value) for last in lasts.values() if last != value]
-        near = max(sum(gap <= reach for gap in gaps) / (2 * reach) for reach in (0.1, 0.5, 2))
+        closest, close, around = (sum(gap <= reach for gap in gaps) for reach in (0.1, 0.5, 2))
+        near = max(5 * (closest - 1), close, around / 4)
         is_typed = keeps_zeros and any(steps[item][-1] == "0" for item in padded)  # and not 0.00
         found = f"a last step of {value:g}, in {some_of(padded, 5)},"
         if is_typed or _is_rare(count, (near + (value == 0)) * rounding):
