@@ -44,7 +44,7 @@ def read_or_refuse(folder, form, seed):
 
 @pytest.mark.parametrize("form", FORMS)
 def test_a_damaged_file_is_a_bank_or_a_short_refusal(tmp_path, form):
-    for seed in range(40):
+    for seed in (*range(40), 206):
         read_or_refuse(tmp_path, form, seed)
 
 
@@ -62,9 +62,15 @@ def test_a_cell_in_a_sheets_far_corner_is_refused(tmp_path):
 
 def test_short_rows_under_a_long_header_are_refused(tmp_path):
     header = ",".join(["b", *(f"note{n}" for n in range(299))])
-    (tmp_path / "bank.csv").write_text(header + "\n1" * 40_000)
+    (tmp_path / "bank.csv").write_text(header + "\n1" * 4000)
     with pytest.raises(cutscore.CutscoreError, match="rows lack columns"):
         cutscore.load_bank(tmp_path / "bank.csv", D=1)
+
+
+def test_a_gap_in_the_thresholds_is_one_fault_however_wide():
+    with pytest.raises(cutscore.CutscoreError, match="column b998: the difficulty is blank") as gap:
+        cutscore.load_bank([{"model": "PCM", "b1": 0, "b999": 1}], D=1)
+    assert len(gap.value.faults) == 1
 
 
 def test_a_parquet_file_that_unpacks_to_far_more_is_refused(tmp_path):

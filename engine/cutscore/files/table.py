@@ -24,7 +24,7 @@ from cutscore_schemas.errors import CutscoreError, refuse, some_of
 MAX_TABLE_BYTES = 128 * 2**20
 MAX_TABLE_ROWS = 1_000_000
 MAX_TABLE_COLUMNS = 300
-MAX_SPARSE_CELLS = 10**7  # cells that short rows leave out cost memory, but no bytes
+MAX_SPARSE_CELLS = 10**6  # cells that short rows leave out cost memory, but no bytes
 
 # How spreadsheets label the rows that are no person and no item: totals, means, and the key.
 _STATISTIC = "totals?|sum|mean|average|avg|median"
@@ -112,7 +112,7 @@ class TextTable:
         if len(rows) > MAX_TABLE_ROWS:
             raise _too_long(source)
         refuse([wrong_width(source, row, width) for row in rows if any(row[1][width:])])
-        _refuse_sparse(source, width, [cells for _, cells in rows], 5)
+        refuse_sparse(source, width, [cells for _, cells in rows])
         table = cls.of(source, names, rows)
         kept = [at for at, name in enumerate(names) if name or any(table.columns[at].texts)]
         return cls(
@@ -182,7 +182,7 @@ def frame_table(source: str, frame: Any) -> TextTable:
         frame = dict(enumerate(frame.T, 1))
     elif isinstance(frame, list | tuple) and all(isinstance(row, Mapping) for row in frame):
         keys = dict.fromkeys(key for row in frame for key in row)
-        _refuse_sparse(source, len(keys), frame, 1000)  # as of adaptive tests from a large bank
+        refuse_sparse(source, len(keys), frame, 1000)  # as of adaptive tests from a large bank
         frame = {key: [row.get(key) for row in frame] for key in keys}
     headings = getattr(frame, "column_names", None) or getattr(frame, "columns", ())
     named = [(key, frame[key]) for key in (frame if isinstance(frame, Mapping) else headings)]
@@ -208,7 +208,7 @@ def _array_column(array: Any) -> Coded:
     return Coded(codes, list(map(cell_text, values.tolist())))
 
 
-def _refuse_sparse(source: str, width: int, rows: Sequence[Sized], most: int) -> None:
+def refuse_sparse(source: str, width: int, rows: Sequence[Sized], most: int = 20) -> None:
     """Refuse a large table that has over `most` cells for each that its rows give."""
     if width * len(rows) > max(MAX_SPARSE_CELLS, most * sum(map(len, rows))):
         raise CutscoreError(f"{source}: too many of its rows lack columns that others have")

@@ -20,7 +20,7 @@ from cutscore.files.sheets import (
     read_head,
     read_lines,
 )
-from cutscore.files.table import TextTable, find_small_sheet, refuse_large_file
+from cutscore.files.table import TextTable, find_small_sheet, refuse_large_file, refuse_sparse
 from cutscore_schemas.cells import cell_text, is_fraction, parse_number
 from cutscore_schemas.design.bank_source import BankSource
 from cutscore_schemas.errors import CutscoreError, refuse
@@ -94,6 +94,7 @@ def table_of_items(items: Sequence[Mapping[str, Any]]) -> TextTable:
         ]
     )
     names = list(dict.fromkeys(name for record in flat for name in record))
+    refuse_sparse(source, len(names), flat)
     rows = ([cell_text(record.get(name)) for name in names] for record in flat)
     return TextTable.checked(source, list(map(cell_text, names)), enumerate(rows, 1))
 
@@ -188,7 +189,7 @@ def _read_bilog(path: Path) -> TextTable:
             raise CutscoreError(f"{path}, row {number}: not an item as BILOG-MG writes one")
         _, _, a, se_a, b, se_b, _, _, c, _ = _fields(item[3])
         rows.append((number, [cell_text(item[1]), cell_text(item[2]), a, b, c, se_a, se_b]))
-    _refuse_missing_items(path, rows, int(counts[1]))
+    _refuse_missing_items(path, rows, counts[1])
     return TextTable.checked(
         str(path), ["item", "subtest", "slope", "threshold", "asymptote", "se_a", "se_b"], rows
     )
@@ -216,7 +217,7 @@ def _read_parscale(path: Path) -> TextTable:
         for number, line in items:
             place = f"{path}, row {number}"
             rows.append((number, _parscale_item(place, line, categories, int(test[2]))))
-    _refuse_missing_items(path, rows, int(test[1]))
+    _refuse_missing_items(path, rows, test[1])
     names = ["item", "block", "model", "slope", "location", "guessing", "se_a", "se_b"]
     names += [f"tau{k + 1}" for k in range(max(len(cells) for _, cells in rows) - len(names))]
     return TextTable.checked(str(path), names, rows)
@@ -255,8 +256,8 @@ def _from_first_item(
     raise CutscoreError(f"{path}: found no items under its heading")
 
 
-def _refuse_missing_items(path: Path, rows: list[Line], stated: int) -> None:
-    if len(rows) < stated:
+def _refuse_missing_items(path: Path, rows: list[Line], count: str) -> None:
+    if len(rows) < (stated := int(count.split()[-1])):
         raise CutscoreError(f"{path}: its heading says {stated} items, but it has {len(rows)}")
 
 

@@ -150,13 +150,19 @@ class RowReader:
 
     @cached_property
     def numbered(self) -> dict[str, list[str]]:
-        """For each stem that the table has, its roles from 1, or else 2, up to the highest."""
-        roles: dict[str, list[str]] = {}
-        for role in sorted(self.roles, key=lambda role: (len(role), role)):
+        """For each stem, such as b, its roles from 1 (or from 2, if that is declined).
+
+        A role that has no column is listed if the next has one, so that the gap is reported.
+        """
+        found: dict[str, set[int]] = {}
+        for role in self.roles:
             if (stem := role.rstrip("0123456789")) != role:
-                first, last = 1 + (f"{stem}1" in self.declined), int(role.removeprefix(stem))
-                roles[stem] = [f"{stem}{k}" for k in range(first, last + 1)]
-        return roles
+                k = int(role.removeprefix(stem))
+                found.setdefault(stem, {1}).update((k - 1, k))
+        return {
+            stem: [f"{stem}{k}" for k in sorted(numbers) if k > (f"{stem}1" in self.declined)]
+            for stem, numbers in found.items()
+        }
 
     def number(self, row: Row, role: str, absent: float | None = None) -> Parameter:
         """Read a parameter. `absent` stands in if the table has no such column."""
