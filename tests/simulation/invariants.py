@@ -5,6 +5,7 @@ Each is given the model and what its moment names, and yields a sentence for wha
     step        a sitting and its log, after each write to that log and each reply to its platform
     exit        a process of the service that has given up
     erasure     an erasure, when its command has exited 0
+    second name the withdrawn items that a bank gives, once it is published under another name
     inspection  what an operator sees while a sitting cannot be served
     end         nothing more, once everyone has finished
 """
@@ -229,6 +230,13 @@ def a_retake_and_its_first_sitting_share_no_item(model, sitting, log):
             first, retake = (set(each[-1].state.items) for each in logs)
             if repeats := sorted(first & retake):
                 yield f"was given {', '.join(repeats)} in both sittings"
+
+
+@invariant(6, "second name")
+def withdrawals_follow_the_bank(model, given, began):
+    """Or else a decision is reached on items that have leaked."""
+    if given and not model.is_restored_since(began):
+        yield f"a second name for the bank gives {', '.join(sorted(given))}"
 
 
 # 7. After `erase` exits 0, the person is in no file of ours that it did not name.

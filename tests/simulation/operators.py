@@ -42,6 +42,21 @@ def operator_withdraws(world, random):
         world.command(
             f"withdraw {name} {' '.join(items)}", designs.withdraw, name, items, redis=URL
         )
+    if random.random() < 0.5:
+        _publish_under_a_second_name(world, name)
+
+
+def _publish_under_a_second_name(world, name):
+    def publish():
+        with open_store(None, URL, writes=True) as store:
+            if twin.name not in store.designs.published():
+                before = store.designs.withdrawn(name)
+                store.designs.publish(twin)
+                given.update(before - store.designs.withdrawn(twin.name))
+
+    twin, given, began = design(name).revised(name=f"{name} again"), set(), now()
+    if world.command(f"publish {twin.name}", publish).status == 0:
+        invariants.check("second name", world.model, given, began)
 
 
 @actor

@@ -9,6 +9,8 @@ from pytest import approx
 
 from cutscore import load_design, load_study, score, simulate
 from cutscore.files.banks.writer import write_bank
+from cutscore.reports.study import headlines
+from cutscore.studies.results import cell_labels
 from tests.designs import make_design, varied_bank
 from tests.reference import category_probabilities
 
@@ -78,7 +80,11 @@ def test_init_counts_changed_decisions_and_sets_the_old_form_beside_the_design(r
     study = load_study("study.toml")
     assert (study.examinees.mean, study.examinees.sd) == approx((0.5, 0.8), abs=0.1)
     assert study.cells[0].design == design and study.cells[1].design.stages.form == FORM
-    assert simulate(study).summary["atl"][1] == 40
+    assert (results := simulate(study)).summary["atl"][1] == 40
+    assert cell_labels(study)[1] == "2: form of 40 items (M1 to M40)"
+    assert not any(
+        "ell 2" in line.text for line in headlines(results) if line.section == "exposure"
+    )
 
 
 def test_an_item_that_the_bank_lacks_still_counts_towards_the_pass_mark(run):
@@ -88,6 +94,24 @@ def test_an_item_that_the_bank_lacks_still_counts_towards_the_pass_mark(run):
     assert "Not in the bank: M99" in with_free_point
     without = run("bank", "--pass-mark", 40, "--form", "form.txt")
     assert cutscores(with_free_point) == cutscores(without)
+
+
+def test_a_miskeyed_item_that_counts_towards_the_pass_mark_is_named(run):
+    scores = sit(thetas := np.linspace(-2, 2, 200))
+    for is_right, is_named in ((thetas < -1, True), (thetas > 1, False)):
+        write_answers(np.column_stack([scores, is_right]), [*FORM, "M99"])
+        printed = run("bank", "--pass-mark", 41, "--form", "answers.csv")
+        assert ("do worse on M99, so check the key" in printed) == is_named
+
+
+def test_a_group_picks_those_who_sat_the_form(run):
+    scores, options = sit(np.linspace(-2, 2, 200)), ("--pass-mark", 40, "--form", "answers.csv")
+    write_answers(scores[::2])
+    alone = run("bank", *options).splitlines()
+    write_answers(np.column_stack([scores, ["June", "May"] * 100]), [*FORM, "sitting"])
+    assert '--group "sitting=June"' in run("init", *options, "--group", "sitting", status=2)
+    (changes,) = (line for line in alone if line.startswith("Scoring by pattern"))
+    assert changes in run("init", *options, "--group", "sitting=June")
 
 
 def test_a_bank_is_the_form_only_if_the_same_people_sat_it_all(run):

@@ -136,7 +136,7 @@ def dimensions(
         values, vectors = np.linalg.eigh(correlations)
         (fake,) = calibrator.posteriors([simulated])
         correlations, _ = _residual_correlations(fake, scoring, p[people.rows], answered)
-        by_chance = np.linalg.eigvalsh(correlations)
+        by_chance = np.linalg.eigvalsh(correlations).astype(float)
         order = own[kept[np.argsort(vectors[:, -1])]].tolist()
         yield Dimensions(
             name,

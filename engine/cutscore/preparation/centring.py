@@ -17,7 +17,8 @@ SEED = 0x43454E
 FEW, MANY = 2000, 16_000  # examinees: for a first look, and for a rate that is in doubt
 NEAR, FAR = 0.02, 0.07  # from half: a first rate that is clearly good, or clearly not
 GOOD_ENOUGH = 0.035  # from half; within 45 to 55%, with room for the error of simulation
-OFFSETS = [sign * size for size in (0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5) for sign in (1, -1)]
+SIZES = (0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5)
+OFFSETS = [sign * size for size in SIZES for sign in (1, -1)]
 ROUNDS = 2  # over the cutscores, since the items for one are sometimes given at the next
 
 

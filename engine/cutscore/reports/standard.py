@@ -105,7 +105,8 @@ def moved_standard(succession: Succession) -> str:
         f"Of those at {place(design, old.cutscore)}, {percent(old.pass_rate, 0)} "
         f"{reach(design, old.cutscore)} now, and {percent(new.pass_rate, 0)} would. Half do so at "
         f"{_half_pass(design, old)}, and would at {_half_pass(design, new)}. To keep the standard, "
-        "keep the stopping rule, the estimator and the prior."
+        "keep the stopping rule and any prior, and set "
+        f'estimation.method = "{design.estimation.method}".'
     )
 
 

@@ -24,7 +24,7 @@ from cutscore_workers.cli.terminal import say
 _ANSWER_OPTIONS = {"missing_marks": "missing", "wrong_marks": "wrong"} | {
     key: key for key in ("ignore", "lowest", "id_column")
 }
-_NO_OPTION = dict.fromkeys(("sheet", "group"), "one apart, in a file of its own")
+_NO_OPTION = {"sheet": "one apart, in a file of its own"}
 
 
 def read_standard(options: Mapping[str, Any], bank: Bank) -> StandardSetting:
@@ -36,6 +36,8 @@ def read_standard(options: Mapping[str, Any], bank: Bank) -> StandardSetting:
         raise CutscoreError("--form needs the standard that was set on it: --pass-mark or --angoff")
     if options["answer_key"] and not path:
         raise CutscoreError("--answer-key marks the answers in --form; give that too")
+    if options["group"] and not path:
+        raise CutscoreError("--group picks from the answers in --form; give that too")
     if not (marks or angoff):
         return StandardSetting(sorted(options["cutscores"] or ()))
     form = _read_form(Path(path), options, bank) if path else None
@@ -48,6 +50,11 @@ def read_standard(options: Mapping[str, Any], bank: Bank) -> StandardSetting:
         standards = [from_angoff(form, ratings)]
         where = f"in {Path(angoff).name}" + f", {where}" * bool(path)
     else:
+        if not form and "answers" in bank.attributes:
+            say(
+                "The pass mark is taken as on the bank's items alone. If calibration left any "
+                "out, give the answers as --form, so that those count too."
+            )
         form = form or whole_bank(bank)
         standards = [from_pass_mark(form, mark) for mark in marks]
     return standard_setting(form, standards, printable(where), is_named=bool(path))
@@ -57,7 +64,9 @@ def _read_form(path: Path, options: Mapping[str, Any], bank: Bank) -> OldForm:
     given = {key: options[name] for key, name in _ANSWER_OPTIONS.items() if options[name] != ()}
     with advice_as_options(**_NO_OPTION):
         key = read_key(options["answer_key"]) if options["answer_key"] else None
-        form = read_old_form(path, bank, validate(AnswerSettings, given, OPTIONS), key)
+        form = read_old_form(
+            path, bank, validate(AnswerSettings, given, OPTIONS), key, options["group"] or ""
+        )
     for note in form.notes:
         say(printable(note))
     return form

@@ -56,10 +56,15 @@ def whole_bank(bank: Bank) -> OldForm:
     return form_of(bank, bank.ids)
 
 
-def read_old_form(path: Path, bank: Bank, settings: AnswerSettings, key: Key | None) -> OldForm:
-    """Read a list of ids or, if the file is none, answers that `key` marks."""
-    if (items := _listed(path, bank)) is None:
-        return _answered(path, bank, settings, key)
+def read_old_form(
+    path: Path, bank: Bank, settings: AnswerSettings, key: Key | None, group: str = ""
+) -> OldForm:
+    """Read a list of ids or, if the file is none, answers that `key` marks.
+
+    `group` picks those who sat the form from a file of several, as in "form=June".
+    """
+    if group or (items := _listed(path, bank)) is None:
+        return _answered(path, bank, settings, key, group)
     for item, times in Counter(items).most_common(1):
         if times > 1:
             raise CutscoreError(f"{path}: lists {item} {times} times")
@@ -91,28 +96,43 @@ def _is_like(name: str, bank: Bank) -> bool:
     return any(map(pattern.fullmatch, bank.ids))
 
 
-def _answered(path: Path, bank: Bank, settings: AnswerSettings, key: Key | None) -> OldForm:
+def _answered(
+    path: Path, bank: Bank, settings: AnswerSettings, key: Key | None, group: str
+) -> OldForm:
+    column, _, value = group.partition("=")
     try:
-        sheets = read_forms([path], settings, key)
+        sheets = read_forms([path], settings, key, column or None)
     except CutscoreError as error:
         as_list = "\nIf it lists the form's items, leave only the column of their ids"
         raise CutscoreError(error.message, as_list) from None
-    (table,), notes = sheets.forms, list(sheets.notes)
-    advice = "Give only those who sat the one form, or a list of its items"
+    tables = [table for table in sheets.forms if not value or table.name == value]
+    if len(tables) != 1:
+        names = [table.name for table in sheets.forms]
+        raise CutscoreError(
+            f"{path}: {column} has {some_of(names)}. Name the one that the standard is on, as in ",
+            Setting("group", f"{column}={names[0]}"),
+        )
+    (table,), notes = tables, list(sheets.notes)
+    advice = (
+        "Give only those who sat the one form, or name them with ",
+        Setting("group", "COLUMN=VALUE"),
+    )
     if len(shown := forms_shown(table)) > 1:
-        raise CutscoreError(f"{path}: its blanks show {len(shown)} forms. {advice}")
+        raise CutscoreError(f"{path}: its blanks show {len(shown)} forms. ", advice)
     wrong = settings.wrong_marks or ()
     if "" not in wrong and (doubt := too_many_blanks(table, sheets.items)):
         raise CutscoreError(
-            f"{path}: {doubt}. {advice}; or, if they skipped what is blank, set ",
+            f"{path}: {doubt}. ",
+            advice,
+            "; or, if they skipped what is blank, set ",
             Setting("wrong_marks", (*wrong, "")),
         )
     ids, scores = np.array(sheets.items, object)[table.items], table.scores
     is_blank = scores == MISSING
     if (shares := is_blank.mean(axis=1)).max() > MOST_BLANK and "" not in wrong:
         raise CutscoreError(
-            f"{path}: {ids[shares.argmax()]} was not presented to {shares.max():.0%} of people. "
-            f"{advice}"
+            f"{path}: {ids[shares.argmax()]} was not presented to {shares.max():.0%} of people. ",
+            advice,
         )
     if blanks := int(is_blank.sum()):
         notes.append(f"Missing answers, which score 0 as on a fixed form: {blanks:,}.")
@@ -133,6 +153,14 @@ def _answered(path: Path, bank: Bank, settings: AnswerSettings, key: Key | None)
             f"Not in the bank: {some_of(outside)}. They count towards a pass mark as they did for "
             "the people nearest to it."
         )
+        totals = scores[is_known].sum(axis=0)
+        falls = scores[~is_known] @ (totals - totals.mean()) < 0
+        if miskeyed := ids[~is_known][falls].tolist():
+            notes.append(
+                f"Warning: abler candidates do worse on {some_of(miskeyed)}, so check the key. As "
+                "marked, each can make a pass mark up to a point harder to reach than the board "
+                "meant. To mend that, correct the key, calibrate again, and run this again."
+            )
     form = form_of(bank, ids[is_known].tolist()).bank
     for at in np.flatnonzero(scores[is_known].max(axis=1) > form.top_scores):
         raise CutscoreError(

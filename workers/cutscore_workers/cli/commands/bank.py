@@ -46,6 +46,9 @@ FormFile = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="The old form: its items' ids, or people's answers to it."),
 ]
+Group = Annotated[
+    str | None, typer.Option(metavar="COLUMN=VALUE", help="Who in those answers sat the form.")
+]
 Attributes = Annotated[
     Path | None, typer.Option(metavar="FILE", help="More columns, matched to the items by id.")
 ]
@@ -98,6 +101,7 @@ def bank(
     angoff: Angoff = None,
     form: FormFile = None,
     answer_key: AnswerKey = None,
+    group: Group = None,
     attributes: Attributes = None,
     layout: LayoutName = None,
     sheet: SheetName = None,
@@ -160,6 +164,7 @@ def init(
     angoff: Angoff = None,
     form: FormFile = None,
     answer_key: AnswerKey = None,
+    group: Group = None,
     calibration_n: Annotated[
         int | None,
         typer.Option(metavar="N", help="How many people each item was calibrated on."),
