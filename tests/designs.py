@@ -59,9 +59,9 @@ def with_seconds(bank):
     return bank | {"items": items}
 
 
-def priced_by_hand(items, max_rate=1, spread=0.5):
+def priced_by_hand(items, max_rate=1):
     """An `[exposure]` table with prices on two items in three, which needs no preparing."""
-    markup = {"early": 0.6, "clear": 0.5, "spread": spread, "step": 0.25, "steps": 12}
+    markup = {"early": 0.6, "clear": 0.5, "late": 0.4, "scarce": 0.6, "step": 0.25, "steps": 12}
     prices = {f"M{n}": n * 7 % 11 / 400 for n in range(1, items + 1) if n % 3}
     return {"method": "priced", "max_rate": max_rate, "markup": markup, "prices": prices}
 

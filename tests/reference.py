@@ -201,13 +201,14 @@ class Examinee:
                 return "min-information", forced
         return None
 
-    def markup(self):
-        """What prices are multiplied by, with no spread."""
+    def markup(self, chance):
+        """What the price of an item with this chance of admission, in 255ths, is multiplied by."""
         rule, n = self.design.exposure.markup, len(self.answers)
         tests = [self.gradient(c) / sqrt(self.information(c) + 1) for c in self.design.cutscores]
-        z = min(map(abs, tests), default=0)
-        height = rule.early * log(self.design.stopping.max_items / (n + 1)) + rule.clear * z**2
-        return np.exp(rule.step * min(height // rule.step, rule.steps))
+        z, most = min(map(abs, tests), default=0), self.design.stopping.max_items
+        height = rule.early * log(most / (n + 1)) + (rule.clear + rule.late * n / most) * z**2
+        surcharge = np.interp(chance, [247, 255], [1 + rule.scarce, 1])
+        return surcharge * np.exp(rule.step * min(height // rule.step, rule.steps))
 
     def worth(self, centre, items):
         """The selection criterion of each of `items`."""

@@ -1,5 +1,7 @@
 """Follow simulated sessions event by event, and check each against the plain reference."""
 
+from base64 import b64decode
+
 import numpy as np
 import pytest
 from pytest import approx
@@ -22,7 +24,7 @@ def check_session(design, events):
     for event in events:
         if event.type == "ItemAdministered":
             assert ending is None
-            check_choice(examinee, event, theta, undecided, given)
+            check_choice(examinee, event, theta, undecided, given, events[0].admission)
             given.append(bank.index[event.item])
         elif event.type == "ResponseRecorded":
             examinee.answers.append((given[-1], event.score))
@@ -40,7 +42,7 @@ def check_session(design, events):
     assert ending == (events[-1].reason, getattr(events[-1], "category", None))
 
 
-def check_choice(examinee, event, theta, undecided, given):
+def check_choice(examinee, event, theta, undecided, given, admission):
     design = examinee.design
     rule, cutscore = design.selection, min(undecided, key=lambda c: abs(c - theta), default=0)
     aim = {"estimate": theta, "cutscore": cutscore, "midway": (theta + cutscore) / 2}.get(rule.at)
@@ -55,7 +57,7 @@ def check_choice(examinee, event, theta, undecided, given):
         values *= 60 / np.array(design.bank.attributes["seconds"], float)[left]
     if design.exposure:
         prices = [design.exposure.prices.get(design.bank.ids[item], 0) for item in left]
-        values -= examinee.markup() * np.array(prices)
+        values -= examinee.markup([b64decode(admission)[item] for item in left]) * prices
     assert event.item == design.bank.ids[left[np.argmax(values >= values.max() * (1 - 1e-8))]]
     assert event.criterion == approx(values.max(), rel=1e-4)
 
@@ -130,7 +132,7 @@ def test_posterior_weighted_fisher(per):
     ids=str,
 )
 def test_prices_come_off_the_criterion_at_the_markup(selection, cutscores):
-    bank, exposure = with_seconds(varied_bank(3, 25, MIXED)), priced_by_hand(25, spread=0)
+    bank, exposure = with_seconds(varied_bank(3, 25, MIXED)), priced_by_hand(25)
     stopping = {"method": "fixed", "max_items": 8}
     settings = {"bank": bank, "selection": selection, "cutscores": cutscores, "stopping": stopping}
     priced = check_design((-1.5, 0.6), **settings, exposure=exposure)

@@ -8,7 +8,7 @@ import pytest
 
 from cutscore import CutscoreError, Session
 from cutscore.appeals.explanation import explain_events
-from cutscore.compiler.admission import admission_now
+from cutscore.compiler.admission import admission_now, decode_chances, encode_chances
 from cutscore.compiler.plan import plan_for
 from cutscore.irt.models import information
 from cutscore.preparation.designs import prepared
@@ -18,7 +18,7 @@ from cutscore.simulation import simulate_cohort, standard_normal
 from cutscore.state import INITIAL
 from cutscore.studies.simulation import simulate_log
 from cutscore_schemas.session.commands import StartSession
-from tests.designs import make_design, priced_by_hand, varied_bank
+from tests.designs import make_design, of_type, priced_by_hand, varied_bank
 from tests.studies import make_study
 
 SETTINGS = {
@@ -120,6 +120,33 @@ def test_prices_give_close_decisions_most_of_the_information_that_a_lottery_take
 def test_prices_hold_the_cap_for_people_they_were_not_prepared_for(mean, sd):
     results = sitting(capped("priced", 0.3), mean + sd * standard_normal(8, 0, 4000))
     assert results.exposure.max() / 4000 <= allowed_rate(0.3, 4000)
+
+
+@pytest.mark.parametrize("rule", ["sprt", "aci"])
+def test_until_sessions_have_been_counted_prices_give_the_tests_that_the_lottery_does(rule):
+    settings = SETTINGS | {"stopping": {"method": rule, "max_items": 30}}
+    priced = make_design(**settings, exposure=priced_by_hand(300, max_rate=0.25))
+    lottery = capped("eligibility", **settings)
+
+    def items(design, ended, under_way):
+        chances = decode_chances(design, admission_now(design, ended, under_way)).copy()
+        return sitting(design, standard_normal(8, 0, 50), admission=chances).items.tolist()
+
+    assert items(priced, 0, 0) == items(lottery, 0, 0) == items(priced, 0, 5000)
+    assert items(priced, 500, 10) != items(lottery, 500, 10)
+
+
+def test_under_prices_an_item_with_exposure_to_spare_is_certain_and_its_chance_says_how_much():
+    design = make_design(bank=varied_bank(1, 60), exposure=priced_by_hand(60, max_rate=0.25))
+    given = {"M1": 26, "M2": 25, "M3": 24, "M4": 20, "M5": 10}
+    chances = decode_chances(design, admission_now(design, 100, 0, given))
+    assert chances[:5].tolist() == [0, 63, 247, 251, 255]
+    every = design.revised(stopping={"method": "fixed", "max_items": 58})
+    for seed in range(10):  # a test of 58 needs all but the first two
+        session = Session(every, seed, admission=encode_chances(chances))
+        while session.item:
+            session.respond(1)
+        assert not any(event.gave_way for event in of_type(session.events, "ItemAdministered"))
 
 
 def test_prices_leave_the_standard_where_it_is():

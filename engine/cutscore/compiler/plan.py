@@ -17,7 +17,7 @@ from cutscore.blueprints.pool import NO_AREA
 from cutscore.blueprints.programme import NO_UNIT
 from cutscore.compiler import lattice as lattices
 from cutscore.compiler import ranking, tables
-from cutscore.compiler.admission import in_255ths
+from cutscore.compiler.admission import in_255ths, reserve_of
 from cutscore.compiler.blueprint import NO_BLUEPRINT, compile_blueprint, with_search
 from cutscore.compiler.pricing import compile_pricing, with_tiers
 from cutscore.compiler.tables import UNUSED
@@ -181,6 +181,7 @@ def _selector(design: Design, lattice: Lattice) -> Selector:
         normals=normals,
         randomesque=exposure.size if isinstance(exposure, Randomesque) else 1,
         max_rate=exposure.max_rate if isinstance(exposure, Eligibility) else 0.0,
+        reserve=reserve_of(design),
         admission=admission,
     )
 

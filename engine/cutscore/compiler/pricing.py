@@ -9,7 +9,7 @@ from cutscore.compiler.ranking import listed
 from cutscore.compiler.tables import UNUSED
 from cutscore.design.design import Design
 from cutscore.irt import models
-from cutscore.kernels.data import Plan, Pricing, Ranking
+from cutscore.kernels.data import AIMS, Plan, Pricing, Ranking
 from cutscore_schemas.arrays import Floats, Ints
 from cutscore_schemas.design.constraints import Priced
 
@@ -18,19 +18,32 @@ MOST_ENTRIES = 2**21  # of the rankings of all tiers, unless one alone has more
 
 def compile_pricing(design: Design, rankings: Ranking, longest: int) -> Pricing:
     """Compile a design's prices and markups, with the selector's rankings as the only tier."""
-    none = np.empty(0)
+    none, aim = np.empty(0), design.selection.at
     pricing = Pricing(
-        none, none, none, 0.0, 0.0, UNUSED, rankings[None], np.zeros(1), np.empty(0, np.int64)
+        prices=none,
+        markups=none,
+        by_length=none,
+        per_z_squared=none,
+        scarce=0.0,
+        unpriced_aim=AIMS.index(aim),
+        score_terms=UNUSED,
+        rankings=rankings[None],
+        ranked_markups=np.zeros(1),
+        tiers=np.empty(0, np.int64),
     )
     if not (isinstance(design.exposure, Priced) and (markup := design.exposure.markup)):
         return pricing
+    if aim == "midway" and design.stopping.usual_aim == "estimate":
+        aim = "estimate"  # with no prices to spare the cutscore's items, a lottery needs that
     prices, answers = design.exposure.prices or {}, np.arange(longest + 1)
+    most = design.scored_lengths[1]
     return pricing._replace(
         prices=np.array([prices.get(item, 0.0) for item in design.bank.ids]),
         markups=np.exp(markup.step * np.arange(markup.steps + 1)),
-        by_length=markup.early * np.log(design.scored_lengths[1] / (answers + 1)) / markup.step,
-        per_z_squared=markup.clear / markup.step,
-        spread=markup.spread / markup.step,
+        by_length=markup.early * np.log(most / (answers + 1)) / markup.step,
+        per_z_squared=(markup.clear + markup.late * answers / most) / markup.step,
+        scarce=markup.scarce,
+        unpriced_aim=AIMS.index(aim),
         score_terms=_score_terms(design),
         tiers=np.zeros(markup.steps + 1, np.int64),
     )
@@ -46,10 +59,12 @@ def with_tiers(plan: Plan) -> Plan:
         return plan
     levels = len(pricing.markups)
     in_tier = ceil(levels / max(MOST_ENTRIES // lists.size, 1))
-    markups = pricing.markups[::in_tier].copy()
+    markups = pricing.markups[::in_tier]
     tiers = [_less(lists, markup * pricing.prices, plan.content.first_rank) for markup in markups]
     pricing = pricing._replace(
-        rankings=np.array(tiers), ranked_markups=markups, tiers=np.arange(levels) // in_tier
+        rankings=np.array([lists, *tiers]),
+        ranked_markups=np.append(0.0, markups),
+        tiers=1 + np.arange(levels) // in_tier,
     )
     return plan._replace(pricing=pricing)
 

@@ -33,6 +33,7 @@ STOPPING_GAVE_WAY, WITHDRAWAL_GAVE_WAY, MODULE_GAVE_WAY = 16, 32, 64
 ROUTINGS = ("information", "theta", "number-correct")
 BY_INFORMATION, BY_THETA, BY_NUMBER_CORRECT = range(len(ROUTINGS))
 ALWAYS = 255  # a chance of admission is a whole number of parts in this
+RESERVE = 8  # under prices, so many of the highest parts count an admitted item's spare exposures
 FREE, OUT_OF_POOL = range(2)  # an item's status for one examinee
 
 RANKED = np.dtype([("upper_bound", np.float64), ("item", np.int32)])
@@ -102,6 +103,7 @@ class Selector(NamedTuple):
     normals: Normals
     randomesque: int  # how many of the best items to draw from
     max_rate: float  # under item eligibility, else 0
+    reserve: int  # RESERVE under priced exposure, else 0
     admission: Chances  # [item]; empty unless exposure is capped
 
 
@@ -111,11 +113,12 @@ class Pricing(NamedTuple):
     prices: Floats  # [item]
     markups: Floats  # [level]: what every price is multiplied by
     by_length: Floats  # [answers] → the level for someone exactly at a cutscore
-    per_z_squared: float  # the levels that are added for each unit of z²
-    spread: float  # and the most that a draw adds
+    per_z_squared: Floats  # [answers] → the levels that are added for each unit of z²
+    scarce: float  # the share that is added to the price of an item with no spare exposure
+    unpriced_aim: int  # the selector's aim in a session that pays no prices
     score_terms: Floats  # [row] → ℓ′ and I at each cutscore, in pairs
     rankings: Ranking  # [tier, list, rank]: the selector's, less the prices at the tier's markup
-    ranked_markups: Floats  # [tier]
+    ranked_markups: Floats  # [tier]; the first is 0
     tiers: Ints  # [level] → the last tier whose markup is no higher
 
 
@@ -208,6 +211,8 @@ class StepState:
 
     nudge: float  # added to what the stopping rule compares; audit uses it to find near-ties
     stream: np.uint64  # of this examinee's random draws
+    certain: int  # the least chance of admission that needs no draw
+    pays_prices: bool
     is_restricted: bool  # items were excluded, withdrawn or, in real answers, left unanswered
     length: int  # items answered
     answers: int  # those that are scored
@@ -233,7 +238,7 @@ class StepState:
     criterion: float
     aim: float
     alt_z: float
-    markup: float  # on prices, in the latest choice; 0 if there are none
+    markup: float  # on the price of what was chosen last; 0 if none is paid
     swaps: int  # how many columns of the shadow test they change
     is_stuck: bool  # the shadow test holds a barred item, which the search could not replace
     caught_up: int  # how many answered items the shadow test knows of; NONE before it has begun

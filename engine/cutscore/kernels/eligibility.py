@@ -3,12 +3,12 @@
 from math import inf
 
 from cutscore.kernels import draws
-from cutscore.kernels.curves import clip
 from cutscore.kernels.data import (
     ALWAYS,
     FREE,
     NONE,
     OUT_OF_POOL,
+    RESERVE,
     CompiledContent,
     Ranking,
     Workspace,
@@ -37,7 +37,7 @@ def is_eligible(work: Workspace, item: int) -> bool:
 @kernel
 def is_admitted(work: Workspace, item: int) -> bool:
     """Whether exposure control allows an item. Both caps admit by one draw against its chance."""
-    if item >= len(work.admission) or work.admission[item] == ALWAYS:
+    if item >= len(work.admission) or work.admission[item] >= work.state.certain:
         return True
     draw = draws.uniform(work.state.stream, draws.ADMISSION, item)
     return bool(draw * ALWAYS < work.admission[item])
@@ -84,18 +84,45 @@ def nearest_to_admission(work: Workspace, candidates: Ranking) -> int:
 
 
 @kernel
-def admit_by_counts(max_rate: float, ended: int, under_way: int, given: Ints, out: Chances) -> None:
+def is_counted(work: Workspace) -> bool:
+    """Whether so many sessions have been counted that some item is certain of admission.
+
+    Until then, an item that one examinee goes without is of little use to another.
+    """
+    for chance in work.admission:  # noqa: SIM110  numba has no `any` of a generator
+        if chance >= work.state.certain:
+            return True
+    return False
+
+
+@kernel
+def surcharge(scarce: float, chance: int) -> float:
+    """Return what an item's price is multiplied by, which rises as its reserve runs out."""
+    return 1 + scarce * min(ALWAYS - chance, RESERVE) / RESERVE
+
+
+@kernel
+def admit_by_counts(
+    max_rate: float, reserve: int, ended: int, under_way: int, given: Ints, out: Chances
+) -> None:
     """Write each item's chance of admission: the cap, plus a part of its unused exposure.
 
     `given` counts the sessions that have ended. Those still under way may yet use any item, so the
-    more of them there are, the nearer every chance stays to the cap itself.
+    more of them there are, the nearer every chance stays to the cap itself. With a `reserve`, the
+    surcharge evens out an item's use in place of SMOOTHING, and turns nobody away at random.
     """
-    allowed, part = max_rate * ended, 1 / (SMOOTHING + under_way)
+    sharers, certain = under_way + (1 if reserve else SMOOTHING), ALWAYS - reserve
+    allowed, part = max_rate * ended, 1 / sharers
     for item in range(len(out)):
-        out[item] = int(ALWAYS * clip(max_rate + (allowed - given[item]) * part, 0.0, 1.0))
+        chance = max_rate + (allowed - given[item]) * part
+        by_lot = min(ALWAYS * max(chance, 0.0), certain - 1.0)
+        spare = min((chance - 1) * sharers, float(reserve))
+        out[item] = int(by_lot if chance < 1 else certain + spare)
 
 
 @entry_point
-def admit(max_rate: float, ended: int, under_way: int, given: Ints, out: Chances) -> None:
+def admit(
+    max_rate: float, reserve: int, ended: int, under_way: int, given: Ints, out: Chances
+) -> None:
     """Run `admit_by_counts` for a live session."""
-    admit_by_counts(max_rate, ended, under_way, given, out)
+    admit_by_counts(max_rate, reserve, ended, under_way, given, out)

@@ -46,6 +46,7 @@ from cutscore.kernels.eligibility import (
     first_eligible,
     is_eligible,
     nearest_to_admission,
+    surcharge,
 )
 from cutscore.kernels.estimation import aim_at_estimate, expected_a_posteriori, posterior_mass
 from cutscore.kernels.jit import call, kernel
@@ -71,8 +72,8 @@ class SelectionContext(NamedTuple):
     lower: Stencil
     upper: Stencil
     tier: int  # of the rankings
-    markup: float  # what prices are multiplied by; 0 if there are none
-    unranked_markup: float  # the part of it that the tier's upper bounds leave out
+    markup: float  # what prices are multiplied by; 0 if none is paid
+    ranked_markup: float  # the part of it that the tier's upper bounds allow for
 
 
 @kernel
@@ -92,6 +93,8 @@ def select(plan: Plan, work: Workspace) -> None:
     else:
         item = _next_item(plan, work)
         work.turn[0], state.turn_size = item, item != NONE
+        if state.pays_prices and item != NONE and state.role == ADAPTIVE:
+            state.markup *= surcharge(plan.pricing.scarce, work.admission[item])
 
 
 @kernel
@@ -176,14 +179,14 @@ def _shortlist(plan: Plan, work: Workspace, context: SelectionContext, candidate
     The scan stops at the first item whose upper bound is below the last of the list. Near-ties can
     form a chain, whose winner depends on the order of the scan.
     """
-    items, values, prices = work.shortlist, work.shortlist_values, plan.pricing.prices
+    items, values = work.shortlist, work.shortlist_values
     listed, floor, has_near_tie = 0, -inf, False
     for rank in range(len(candidates)):
         item, upper_bound = candidates[rank]["item"], candidates[rank]["upper_bound"]
         most = upper_bound * context.bound_factor + context.bound_excess
         if most < floor:
             break
-        if context.unranked_markup and most - context.unranked_markup * prices[item] < floor:
+        if context.markup and most - _cost(plan, work, context, item, True) < floor:
             continue
         if not is_eligible(work, item):
             continue
@@ -239,16 +242,14 @@ def take_aim(plan: Plan, work: Workspace) -> SelectionContext:
     ranking += int((centre - lattice.first) * selector.lists_per_cell + 0.5)
     if selector.method == EXACT and len(selector.rankings) > 1:
         ranking = cutscore
-    pricing, tier, markup, unranked = plan.pricing, 0, 0.0, 0.0
-    if len(pricing.prices):
+    pricing, tier, markup, ranked = plan.pricing, 0, 0.0, 0.0
+    if state.pays_prices:
         level = _markup_level(pricing, work)
         tier = pricing.tiers[level]
         markup = pricing.markups[level] * bound_factor  # so that prices keep to the scale of values
-        unranked = markup - pricing.ranked_markups[tier] * bound_factor
+        ranked = pricing.ranked_markups[tier] * bound_factor
     state.markup = markup
-    return SelectionContext(
-        ranking, bound_factor, bound_excess, lower, upper, tier, markup, unranked
-    )
+    return SelectionContext(ranking, bound_factor, bound_excess, lower, upper, tier, markup, ranked)
 
 
 @kernel
@@ -262,14 +263,14 @@ def _markup_level(pricing: Pricing, work: Workspace) -> int:
     z_squared = inf if len(sums) else 0.0
     for k in range(0, len(sums), 2):
         z_squared = min(z_squared, sums[k] ** 2 / (sums[k + 1] + 1))
-    level = pricing.by_length[state.answers] + pricing.per_z_squared * z_squared
-    level += pricing.spread * draws.uniform(state.stream, draws.MARKUP, state.length)
+    level = pricing.by_length[state.answers] + pricing.per_z_squared[state.answers] * z_squared
     return int(clip(level + state.nudge, 0.0, len(pricing.markups) - 1.0))
 
 
 @kernel
 def _aim(plan: Plan, work: Workspace, cutscore: int) -> float:
-    state, aim = work.state, plan.selector.aim
+    state = work.state
+    aim = plan.selector.aim if state.pays_prices else plan.pricing.unpriced_aim
     if aim == UNAIMED:
         return nan
     if aim == AT_ESTIMATE:
@@ -296,12 +297,17 @@ def _net_value(
     plan: Plan, work: Workspace, context: SelectionContext, item: int, upper_bound: float
 ) -> float:
     """Return an item's value, less what it costs this examinee."""
+    value = value_of(plan, work, context, item, upper_bound)
     if not context.markup:
-        return value_of(plan, work, context, item, upper_bound)
-    price = plan.pricing.prices[item]
-    if plan.selector.method == EXACT:
-        return float(upper_bound - context.unranked_markup * price)
-    return float(value_of(plan, work, context, item, upper_bound) - context.markup * price)
+        return value
+    return value - _cost(plan, work, context, item, plan.selector.method == EXACT)
+
+
+@kernel
+def _cost(plan: Plan, work: Workspace, context: SelectionContext, item: int, ranked: bool) -> float:
+    """Return what an item costs this examinee or, if `ranked`, what its upper bound leaves out."""
+    markup = context.markup * surcharge(plan.pricing.scarce, work.admission[item])
+    return float((markup - context.ranked_markup * ranked) * plan.pricing.prices[item])
 
 
 @kernel

@@ -138,14 +138,15 @@ def _begin_examinee(
     plan: Plan, work: Workspace, cohort: Cohort, e: int, out: CohortResults
 ) -> None:
     """Reset the workspace, and take what the examinee may not be given out of the pool."""
-    begin(plan, work, cohort.seed, cohort.first + e, plan.estimator.every_step)
-    if plan.selector.max_rate:
+    selector = plan.selector
+    if selector.max_rate:
         ended = min(e, (cohort.first + e) % BLOCK)
         if ended == 0:
             fill(out.given, 0)
-        admit_by_counts(plan.selector.max_rate, ended, 0, out.given, work.admission)
+        admit_by_counts(selector.max_rate, selector.reserve, ended, 0, out.given, work.admission)
         for item in range(out.admission.shape[1]):
             out.admission[e, item] = work.admission[item]
+    begin(plan, work, cohort.seed, cohort.first + e, plan.estimator.every_step)
     for item in range(cohort.seen.shape[1]):
         if cohort.seen[e, item]:
             restrict(work, item)

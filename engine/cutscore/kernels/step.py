@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from cutscore.kernels.curves import add_row, fill
 from cutscore.kernels.data import (
+    ALWAYS,
     FREE,
     MAX_ITEMS,
     NONE,
@@ -21,7 +22,7 @@ from cutscore.kernels.data import (
     Workspace,
 )
 from cutscore.kernels.draws import stream_of
-from cutscore.kernels.eligibility import bar_with_enemies
+from cutscore.kernels.eligibility import bar_with_enemies, is_counted
 from cutscore.kernels.estimation import update_estimate
 from cutscore.kernels.jit import by_reference, entry_point, kernel
 from cutscore.kernels.selection import select
@@ -31,10 +32,12 @@ from cutscore_schemas.arrays import Flags, Floats, Indexes, Ints, Scores
 
 @kernel
 def begin(plan: Plan, work: Workspace, seed: int, examinee: int, estimates_often: bool) -> None:
-    """Reset the workspace for a new examinee."""
+    """Reset the workspace for a new examinee, whose chances of admission it already holds."""
     state = work.state
     state.sums_information = estimates_often or plan.estimator.searches_information
     state.stream, state.is_restricted = stream_of(seed, examinee), False
+    state.certain = ALWAYS - plan.selector.reserve
+    state.pays_prices = len(plan.pricing.prices) > 0 and is_counted(work)
     state.length = state.answers = state.summed = state.total_score = 0
     state.on_target_sum = state.on_target_variance = 0.0
     state.theta, state.at_bound = plan.estimator.start, False

@@ -25,7 +25,9 @@ MOST_TRIALS = 3
 LARGE_STUDY = 200_000  # examinees; the last trial is judged as strictly as a study of so many
 FULLEST = 0.9  # the share of a cap that an area's mean rate can safely take
 
-MARKUP = Markup(early=0.6, clear=0.55, spread=0.3, step=0.3, steps=14)  # of newly priced designs
+# Of newly priced designs. Under a normal posterior, information is worth √(n/N)·exp(−z²/2) to the
+# final decision, which is early = clear = 0.5. A test that is clear late also tends to stop.
+MARKUP = Markup(early=0.6, clear=0.55, late=0.7, scarce=0.7, step=0.3, steps=20)
 PRICING_ROUNDS, PRICING_USES = 60, 40  # the second is as USES_IN_ROUND
 PRICING_GAIN = 0.4  # of a step in log price, for each unit of excess in log demand
 FIRST_PRICE = 0.004  # of an item's highest value; a price that grows by factors needs a start

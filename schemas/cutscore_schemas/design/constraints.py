@@ -66,13 +66,15 @@ class Eligibility(Section):
 class Markup(Section):
     """What prices are multiplied by, after n answers that lie z standard errors from a cutscore.
 
-    Its logarithm is early · ln(max_items / (n + 1)) + clear · z² + spread · a uniform draw, rounded
-    down to a whole number of steps, and at most `steps` of them.
+    Its logarithm is early · ln(N / (n + 1)) + (clear + late · n / N) · z² in a test of up to N
+    items, rounded down to a whole number of steps, and at most `steps` of them. An item with no
+    exposure to spare costs 1 + scarce times as much.
     """
 
     early: Annotated[Number, Field(ge=0, le=10)]
     clear: Annotated[Number, Field(ge=0, le=10)]
-    spread: Annotated[Number, Field(ge=0, le=10)]
+    late: Annotated[Number, Field(ge=0, le=10)]
+    scarce: Annotated[Number, Field(ge=0, le=10)]
     step: Annotated[Number, Field(ge=0.01, le=1)]
     steps: Annotated[Count, Field(le=100)]
 

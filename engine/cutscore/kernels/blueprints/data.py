@@ -123,8 +123,10 @@ class SearchState:
     replayed: int  # how much of the recorded swaps has been made
     examinee: int  # counts those that the shadow test has served
     stream: np.uint64  # of this one's random draws
+    certain: int  # the least chance of admission that needs no draw
     value_row: float  # this and the rest say how units are valued in the present step
     markup: float  # on the prices of exposure, as a share of the top value
+    scarce: float
     nudge: float
 
 

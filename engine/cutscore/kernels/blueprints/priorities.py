@@ -24,6 +24,7 @@ from cutscore.kernels.blueprints.data import (
 from cutscore.kernels.blueprints.shadow import bounds_at, distance, meet
 from cutscore.kernels.curves import clip, grid_position
 from cutscore.kernels.data import NONE, Plan, Workspace
+from cutscore.kernels.eligibility import surcharge
 from cutscore.kernels.jit import kernel, large_kernel
 from cutscore.kernels.selection import EXACT, RANDOM, TABULATED, SelectionContext, value_of
 from cutscore_schemas.arrays import Floats, Indexes
@@ -67,7 +68,8 @@ def value_units(plan: Plan, work: Workspace, context: SelectionContext) -> None:
         for item in range(len(raw)):
             values[item] = int(raw[item] / top * TOP_VALUE + 0.5 + state.nudge)
     place = (theta - lattice.low) / (lattice.high - lattice.low) if method != RANDOM else -1.0
-    search.markup, search.nudge = context.markup / top, state.nudge
+    search.markup, search.scarce = context.markup / top, plan.pricing.scarce
+    search.nudge = state.nudge
     # Prices are for the whole of the shortest test, and say ever less about its last few items.
     left = max(blueprint.shortest - search.taken, 0)
     weight = min(left / (FADING * blueprint.shortest), 1.0) if place >= 0 else 0.0
@@ -88,7 +90,7 @@ def refresh(blueprint: CompiledBlueprint, shadow: ShadowTest, column: int) -> No
     shadow.status[column] = max(shadow.status[column], shadow.kind_status[start + first])
     if start == search.offset and unit < blueprint.values.shape[1]:
         value = _read_one(blueprint.values, search.value_row, 1.0, search.nudge, unit)
-        shadow.values[column] = value - _charge(shadow, unit)
+        shadow.values[column] = value - _charge(blueprint, shadow, unit)
         net_value = shadow.values[column] - shadow.prices[first]
     shadow.net_values[column] = net_value
 
@@ -101,12 +103,14 @@ def _height_between(curve: Floats, x: float) -> float:
 
 
 @kernel
-def _charge(shadow: ShadowTest, item: int) -> int:
+def _charge(blueprint: CompiledBlueprint, shadow: ShadowTest, item: int) -> int:
     """Return what an item's exposure costs this examinee."""
-    if not shadow.search.markup:
+    search = shadow.search
+    if not search.markup:
         return 0
-    charge = shadow.search.markup * shadow.exposure_prices[item] * TOP_VALUE
-    return int(min(charge, HIGHEST_PRICE) + 0.5 + shadow.search.nudge)
+    markup = search.markup * surcharge(search.scarce, shadow.admission[blueprint.items[item].first])
+    charge = markup * shadow.exposure_prices[item] * TOP_VALUE
+    return int(min(charge, HIGHEST_PRICE) + 0.5 + search.nudge)
 
 
 @kernel
@@ -156,9 +160,9 @@ def _set_net_values(
             values[unit] -= loss + shadow.shortfalls[unit]
             net_values[unit] -= loss + shadow.shortfalls[unit]
     # The prices of rules cancel over a whole test. Those of exposure do not, so values fall too.
-    for item in range(len(shadow.exposure_prices)):
+    for item in range(len(shadow.exposure_prices) if search.markup else 0):
         if shadow.exposure_prices[item]:
-            unit, charge = blueprint.items[item].lead, _charge(shadow, item)
+            unit, charge = blueprint.items[item].lead, _charge(blueprint, shadow, item)
             prices[unit] += charge
             values[unit] -= charge
             net_values[unit] -= charge

@@ -1,7 +1,5 @@
 """Keep track of a shadow test: what it holds, what has been given, and each row's totals."""
 
-import numpy as np
-
 from cutscore.kernels import draws
 from cutscore.kernels.blueprints.data import (
     AVAILABLE,
@@ -33,7 +31,8 @@ def catch_up(plan: Plan, work: Workspace) -> None:
     blueprint, shadow, state, recorded = plan.blueprint, work.shadow, work.state, work.recorded
     search = shadow.search
     if state.caught_up == NONE:
-        clear(blueprint, shadow, state.stream)
+        search.stream, search.certain = state.stream, state.certain
+        clear(blueprint, shadow)
         for item in range(len(work.status) if state.is_restricted or state.length else 0):
             if work.status[item]:
                 bar(blueprint, shadow, item)
@@ -50,12 +49,12 @@ def catch_up(plan: Plan, work: Workspace) -> None:
 
 
 @large_kernel
-def clear(blueprint: CompiledBlueprint, shadow: ShadowTest, stream: np.uint64) -> None:
+def clear(blueprint: CompiledBlueprint, shadow: ShadowTest) -> None:
     """Empty the shadow test for a new examinee."""
     search, units = shadow.search, len(shadow.keys)
     search.taken = search.offset = search.ahead = search.violated = search.trail = 0
     search.clock, search.gain, search.replayed, search.last_rank = 0, 0, 0, NONE
-    search.examinee, search.stream = search.examinee + 1, stream
+    search.examinee += 1
     for row in blueprint.shared_rows:
         _clear_row(blueprint, shadow, row)
         _note_if_violated(shadow, row)
@@ -80,7 +79,7 @@ def _clear_unit(blueprint: CompiledBlueprint, shadow: ShadowTest, unit: int) -> 
     item, admission, shortfall = blueprint.columns[unit].first_item, shadow.admission, 0
     if 0 <= item < len(admission) and blueprint.items[item].lead == unit:
         draw = draws.uniform(shadow.search.stream, draws.ADMISSION, item) * ALWAYS
-        if draw >= admission[item]:
+        if admission[item] <= draw and admission[item] < shadow.search.certain:
             share = min(draw / (admission[item] + 0.5) / (2 * ALWAYS), 1.0)
             shortfall = 1 + int(share * MOST_SHORTFALL)
     shadow.met_by[unit], shadow.shortfalls[unit] = shadow.search.examinee, shortfall
