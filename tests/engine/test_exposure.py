@@ -141,7 +141,9 @@ def test_under_prices_an_item_with_exposure_to_spare_is_certain_and_its_chance_s
     given = {"M1": 26, "M2": 25, "M3": 24, "M4": 20, "M5": 10}
     chances = decode_chances(design, admission_now(design, 100, 0, given))
     assert chances[:5].tolist() == [0, 63, 247, 251, 255]
-    every = design.revised(stopping={"method": "fixed", "max_items": 58})
+    every = design.revised(
+        stopping={"method": "fixed", "max_items": 58}, exposure=priced_by_hand(60)
+    )
     for seed in range(10):  # a test of 58 needs all but the first two
         session = Session(every, seed, admission=encode_chances(chances))
         while session.item:

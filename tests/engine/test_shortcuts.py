@@ -119,7 +119,7 @@ def test_walking_kinds_gives_the_tests_and_swaps_that_valuing_every_item_does(se
         return len(plan_for(design).blueprint.kinds) > 0, paths, session.events[1:]
 
     has_kinds, *valued = run(design)
-    monkeypatch.setattr("cutscore.compiler.blueprint.FEWEST_FOR_KINDS", 0)
-    monkeypatch.setattr("cutscore.compiler.blueprint.UNITS_PER_KIND", 0)
+    monkeypatch.setattr("cutscore.compiler.kinds.FEWEST_FOR_KINDS", 0)
+    monkeypatch.setattr("cutscore.compiler.kinds.UNITS_PER_KIND", 0)
     assert not has_kinds
     assert run(design.revised(name="walked")) == (True, *valued)

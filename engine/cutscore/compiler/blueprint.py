@@ -1,12 +1,12 @@
 """Lay out a design's programme, prepared shadow tests and prices for the kernels."""
 
 from functools import lru_cache
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from cutscore.blueprints.programme import LENGTH, STRUCTURE, Assembled, Matrix, Programme, Row
-from cutscore.compiler.ranking import listed
+from cutscore.compiler.kinds import with_kinds
 from cutscore.kernels.blueprints.data import (
     FAMILY_SIZE,
     HIGHEST_PRICE,
@@ -25,7 +25,6 @@ from cutscore.kernels.jit import address_of
 from cutscore_schemas.arrays import Floats, Ints, Scores
 
 MOST_FAMILIES = 64
-FEWEST_FOR_KINDS, UNITS_PER_KIND = 1000, 10  # with fewer units, it is quicker to value them all
 
 NO_BLUEPRINT = CompiledBlueprint(
     search_address=0,
@@ -41,9 +40,15 @@ NO_BLUEPRINT = CompiledBlueprint(
     members=records(Link, 0),
     shared_rows=np.empty(0, np.int32),
     own_rows=np.empty(0, np.int32),
+    openers=np.empty(0, np.int32),
     kinds=records(Kind, 0),
+    leading_kinds=0,
     kind_of=np.empty(0, np.int32),
     rankings=np.empty((0, 0), RANKED),
+    least_prices=np.empty((0, 0)),
+    weights=np.empty((0, 0)),
+    spans=np.empty((0, 0, 0)),
+    graded_lookahead=np.empty(0, np.int64),
     ranks=np.empty(0, np.int32),
     lookahead=np.empty(0, np.int64),
     family_rows=np.empty((0, 0), np.int8),
@@ -60,45 +65,7 @@ def compile_blueprint(assembled: Assembled, values: Floats) -> CompiledBlueprint
     tops = np.maximum(values.max(axis=0, initial=0), 1e-300)
     scaled = np.ascontiguousarray((values / tops * TOP_VALUE).T)
     blueprint = _laid_out(assembled)._replace(values=scaled, tops=tops)
-    kind_of = _kinds(assembled) if scaled.size else None
-    return blueprint if kind_of is None else _with_kinds(blueprint, kind_of)
-
-
-def _kinds(assembled: Assembled) -> Ints | None:
-    """Number each unit's kind, if units are lone items that fall into few enough of them."""
-    programme, units = assembled.programme, assembled.programme.units
-    is_plain = units == len(programme.leads) and programme.requirements.order is None
-    if not is_plain or units < FEWEST_FOR_KINDS or (assembled.matrix.weights <= 0).any():
-        return None
-    kind_of, count = np.zeros(units, np.int64), 1
-    for row in programme.rows:  # each splits the kinds of its members, by their weights
-        pairs, new = np.unique(kind_of[row.units] + 1j * row.weights, return_inverse=True)
-        kind_of[row.units], count = count + new, count + len(pairs)
-    kinds, kind_of = np.unique(kind_of, return_inverse=True)
-    return kind_of if units >= FEWEST_FOR_KINDS + UNITS_PER_KIND * len(kinds) else None
-
-
-def _with_kinds(blueprint: CompiledBlueprint, kind_of: Ints) -> CompiledBlueprint:
-    """Rank each kind's units between each two rows of values, and list only kinds as members."""
-    units, sizes = len(kind_of), np.bincount(kind_of)
-    first_units, ends = np.unique(kind_of, return_index=True)[1], sizes.cumsum()
-    values = np.pad(blueprint.values, [(0, 1), (0, units - blueprint.values.shape[1])], "edge")
-    bounds = np.maximum(values[:-1], values[1:]).astype(np.int64) + 2  # for rounding and the nudge
-    bounds = np.vstack([bounds, np.full(units, -1)])  # so that a walk by number ends at once
-    order = np.sort((kind_of << 40) + (2 * TOP_VALUE - bounds << 20) + np.arange(units)) % 2**20
-    rows, members = np.array(blueprint.rows), np.asarray(blueprint.members)
-    is_kept = np.isin(members["other"] % units, first_units)
-    is_kept |= rows["is_own"][:-1].repeat(np.diff(rows["first_member"]))
-    rows["first_member"] = np.append(0, is_kept.cumsum())[rows["first_member"]]
-    return blueprint._replace(
-        rows=cast(Any, rows),
-        members=cast(Any, members[is_kept]),
-        kinds=records(
-            Kind, len(sizes), first_unit=first_units, first_rank=ends - sizes, end_rank=ends
-        ),
-        kind_of=kind_of.astype(np.int32),
-        rankings=listed(order, np.take_along_axis(bounds.astype(float), order, axis=1)),
-    )
+    return with_kinds(blueprint, assembled) if scaled.size else blueprint
 
 
 def with_search(plan: Plan) -> Plan:
@@ -114,7 +81,8 @@ def _laid_out(assembled: Assembled) -> CompiledBlueprint:
     sizes = np.bincount(matrix.rows, minlength=len(matrix.low))
     order = np.argsort(sizes, kind="stable")
     numbers = np.argsort(order)[matrix.rows]  # of each entry's row, once the narrowest come first
-    by_row, by_column = np.argsort(numbers, kind="stable"), np.lexsort((numbers, matrix.columns))
+    is_pick = matrix.openers[matrix.columns] != NONE
+    by_row, by_column = np.lexsort((is_pick, numbers)), np.lexsort((numbers, matrix.columns))
     fields, lookahead, family_rows = _rows(programme, matrix)
     turns, pretest = (
         np.bincount(programme.leads),
@@ -140,6 +108,9 @@ def _laid_out(assembled: Assembled) -> CompiledBlueprint:
             CompiledRow,
             len(order) + 1,
             first_member=np.append(0, sizes[order].cumsum()),
+            first_pick=sizes[order].cumsum() - np.bincount(numbers[is_pick], None, len(order)),
+            origin=matrix.origins[order],
+            grade=np.full(len(order), NONE),
             **{name: field[order] for name, field in fields.items()},
         ),
         members=records(
@@ -147,6 +118,7 @@ def _laid_out(assembled: Assembled) -> CompiledBlueprint:
         ),
         shared_rows=np.flatnonzero(~fields["is_own"][order]).astype(np.int32),
         own_rows=own_rows,
+        openers=np.unique(programme.openers[programme.openers != NONE]).astype(np.int32),
         ranks=programme.ranks.astype(np.int32) if is_ordered else NO_BLUEPRINT.ranks,
         lookahead=np.argsort(order)[lookahead],
         family_rows=family_rows,

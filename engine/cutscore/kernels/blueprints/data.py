@@ -6,7 +6,9 @@ its bounds. To *flip* a column is to put it into the shadow test or take it out,
 
 In a large bank, units that are in the same rows with the same weights form a *kind*. No rule can
 tell them apart, so a step looks only at the best few of each, and the first stands for them all in
-a row's members. A unit's state is then set up when an examinee first *meets* it.
+a row's members. A unit's state is then set up when an examinee first *meets* it. In a *graded* row,
+which is that of a sum or a mean, a kind's weights are only near to each other, as are its ranks.
+A set that is picked from is a kind of its own, and so is each of its items.
 """
 
 from collections.abc import Sequence
@@ -58,6 +60,7 @@ class CompiledRow:
     """A constraint: the weighted total of its columns must lie within its bounds."""
 
     first_member: int
+    first_pick: int  # the members that are picked from sets come last
     low: float
     high: float
     heaviest: float  # its greatest weight; 0 if any is negative, since it then never fills up
@@ -67,6 +70,9 @@ class CompiledRow:
     low_share: int
     high_share: int
     family: int  # of counting rows that share no member
+    origin: int  # as in `Matrix.origins`
+    is_by_kind: bool  # its members stand for their kinds
+    grade: int  # its number among the graded, or NONE. Only a blueprint with kinds has any
 
 
 @dataclass
@@ -82,8 +88,10 @@ class Kind:
     """Units that the rules cannot tell apart."""
 
     first_unit: int
-    first_rank: int  # where it lies in each ranking
-    end_rank: int
+    start: int  # where it lies in each ranking
+    end: int
+    lowest_rank: int  # of its units, in the order of giving
+    highest_rank: int
 
 
 @dataclass
@@ -94,6 +102,7 @@ class Place:
     is_swapped: bool  # within this step
     slot: int  # in the list of those ahead
     tabu_until: int  # the move until which the search may not flip it again
+    refreshed: int  # the last step in which it was, where there are kinds
 
 
 @dataclass
@@ -115,6 +124,7 @@ class SearchState:
     taken: int  # the items given so far, pretest items apart
     offset: int  # from a unit to its column in the present part
     last_rank: int
+    next_rank: int  # the highest that may come next
     ahead: int  # this and the next two count what is in the lists of the same names
     violated: int
     trail: int
@@ -124,7 +134,10 @@ class SearchState:
     examinee: int  # counts those that the shadow test has served
     stream: np.uint64  # of this one's random draws
     certain: int  # the least chance of admission that needs no draw
+    step: int  # counts them, over all examinees
     value_row: float  # this and the rest say how units are valued in the present step
+    price_row: float
+    price_weight: float
     markup: float  # on the prices of exposure, as a share of the top value
     scarce: float
     nudge: float
@@ -146,9 +159,15 @@ class CompiledBlueprint(NamedTuple):
     members: Sequence[Link]
     shared_rows: Indexes  # all but those that are a unit's own
     own_rows: Indexes  # [unit], or NONE
+    openers: Indexes  # the sets that are picked from
     kinds: Sequence[Kind]  # empty if every step looks at every unit
+    leading_kinds: int  # how many can lead a turn; those of picks come after them
     kind_of: Indexes  # [unit]
     rankings: NDArray[np.void]  # [row of `values`, rank], kind by kind; the last is by number
+    least_prices: Floats  # [row of `prices`, leading kind]
+    weights: Floats  # [grade, unit]
+    spans: Floats  # [grade, kind] → the least weight and the greatest
+    graded_lookahead: Ints  # the graded rules, which are then not in `lookahead`
     ranks: Indexes  # [unit], as in `columns`; empty unless there is an order
     lookahead: Ints  # the rules that need looking ahead for, family by family
     family_rows: Scores  # [family, unit]: which of the family's rows it is in, or else FAMILY_SIZE
@@ -167,7 +186,8 @@ class ShadowTest(NamedTuple):
     met_by: Ints  # [unit]: the last examinee who met it
     status: Scores  # [column]
     kind_status: Scores  # [column that is first of its kind]; without kinds, `status` itself
-    rivals: Sequence[Link]  # the columns that a move chooses among, where there are kinds
+    least_prices: Indexes  # [leading kind]
+    ceilings: Floats  # [member of a row]: the most that adding one of its kind could score
     places: Sequence[Place]
     totals: Sequence[Total]
     ahead: Indexes
@@ -202,7 +222,8 @@ def new_shadow_test(blueprint: CompiledBlueprint, admission: Chances, prices: Fl
         met_by=np.zeros(units, np.int64),
         status=status,
         kind_status=np.empty_like(status) if has_kinds else status,
-        rivals=records(Link, columns * has_kinds),
+        least_prices=np.zeros(blueprint.leading_kinds, np.int32),
+        ceilings=np.empty(2 * blueprint.leading_kinds),
         places=records(Place, columns),
         totals=records(Total, rows),
         ahead=np.empty(columns, np.int32),

@@ -15,13 +15,14 @@ import numpy as np
 from cutscore.kernels import draws
 from cutscore.kernels.blueprints.data import (
     AVAILABLE,
+    BARRED,
     HIGHEST_PRICE,
     TOP_VALUE,
     UNADMITTED,
     CompiledBlueprint,
     ShadowTest,
 )
-from cutscore.kernels.blueprints.shadow import bounds_at, distance, meet
+from cutscore.kernels.blueprints.shadow import bounds_at, distance, entries_of, meet
 from cutscore.kernels.curves import clip, grid_position
 from cutscore.kernels.data import NONE, Plan, Workspace
 from cutscore.kernels.eligibility import surcharge
@@ -42,8 +43,9 @@ HORIZON = 30  # how many items to look ahead
 def value_units(plan: Plan, work: Workspace, context: SelectionContext) -> None:
     """Work out the value and the net value of each unit, in the present part of the test.
 
-    With kinds, that is left to `refresh`, for all but those ahead. Only in these two does the
-    search meet a figure that depends on the CPU. Each is rounded once, with audit's nudge added.
+    With kinds, that is left to `refresh`, for all but those ahead and the sets that are picked
+    from. Values and prices are the only figures of the search that depend on the CPU. Each is
+    rounded once, with audit's nudge added.
     """
     blueprint, shadow, state = plan.blueprint, work.shadow, work.state
     search, lattice, method = shadow.search, plan.lattice, plan.selector.method
@@ -72,27 +74,62 @@ def value_units(plan: Plan, work: Workspace, context: SelectionContext) -> None:
     search.nudge = state.nudge
     # Prices are for the whole of the shortest test, and say ever less about its last few items.
     left = max(blueprint.shortest - search.taken, 0)
-    weight = min(left / (FADING * blueprint.shortest), 1.0) if place >= 0 else 0.0
+    search.price_weight = min(left / (FADING * blueprint.shortest), 1.0) if place >= 0 else 0.0
     last_row = len(blueprint.prices) - 1.0
-    _set_net_values(blueprint, shadow, clip(place * last_row, 0.0, last_row), weight)
+    search.price_row, search.step = clip(place * last_row, 0.0, last_row), search.step + 1
+    _set_net_values(blueprint, shadow)
+
+
+@kernel
+def refresh(blueprint: CompiledBlueprint, shadow: ShadowTest, column: int) -> None:
+    """Where there are kinds, work out one column's status and net value for this step."""
+    if len(blueprint.kinds) and shadow.places[column].refreshed != shadow.search.step:
+        _refresh(blueprint, shadow, column)
 
 
 @large_kernel
-def refresh(blueprint: CompiledBlueprint, shadow: ShadowTest, column: int) -> None:
-    """Where there are kinds, work out one column's status and net value for this step."""
-    if len(blueprint.kinds) == 0:
-        return
-    search, units = shadow.search, len(shadow.keys)
+def _refresh(blueprint: CompiledBlueprint, shadow: ShadowTest, column: int) -> None:
+    units, search = len(shadow.keys), shadow.search
     start = units if column >= units else 0
-    unit = column - start
+    unit, is_valued = column - start, start == search.offset
+    is_set = unit >= len(blueprint.items)
+    first = item = blueprint.columns[unit].first_item if is_set else NONE
+    while item != NONE:
+        _refresh_alone(blueprint, shadow, item, start)
+        item = blueprint.items[item].following
+    _refresh_alone(blueprint, shadow, unit, start)
+    if is_valued and is_set:
+        _value_set(blueprint, shadow, unit)
+    if is_valued and search.markup:
+        item = first if is_set else unit if blueprint.items[unit].lead == unit else NONE
+        while item != NONE:
+            _charge(blueprint, shadow, item)
+            item = blueprint.items[item].following
+
+
+@kernel
+def _refresh_alone(blueprint: CompiledBlueprint, shadow: ShadowTest, unit: int, start: int) -> None:
+    """Work out a unit's status in the part from `start`, and its value as if it were in no set."""
+    search, column = shadow.search, unit + start
     meet(blueprint, shadow, unit)
-    first, net_value = blueprint.kinds[blueprint.kind_of[unit]].first_unit, 0
-    shadow.status[column] = max(shadow.status[column], shadow.kind_status[start + first])
-    if start == search.offset and unit < blueprint.values.shape[1]:
-        value = _read_one(blueprint.values, search.value_row, 1.0, search.nudge, unit)
-        shadow.values[column] = value - _charge(blueprint, shadow, unit)
-        net_value = shadow.values[column] - shadow.prices[first]
-    shadow.net_values[column] = net_value
+    first = blueprint.kinds[blueprint.kind_of[unit]].first_unit
+    status = max(shadow.status[column], shadow.kind_status[start + first])
+    for k in entries_of(blueprint, column) if len(blueprint.weights) else range(0):
+        entry = blueprint.entries[k]  # a sum may have room for only the lighter of a kind
+        total, about = shadow.totals[entry.other], blueprint.rows[entry.other]
+        if about.heaviest > 0 and total.given > 0 and entry.weight > total.high - total.given:
+            status = max(status, BARRED)
+    shadow.status[column], shadow.places[column].refreshed = status, search.step
+    shadow.net_values[column] = 0
+    if start == search.offset:
+        price = _read_one(
+            blueprint.prices, search.price_row, search.price_weight, search.nudge, unit
+        )
+        shadow.prices[unit], shadow.values[column] = price, 0
+        if unit < blueprint.values.shape[1]:
+            value = _read_one(blueprint.values, search.value_row, 1.0, search.nudge, unit)
+            shadow.values[column] = value
+        shadow.net_values[column] = shadow.values[column] - price
 
 
 @kernel
@@ -103,14 +140,19 @@ def _height_between(curve: Floats, x: float) -> float:
 
 
 @kernel
-def _charge(blueprint: CompiledBlueprint, shadow: ShadowTest, item: int) -> int:
-    """Return what an item's exposure costs this examinee."""
-    search = shadow.search
-    if not search.markup:
-        return 0
-    markup = search.markup * surcharge(search.scarce, shadow.admission[blueprint.items[item].first])
-    charge = markup * shadow.exposure_prices[item] * TOP_VALUE
-    return int(min(charge, HIGHEST_PRICE) + 0.5 + search.nudge)
+def _charge(blueprint: CompiledBlueprint, shadow: ShadowTest, item: int) -> None:
+    """Take what an item's exposure costs this examinee off the unit that makes a turn of it.
+
+    The prices of rules cancel over a whole test. Those of exposure do not, so values fall too.
+    """
+    search, about = shadow.search, blueprint.items[item]
+    if item < len(shadow.exposure_prices) and shadow.exposure_prices[item]:
+        markup = search.markup * surcharge(search.scarce, shadow.admission[about.first])
+        cost = min(markup * shadow.exposure_prices[item] * TOP_VALUE, HIGHEST_PRICE)
+        charge = int(cost + 0.5 + search.nudge)
+        shadow.prices[about.lead] += charge
+        shadow.values[about.lead + search.offset] -= charge
+        shadow.net_values[about.lead + search.offset] -= charge
 
 
 @kernel
@@ -127,45 +169,48 @@ def _read_between(table: Floats, row: float, weight: float, nudge: float, out: I
 
 
 @large_kernel
-def _set_net_values(
-    blueprint: CompiledBlueprint, shadow: ShadowTest, price_row: float, weight: float
-) -> None:
+def _set_net_values(blueprint: CompiledBlueprint, shadow: ShadowTest) -> None:
     """Value each set by its items, and take each unit's price off its value."""
-    search, prices = shadow.search, shadow.prices
+    search, prices, first, units = (
+        shadow.search,
+        shadow.prices,
+        shadow.search.offset,
+        len(shadow.keys),
+    )
+    row, weight = search.price_row, search.price_weight
     if len(blueprint.kinds):
-        for kind in blueprint.kinds:
-            unit = kind.first_unit
-            prices[unit] = _read_one(blueprint.prices, price_row, weight, search.nudge, unit)
+        _read_between(blueprint.least_prices, row, weight, search.nudge, shadow.least_prices)
+        for unit in blueprint.openers:
+            refresh(blueprint, shadow, unit + first)
         for k in range(search.ahead):
             refresh(blueprint, shadow, shadow.ahead[k])
         return
-    first, units, items = search.offset, len(shadow.keys), len(blueprint.items)
     values = shadow.values[first : first + units]
     net_values = shadow.net_values[first : first + units]
-    _read_between(blueprint.prices, price_row, weight, search.nudge, prices)
-    for unit in range(items, units):
-        about, values[unit] = blueprint.columns[unit], 0
-        item = about.first_item if about.size else NONE
-        while item != NONE:
-            values[unit] += values[item] if blueprint.items[item].carrier == unit else 0
-            item = blueprint.items[item].following
+    _read_between(blueprint.prices, row, weight, search.nudge, prices)
     for unit in range(units):
         net_values[unit] = values[unit] - prices[unit]
-    for unit in range(items, units):
-        about = blueprint.columns[unit]
-        if about.size == 0 and about.first_item != NONE:
-            net_values[unit] += _best_picks(blueprint, shadow, unit + first)
-        if shadow.shortfalls[unit]:
-            loss = UNADMITTED_LOSS * min(max(about.size, blueprint.longest_turn), 1000)
-            values[unit] -= loss + shadow.shortfalls[unit]
-            net_values[unit] -= loss + shadow.shortfalls[unit]
-    # The prices of rules cancel over a whole test. Those of exposure do not, so values fall too.
+    for unit in range(len(blueprint.items), units):
+        _value_set(blueprint, shadow, unit)
     for item in range(len(shadow.exposure_prices) if search.markup else 0):
-        if shadow.exposure_prices[item]:
-            unit, charge = blueprint.items[item].lead, _charge(blueprint, shadow, item)
-            prices[unit] += charge
-            values[unit] -= charge
-            net_values[unit] -= charge
+        _charge(blueprint, shadow, item)
+
+
+@kernel
+def _value_set(blueprint: CompiledBlueprint, shadow: ShadowTest, unit: int) -> None:
+    """Value a set by its items, all of which have been valued."""
+    about, first, value, picks = blueprint.columns[unit], shadow.search.offset, 0, 0
+    item = about.first_item if about.size else NONE
+    while item != NONE:
+        value += shadow.values[item + first] if blueprint.items[item].carrier == unit else 0
+        item = blueprint.items[item].following
+    if about.size == 0 and about.first_item != NONE:
+        picks = _best_picks(blueprint, shadow, unit + first)
+    if shadow.shortfalls[unit]:
+        value -= UNADMITTED_LOSS * min(max(about.size, blueprint.longest_turn), 1000)
+        value -= shadow.shortfalls[unit]
+    shadow.values[unit + first] = value
+    shadow.net_values[unit + first] = value + picks - shadow.prices[unit]
 
 
 @kernel
@@ -186,19 +231,17 @@ def _best_picks(blueprint: CompiledBlueprint, shadow: ShadowTest, opener: int) -
 
 
 @kernel
-def rank_units(blueprint: CompiledBlueprint, shadow: ShadowTest) -> int:
-    """Give each unit that can lead a turn a key, which is higher the sooner it should be tried.
-
-    Returns the highest rank that may come next, where the blueprint sets an order.
-    """
+def rank_units(blueprint: CompiledBlueprint, shadow: ShadowTest) -> None:
+    """Give each unit that can lead a turn a key, which is higher the sooner it should be tried."""
     first, keys, shortfalls = shadow.search.offset, shadow.keys, shadow.shortfalls
     status, net_values = shadow.status[first:], shadow.net_values[first:]
-    for kind in blueprint.kinds:
+    for kind in blueprint.kinds[: blueprint.leading_kinds]:
         keys[kind.first_unit] = 0
-    for unit in range(0 if len(blueprint.kinds) else len(keys)):
-        keys[unit] = _own_key(unit, status[unit], shortfalls[unit], net_values[unit])
-    for unit in range(len(blueprint.items), len(keys)):
-        _rank_set(blueprint, shadow, unit)
+    units = 0 if len(blueprint.kinds) else len(keys)
+    for unit in range(units):
+        keys[unit] = _item_key(unit, status[unit], shortfalls[unit], net_values[unit])
+    for unit in range(len(blueprint.items), units):
+        keys[unit] = _set_key(blueprint, shadow, unit)
     start, lookahead = 0, blueprint.lookahead
     for k in range(len(lookahead)):
         family = blueprint.rows[lookahead[k]].family
@@ -208,33 +251,19 @@ def rank_units(blueprint: CompiledBlueprint, shadow: ShadowTest) -> int:
             if family != NONE:
                 _favour_due(blueprint, shadow, start, k + 1)
             start = k + 1
-    return _keep_order(blueprint, shadow)
+    if len(blueprint.ranks):
+        _keep_order(blueprint, shadow)
 
 
 @kernel
-def _own_key(unit: int, status: int, shortfall: int, net_value: int) -> int:
+def _item_key(unit: int, status: int, shortfall: int, net_value: int) -> int:
     """Return a unit's key before the rules favour it."""
     score = -LAST_RESORT - shortfall if shortfall else net_value
     return NO_KEY if status > UNADMITTED else (score << UNIT_BITS) - unit
 
 
 @kernel
-def key_of(blueprint: CompiledBlueprint, shadow: ShadowTest, unit: int) -> int:
-    """Return a unit's key. With kinds, it must have been refreshed."""
-    if len(blueprint.kinds) == 0:
-        return int(shadow.keys[unit])
-    column = unit + shadow.search.offset
-    own = _own_key(unit, shadow.status[column], shadow.shortfalls[unit], shadow.net_values[column])
-    return int(own + shadow.keys[blueprint.kinds[blueprint.kind_of[unit]].first_unit])
-
-
-@kernel
-def unit_of(key: int) -> int:
-    return -key & (1 << UNIT_BITS) - 1
-
-
-@kernel
-def _rank_set(blueprint: CompiledBlueprint, shadow: ShadowTest, unit: int) -> None:
+def _set_key(blueprint: CompiledBlueprint, shadow: ShadowTest, unit: int) -> int:
     """Rank a set by its net value for each item, and none of its items on its own."""
     about, first = blueprint.columns[unit], shadow.search.offset
     net_value, size = int(shadow.net_values[unit + first]), about.size or about.fewest
@@ -246,21 +275,67 @@ def _rank_set(blueprint: CompiledBlueprint, shadow: ShadowTest, unit: int) -> No
         if shadow.places[item + first].is_held:
             net_value, size = net_value + shadow.net_values[item + first], size + 1
         item = blueprint.items[item].following
-    if shadow.status[unit + first] == AVAILABLE:
-        shadow.keys[unit] = (net_value // max(size, 1) << UNIT_BITS) - unit
+    status, shortfall = shadow.status[unit + first], shadow.shortfalls[unit]
+    return _item_key(unit, status, shortfall, net_value // max(size, 1))
+
+
+@large_kernel
+def key_of(blueprint: CompiledBlueprint, shadow: ShadowTest, unit: int) -> int:
+    """Return a unit's key."""
+    if len(blueprint.kinds) == 0:
+        return int(shadow.keys[unit])
+    column, rank = unit + shadow.search.offset, blueprint.columns[unit].rank
+    refresh(blueprint, shadow, column)
+    key = _item_key(unit, shadow.status[column], shadow.shortfalls[unit], shadow.net_values[column])
+    if unit >= len(blueprint.items):
+        key = _set_key(blueprint, shadow, unit)
+    favour = shadow.keys[blueprint.kinds[blueprint.kind_of[unit]].first_unit]
+    if NO_KEY in (key, favour) or _is_out_of_order(shadow, rank, rank):
+        return NO_KEY
+    for row in blueprint.graded_lookahead:
+        weight = blueprint.weights[blueprint.rows[row].grade, unit]
+        favour += graded_favour(blueprint, shadow, row, weight, weight)
+    return int(key + favour)
 
 
 @kernel
-def _keep_order(blueprint: CompiledBlueprint, shadow: ShadowTest) -> int:
+def unit_of(key: int) -> int:
+    return -key & (1 << UNIT_BITS) - 1
+
+
+@kernel
+def _keep_order(blueprint: CompiledBlueprint, shadow: ShadowTest) -> None:
     """Rule out what would come too late, or before something ahead that has a lower rank."""
-    ranks, keys, last, lowest = blueprint.ranks, shadow.keys, shadow.search.last_rank, 2**31
-    for k in range(shadow.search.ahead if len(ranks) else 0):
+    ranks, keys, search = blueprint.ranks, shadow.keys, shadow.search
+    search.next_rank = 2**31
+    for k in range(search.ahead):
         if ranks[shadow.ahead[k]] != NONE:
-            lowest = min(lowest, ranks[shadow.ahead[k]])
-    for unit in range(len(ranks)):
-        is_out = (ranks[unit] != NONE) & ((ranks[unit] < last) | (ranks[unit] > lowest))
-        keys[unit] = NO_KEY if is_out else keys[unit]
-    return lowest
+            search.next_rank = min(search.next_rank, ranks[shadow.ahead[k]])
+    for kind in blueprint.kinds[: blueprint.leading_kinds]:
+        if _is_out_of_order(shadow, kind.lowest_rank, kind.highest_rank):
+            keys[kind.first_unit] = NO_KEY
+    for unit in range(0 if len(blueprint.kinds) else len(ranks)):
+        keys[unit] = NO_KEY if _is_out_of_order(shadow, ranks[unit], ranks[unit]) else keys[unit]
+
+
+@kernel
+def _is_out_of_order(shadow: ShadowTest, lowest: int, highest: int) -> bool:
+    """Whether no unit with a rank between these may come next."""
+    search = shadow.search
+    return (lowest != NONE) & ((highest < search.last_rank) | (lowest > search.next_rank))
+
+
+@kernel
+def graded_favour(
+    blueprint: CompiledBlueprint, shadow: ShadowTest, row: int, lightest: float, heaviest: float
+) -> int:
+    """Return the most favour that `_favour_holding` would show to a weight between these two."""
+    if shadow.search.taken < blueprint.shortest:
+        return 0
+    total = shadow.totals[row]
+    before = distance(total.given, total.low, total.high)
+    after = distance(total.given, total.low - heaviest, total.high - lightest)
+    return FAVOUR * ((after < before) - (after > before))
 
 
 @kernel
@@ -271,7 +346,7 @@ def _favour_holding(blueprint: CompiledBlueprint, shadow: ShadowTest, row: int) 
     if about.heaviest > 0 and low <= given <= high - about.heaviest:
         return
     size, weight, favour = NONE, 0.0, 0
-    for member in blueprint.members[about.first_member : blueprint.rows[row + 1].first_member]:
+    for member in blueprint.members[about.first_member : about.first_pick]:
         if member.other < search.offset:
             continue
         # Nearly all members are single items of one weight, and so are favoured alike.
@@ -301,7 +376,7 @@ def _favour_due(blueprint: CompiledBlueprint, shadow: ShadowTest, start: int, en
             return
         if owed >= length - taken:
             family_rows = blueprint.family_rows[blueprint.rows[blueprint.lookahead[start]].family]
-            for kind in blueprint.kinds:
+            for kind in blueprint.kinds[: blueprint.leading_kinds]:
                 keys[kind.first_unit] += FAVOUR * (due >> family_rows[kind.first_unit] & 1)
             for unit in range(0 if len(blueprint.kinds) else len(keys)):
                 keys[unit] += FAVOUR if due >> family_rows[unit] & 1 else 0

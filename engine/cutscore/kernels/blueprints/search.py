@@ -20,9 +20,9 @@ from cutscore.kernels.blueprints.data import (
     CompiledBlueprint,
     ShadowTest,
 )
-from cutscore.kernels.blueprints.kinds import list_rivals
+from cutscore.kernels.blueprints.kinds import least_added_violation
 from cutscore.kernels.blueprints.priorities import UNADMITTED_LOSS, refresh
-from cutscore.kernels.blueprints.shadow import distance, entries_of, flip, rewind
+from cutscore.kernels.blueprints.shadow import distance, entries_of, flip, rewind, span_of
 from cutscore.kernels.data import NONE
 from cutscore.kernels.jit import kernel, large_kernel
 
@@ -30,6 +30,8 @@ FITTING_MOVES, REPAIR_MOVES = 8, 200  # to take in a better item, and to get rou
 FIT_FIRST = 4.0 * TOP_VALUE  # a cost of violation so high that net value only settles ties
 TABU_TENURE = 4  # the fewest moves for which a flipped column is left alone
 ORDERLY_MOVES = 24  # after so many, rows are taken at random
+
+NARROW = 8  # times the columns ahead. A row with fewer members is searched member by member
 
 EXCHANGES = 30  # of one set for another, tried in a step
 EXCHANGE_MOVES, PICK_MOVES = 24, 5
@@ -45,6 +47,19 @@ class Limits(NamedTuple):
     worst_status: int  # of a column that it adds
     lowest_rank: int  # likewise
     violation_cost: float  # the net value that it will give up to be one item nearer to a bound
+
+
+class Goal(NamedTuple):
+    """What one move is for."""
+
+    row: int
+    wanted: float  # 1 to raise its total, −1 to lower it
+    kept: int  # a column that it may not flip
+    most_gain: float  # in score, if it left no row violated
+    limits: Limits
+
+
+Flip = tuple[float, int]  # its score and minus its column, so that of two the greater is the better
 
 
 @kernel
@@ -167,39 +182,88 @@ def _best_flip(
     blueprint: CompiledBlueprint, shadow: ShadowTest, row: int, kept: int, limits: Limits
 ) -> int:
     """Return the flip that helps this row at least cost in violation and net value, or NONE."""
-    about, search = blueprint.rows[row], shadow.search
+    about, search, members = blueprint.rows[row], shadow.search, blueprint.members
     wanted = 1.0 if shadow.totals[row].held < shadow.totals[row].low else -1.0
-    members, first, end = (
-        blueprint.members,
-        about.first_member,
-        blueprint.rows[row + 1].first_member,
-    )
-    only_drops = wanted < 0 and about.heaviest > 0 and search.ahead < end - first
-    if len(blueprint.kinds):  # whose weights are all positive
-        members, first, only_drops = shadow.rivals, 0, wanted < 0
-        end = 0 if only_drops else list_rivals(blueprint, shadow, row, kept, limits.worst_status)
-    best, best_score, most_gain = NONE, -inf, limits.violation_cost * _total_violation(shadow)
-    for k in range(search.ahead if only_drops else end - first):
-        column = shadow.ahead[k] if only_drops else members[first + k].other
-        place = shadow.places[column]
-        sign = -1.0 if place.is_held else 1.0
-        ceiling = sign * shadow.net_values[column] + most_gain  # if it left no row violated
-        if ceiling < best_score or (ceiling == best_score and column > best):
+    goal = Goal(row, wanted, kept, limits.violation_cost * _total_violation(shadow), limits)
+    may_add, may_drop = wanted > 0 or not about.heaviest, wanted < 0 or not about.heaviest
+    best, first, end = (-inf, -NONE), about.first_member, blueprint.rows[row + 1].first_member
+    if about.is_by_kind or end - first > search.ahead * (NARROW if may_add else 1):
+        end = about.first_pick if may_add else first  # a pick can be added only to an open set
+        for k in range(search.ahead if may_drop or len(blueprint.openers) else 0):
+            column = shadow.ahead[k]
+            best = _better(blueprint, shadow, goal, best, column) if may_drop else best
+            is_open = may_add and blueprint.columns[column].size == 0
+            item = blueprint.columns[column].first_item if is_open else NONE
+            while item != NONE:
+                pick = item + len(shadow.keys) * (column >= len(shadow.keys))
+                if not shadow.places[pick].is_held:
+                    best = _better(blueprint, shadow, goal, best, pick)
+                item = blueprint.items[item].following
+    if about.is_by_kind:
+        return -(_best_of_kinds(blueprint, shadow, goal, best) if may_add else best)[1]
+    for m in range(first, end):
+        column = members[m].other
+        refresh(blueprint, shadow, column)
+        if (wanted * members[m].weight < 0) == shadow.places[column].is_held:
+            best = _better(blueprint, shadow, goal, best, column)
+    return -best[1]
+
+
+@kernel
+def _best_of_kinds(
+    blueprint: CompiledBlueprint, shadow: ShadowTest, goal: Goal, best: Flip
+) -> Flip:
+    """Walk each kind in a row for the best column to add, from the kind that promises most."""
+    about, search, units = blueprint.rows[goal.row], shadow.search, len(shadow.keys)
+    members = blueprint.members[about.first_member : about.first_pick]
+    by_value, ceilings, top = blueprint.rankings[int(search.value_row)], shadow.ceilings, 0
+    for m in range(len(members)):
+        column, ceilings[m] = members[m].other, -inf
+        lightest, heaviest = span_of(blueprint, goal.row, column, members[m].weight)
+        helps = heaviest > 0 if goal.wanted > 0 else lightest < 0
+        if helps and shadow.kind_status[column] != BARRED:
+            added = least_added_violation(blueprint, shadow, column)
+            ceilings[m] = -goal.limits.violation_cost * added
+            top = m if ceilings[m] > ceilings[top] else top
+    for turn in range(len(members)):
+        m = top if turn == 0 else turn - (turn <= top)
+        start = units if members[m].other >= units else 0
+        number = blueprint.kind_of[members[m].other - start]
+        kind, is_valued = blueprint.kinds[number], start == search.offset
+        if ceilings[m] == -inf or NONE != kind.highest_rank < goal.limits.lowest_rank:
             continue
-        if place.is_held:
-            if not is_ahead(shadow, column):
-                continue
-        elif not _may_add(blueprint, shadow, column, limits):
-            continue
-        if not only_drops and sign * wanted * members[first + k].weight < 0:
-            continue
-        if column == kept or place.tabu_until > search.clock:
-            continue
-        added, is_member = _added_violation(blueprint, shadow, column, sign, row)
-        score = sign * shadow.net_values[column] - limits.violation_cost * added
-        if is_member and (score > best_score or (score == best_score and column < best)):
-            best, best_score = column, score
+        # Columns of the other part are all worth nothing, so the lowest number wins.
+        ranked = by_value if is_valued else blueprint.rankings[-1]
+        price = shadow.least_prices[number] if is_valued else 0
+        for place in range(kind.start, kind.end):
+            column = ranked[place]["item"] + start
+            if (ranked[place]["upper_bound"] - price + ceilings[m], -column) <= best:
+                break
+            refresh(blueprint, shadow, column)
+            best = _better(blueprint, shadow, goal, best, column)
     return best
+
+
+@kernel
+def _better(
+    blueprint: CompiledBlueprint, shadow: ShadowTest, goal: Goal, best: Flip, column: int
+) -> Flip:
+    """Return the flip of this column, if that is allowed, serves the goal and beats the best."""
+    place = shadow.places[column]
+    sign = -1.0 if place.is_held else 1.0
+    gain = sign * shadow.net_values[column]
+    if (gain + goal.most_gain, -column) <= best:
+        return best
+    if place.is_held:
+        if not is_ahead(shadow, column):
+            return best
+    elif not _may_add(blueprint, shadow, column, goal.limits):
+        return best
+    if column == goal.kept or place.tabu_until > shadow.search.clock:
+        return best
+    added, weight = _added_violation(blueprint, shadow, column, sign, goal.row)
+    flipped = gain - goal.limits.violation_cost * added, 0 - column
+    return flipped if sign * goal.wanted * weight > 0 and flipped > best else best
 
 
 @kernel
@@ -226,16 +290,16 @@ def _total_violation(shadow: ShadowTest) -> float:
 @kernel
 def _added_violation(
     blueprint: CompiledBlueprint, shadow: ShadowTest, column: int, sign: float, row: int
-) -> tuple[float, bool]:
-    """Return how much a flip adds to the total violation, and whether it touches this row."""
-    added, is_member = 0.0, False
+) -> tuple[float, float]:
+    """Return how much a flip adds to the total violation, and the column's weight in this row."""
+    added, weight = 0.0, 0.0
     for k in entries_of(blueprint, column):
         entry = blueprint.entries[k]
         total = shadow.totals[entry.other]
         after = distance(total.held + sign * entry.weight, total.low, total.high)
         added += total.penalty * (after - distance(total.held, total.low, total.high))
-        is_member |= entry.other == row
-    return added, is_member
+        weight = entry.weight if entry.other == row else weight
+    return added, weight
 
 
 @large_kernel
@@ -248,11 +312,14 @@ def improve_sets(blueprint: CompiledBlueprint, shadow: ShadowTest) -> None:
     search, net_values = shadow.search, shadow.net_values
     limits = Limits(EXCHANGE_MOVES, AVAILABLE, search.last_rank, VIOLATION_COST)
     _improve_picks(blueprint, shadow)
-    tries, incoming = EXCHANGES, _next_set(blueprint, shadow, NONE, False)
-    while incoming != NONE and tries > 0:
-        outgoing = NONE
-        while tries > 0 and search.trail < TRAIL and _may_add(blueprint, shadow, incoming, limits):
-            outgoing = _next_set(blueprint, shadow, outgoing, True)
+    tries, incoming = EXCHANGES, NONE
+    while tries > 0:
+        incoming, outgoing = _next_incoming(blueprint, shadow, incoming, limits), NONE
+        if incoming == NONE:
+            return
+        tries_before = tries
+        while tries > 0 and search.trail < TRAIL:
+            outgoing = _next_outgoing(blueprint, shadow, outgoing)
             if outgoing == NONE or net_values[incoming] + LONG_SHOT < net_values[outgoing]:
                 break
             start, before, tries = search.trail, search.gain, tries - 1
@@ -264,7 +331,8 @@ def improve_sets(blueprint: CompiledBlueprint, shadow: ShadowTest) -> None:
                 if search.gain > before:
                     break
             rewind(blueprint, shadow, start)
-        incoming = _next_set(blueprint, shadow, incoming, False)
+        if tries == tries_before:  # the sets after this one promise less still
+            return
 
 
 @large_kernel
@@ -275,9 +343,8 @@ def _improve_picks(blueprint: CompiledBlueprint, shadow: ShadowTest) -> None:
     for k in range(search.ahead):
         if blueprint.columns[shadow.ahead[k]].opener != NONE:
             least = min(least, shadow.net_values[shadow.ahead[k]])
-    for opener in range(first + len(blueprint.items), first + len(shadow.keys)):
-        about = blueprint.columns[opener]
-        item = about.first_item if about.size == 0 and is_ahead(shadow, opener) else NONE
+    for unit in blueprint.openers:
+        item = blueprint.columns[unit].first_item if is_ahead(shadow, unit + first) else NONE
         while item != NONE:
             pick, start, before = item + first, search.trail, search.gain
             if (
@@ -292,19 +359,29 @@ def _improve_picks(blueprint: CompiledBlueprint, shadow: ShadowTest) -> None:
 
 
 @kernel
-def _next_set(
-    blueprint: CompiledBlueprint, shadow: ShadowTest, previous: int, is_held: bool
+def _next_incoming(
+    blueprint: CompiledBlueprint, shadow: ShadowTest, previous: int, limits: Limits
 ) -> int:
-    """Return the set after `previous`, or NONE, in order of net value.
-
-    The sets ahead go from the lowest up, and the others from the highest down.
-    """
-    first, sign = shadow.search.offset, 1 if is_held else -1
-    floor = -(2**62) if previous == NONE else (sign * shadow.net_values[previous] << 20) + previous
+    """Return the set that can be opened after `previous`, from the highest net value down."""
+    floor = -(2**62) if previous == NONE else previous - (shadow.net_values[previous] << 20)
     chosen, least = NONE, 2**62
-    for opener in range(first + len(blueprint.items), first + len(shadow.keys)):
-        key = (sign * shadow.net_values[opener] << 20) + opener
-        is_wanted = is_ahead(shadow, opener) if is_held else not shadow.places[opener].is_held
-        if floor < key < least and is_wanted and blueprint.columns[opener].size == 0:
+    for unit in blueprint.openers:
+        opener = unit + shadow.search.offset
+        key = opener - (shadow.net_values[opener] << 20)
+        is_next = key < least and key > floor and not shadow.places[opener].is_held
+        if is_next and _may_add(blueprint, shadow, opener, limits):
             chosen, least = opener, key
     return chosen
+
+
+@kernel
+def _next_outgoing(blueprint: CompiledBlueprint, shadow: ShadowTest, previous: int) -> int:
+    """Return the open set in the present part after `previous`, from the lowest net value up."""
+    floor = -(2**62) if previous == NONE else previous + (shadow.net_values[previous] << 20)
+    chosen, least, first = NONE, 2**62, shadow.search.offset
+    for opener in shadow.ahead[: shadow.search.ahead]:
+        key = opener + (shadow.net_values[opener] << 20)
+        is_set = first + len(blueprint.items) <= opener < first + len(shadow.keys)
+        if is_set and floor < key < least and blueprint.columns[opener].size == 0:
+            chosen, least = opener, key
+    return int(chosen)

@@ -209,6 +209,18 @@ def distance(total: float, low: float, high: float) -> float:
 
 
 @kernel
+def span_of(
+    blueprint: CompiledBlueprint, row: int, column: int, weight: float
+) -> tuple[float, float]:
+    """Return the least and the greatest weight in a row, of the kind of a column that has this."""
+    grade, units = blueprint.rows[row].grade, len(blueprint.kind_of)
+    if grade == NONE:
+        return weight, weight
+    kind = blueprint.kind_of[column - units * (column >= units)]
+    return blueprint.spans[grade, kind, 0], blueprint.spans[grade, kind, 1]
+
+
+@kernel
 def _give_column(blueprint: CompiledBlueprint, shadow: ShadowTest, column: int) -> None:
     """Note a column as given, and bar those that would now take a row over its upper bound."""
     if not shadow.places[column].is_held:  # a rescored or forged log can give any item
@@ -224,7 +236,7 @@ def _give_column(blueprint: CompiledBlueprint, shadow: ShadowTest, column: int) 
             status = shadow.status if blueprint.rows[row].is_own else shadow.kind_status
             for m in range(blueprint.rows[row].first_member, blueprint.rows[row + 1].first_member):
                 member = blueprint.members[m]
-                if member.weight > room:
+                if span_of(blueprint, row, member.other, member.weight)[0] > room:
                     status[member.other] = max(status[member.other], BARRED)
 
 

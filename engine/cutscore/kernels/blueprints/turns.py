@@ -156,13 +156,13 @@ def _choose(
     blueprint: CompiledBlueprint, shadow: ShadowTest, choices: int, passed_over: int
 ) -> int:
     """Fit in and return the unit with the highest key, after passing over so many that fit."""
-    search, keys, has_sets = shadow.search, shadow.keys, len(shadow.keys) > len(blueprint.items)
-    if has_sets and choices == 1:
+    search = shadow.search
+    if len(blueprint.openers) and choices == 1:
         improve_sets(blueprint, shadow)
-    next_rank = rank_units(blueprint, shadow)
-    for unit in range(len(blueprint.items), len(keys) if choices == 1 else 0):
-        if blueprint.columns[unit].size == 0 and not shadow.places[unit + search.offset].is_held:
-            keys[unit] = NO_KEY  # it has had its chance
+    rank_units(blueprint, shadow)
+    for unit in blueprint.openers:
+        if choices == 1 and not shadow.places[unit + search.offset].is_held:
+            shadow.keys[unit] = NO_KEY  # it has had its chance
     start, chosen, best, key, failures = search.trail, NONE, NO_KEY, -NO_KEY, 0
     while failures < FAILURES:
         key = _take_highest(blueprint, shadow, key)
@@ -180,7 +180,7 @@ def _choose(
         chosen, best, passed_over = unit, key, passed_over - 1
         rewind(blueprint, shadow, start)
     if chosen == NONE:
-        return _best_ahead(blueprint, shadow, next_rank)
+        return _best_ahead(blueprint, shadow)
     _fits(blueprint, shadow, chosen, FITTING_MOVES)
     return chosen
 
@@ -208,9 +208,9 @@ def _take_highest(blueprint: CompiledBlueprint, shadow: ShadowTest, last: int) -
 
 
 @kernel
-def _best_ahead(blueprint: CompiledBlueprint, shadow: ShadowTest, next_rank: int) -> int:
+def _best_ahead(blueprint: CompiledBlueprint, shadow: ShadowTest) -> int:
     """Return the unit with the highest key among those that the shadow test already holds."""
-    best, highest = NONE, NO_KEY
+    best, highest, next_rank = NONE, NO_KEY, shadow.search.next_rank
     for k in range(shadow.search.ahead):
         about, unit = blueprint.columns[shadow.ahead[k]], shadow.ahead[k] - shadow.search.offset
         if 0 <= unit < len(shadow.keys) and about.opener == NONE and about.rank <= next_rank:
