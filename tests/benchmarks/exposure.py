@@ -5,11 +5,14 @@ around the posterior mean.
 """
 
 from functools import cache
+from itertools import product
 from statistics import NormalDist
 
 import numpy as np
 
 from cutscore import load_design, load_study, simulate
+from cutscore.compiler.admission import reserve_of
+from cutscore.compiler.lattice import nodes, quadrature
 from cutscore.compiler.plan import plan_for
 from cutscore.irt import models
 from cutscore.kernels.eligibility import admit
@@ -30,16 +33,18 @@ UNEQUAL = [
 RASCH = (800, 0.0, 0.0, 1.0, 0.15, -0.5)
 METHODS = {"No cap": None, "Lottery": "eligibility", "Prices": "priced"}
 CONFIDENCES, USUAL = (0.5, 0.7, 0.85, 0.95, 0.99), 3
-SHORTEST, LONGEST, EXAMINEES = 20, 100, 30_000
+EXAMINEES = (20_000, 20_000, 20_000, 160_000, 60_000)  # most where the methods are compared
+SHORTEST, LONGEST = 20, 100
 STRATA = 4
 
 
 def run():
     for name, people in (("exact", None), ("calibration_n = 500", 500)):
-        figures = [gains(*frontiers(case, people)) for case in UNEQUAL]
+        figures = np.array([gains(*frontiers(case, people)) for case in UNEQUAL])
         for number, found in enumerate(figures, 1):
             yield _gain_row(f"Bank {number}, {name}", *found)
-        yield _gain_row(f"Mean of five, {name}", *np.mean(figures, axis=0))
+        errors = np.hypot.reduce(figures[:, -3:]) / len(figures)
+        yield _gain_row(f"Mean of five, {name}", *figures[:, :-3].mean(axis=0), *errors)
     length, free, lottery, priced, *_ = gains(*frontiers(RASCH, None))
     against = f"lottery {lottery:.2%}, no cap {free:.2%}"
     yield Row(f"Rasch bank, {length:.0f} items", f"{priced:.2%}", against)
@@ -64,32 +69,45 @@ def settings(case, method, **changes):
 
 @cache
 def frontiers(case, people):
-    """Return [method, ATL or PCC, confidence], with the bank calibrated on so many people."""
-    curves = []
-    for method in METHODS.values():
+    """Return [method, figure, confidence], with the bank calibrated on so many people.
+
+    The figures are the ATL, the PCC and its standard error.
+    """
+
+    def figures(method, confidence, n):
         study = {
             "design": settings(case, method),
-            "grid": {"stopping.confidence": list(CONFIDENCES)},
-            "examinees": {"n": EXAMINEES},
+            "grid": {"stopping.confidence": [confidence]},
+            "examinees": {"n": n},
             "measures": ["posterior"],
             "truth": {"calibration_n": people} if people else {},
         }
-        summary = simulate(load_study(study)).summary
-        curves.append([summary["atl"], summary["pcc"]])
-    return np.array(curves)
+        [row] = simulate(load_study(study)).summary
+        return row["atl"], row["pcc"], row["pcc_se"]
+
+    cells = list(zip(CONFIDENCES, EXAMINEES, strict=True))
+    return np.array([np.transpose([figures(m, *cell) for cell in cells]) for m in METHODS.values()])
 
 
 def gains(free, lottery, priced):
-    """Return the lottery's usual length, each PCC there, and the items that its best PCC takes."""
+    """Return the lottery's usual length, each PCC there, and the items that its best PCC takes.
+
+    Last come the standard errors of the three PCCs.
+    """
     length, best = lottery[0, USUAL], lottery[1].argmax()
     needed = np.interp(lottery[1, best], np.maximum.accumulate(priced[1]), priced[0], right=np.nan)
-    accuracies = (np.interp(length, *curve) for curve in (free, lottery, priced))
-    return length, *accuracies, needed, lottery[0, best]
+    accuracies, errors = (
+        [np.interp(length, curve[0], curve[figure]) for curve in (free, lottery, priced)]
+        for figure in (1, 2)
+    )
+    return length, *accuracies, needed, lottery[0, best], *errors
 
 
-def _gain_row(case, length, free, lottery, priced, needed, taken):
+def _gain_row(case, length, free, lottery, priced, needed, taken, *errors):
     won = (priced - lottery) / (free - lottery)
-    against = f"lottery {lottery:.2%}, no cap {free:.2%}: {won:.0%} won back; "
+    # As if the methods met different examinees, which overstates it.
+    error = np.hypot.reduce(np.multiply(errors, [won, 1 - won, 1])) / (free - lottery)
+    against = f"lottery {lottery:.2%}, no cap {free:.2%}: {won:.1%} ± {error:.1%} won back; "
     against += f"the lottery's best with {needed:.0f} items, not {taken:.0f}"
     return Row(f"{case}, {length:.0f} items", f"{priced:.2%}", against)
 
@@ -131,32 +149,38 @@ def a_stratified(case, length, n=8000):
     return np.interp(length, *np.transpose(curve)), np.bincount(given).max() / n
 
 
-def sittings(n=12_000, batch=50):
-    """Compare the two caps under the SPRT, where a whole sitting starts before any of it ends."""
-    stopping = {"method": "sprt", "min_items": SHORTEST, "max_items": LONGEST}
+def sittings(n=12_000, batch=100):
+    """Compare the two caps where a whole sitting starts before any of it ends."""
     thetas = standard_normal(3, 0, n)
 
-    def length_and_pcc(case, method, together):
+    def length_and_pcc(case, method, rule, together):
+        stopping = {"method": rule, "min_items": SHORTEST, "max_items": LONGEST}
         design = prepared(load_design(settings(case, method, stopping=stopping, estimation={})))
-        given, length, correct = np.zeros(len(design.bank), np.int64), 0, 0
+        lattice, given = plan_for(design).lattice, np.zeros(len(design.bank), np.int64)
+        regions = np.array([quadrature(lattice, low) for low in (None, case[5])])
+        regions, length, correct = regions * np.exp(-(nodes(lattice) ** 2) / 2), 0, 0
         for first in range(0, n, batch):
             under_way, chances = first % together, np.empty(len(given), np.uint8)
             if not under_way:
                 counted = given.copy()
-            admit(case[4], first - under_way, under_way + batch // 2, counted, chances)
+            ended, others = first - under_way, under_way + batch // 2
+            admit(case[4], reserve_of(design), ended, others, counted, chances)
             own = thetas[first : first + batch]
-            results = simulate_cohort(design, 3, first, own, admission=chances)
+            results = simulate_cohort(
+                design, 3, first, own, admission=chances, keep_likelihoods=True
+            )
             given, length = given + results.given, length + results.length.sum()
-            correct += (results.category == (own >= case[5])).sum()
+            whole, above = regions @ np.exp(results.log_likelihood).T
+            correct += np.where(results.category, above / whole, 1 - above / whole).sum()
         return length / n, correct / n
 
-    for count in (1, 2, 4, 12):
+    for rule, count in product(("sprt", "aci"), (1, 2, 4, 12)):
         found = (
-            np.mean([length_and_pcc(case, method, n // count) for case in UNEQUAL], axis=0)
+            np.mean([length_and_pcc(case, method, rule, n // count) for case in UNEQUAL], axis=0)
             for method in ("eligibility", "priced")
         )
         lottery, priced = (f"{length:.1f} items, {pcc:.2%}" for length, pcc in found)
-        yield Row(f"Sittings: {count}, mean of five", priced, f"lottery {lottery}")
+        yield Row(f"Sittings: {count}, {rule}, mean of five", priced, f"lottery {lottery}")
 
 
 def security():
@@ -199,6 +223,6 @@ def chart():
     accuracy = Axis("Classified correctly", percent=True)
     drawn = Chart("What an exposure cap costs", "Mean test length", accuracy, note, height=300)
     curves = np.mean([frontiers(case, None) for case in UNEQUAL], axis=0)
-    for name, (lengths, accuracies) in zip(METHODS, curves, strict=True):
+    for name, (lengths, accuracies, _) in zip(METHODS, curves, strict=True):
         drawn.line(lengths, accuracies, name).points(lengths, accuracies, name)
     return drawn

@@ -128,8 +128,7 @@ def _exposure(bank: Bank) -> str:
     if (cap := exposure_cap(bank)) is None:
         return "# The bank is too small for [exposure], so every examinee may see the same items."
     return (
-        '[exposure]\n# Served on demand, "priced" saves the best items for close decisions.\n'
-        'method = "eligibility"\n'
+        '[exposure]\nmethod = "priced"  # saves the best items for close decisions\n'
         f"max_rate = {cap}  # the most of the examinees who are given any one item"
     )
 
