@@ -27,16 +27,12 @@ HOUR_MS = 3_600_000
 HOSTILE = ["-x $(id)", "<b>it's"]  # ids of items
 
 
+def example(name):
+    return load_design(files("cutscore_workers.examples") / name / "design.toml")
+
+
 def licensure():
-    return load_design(
-        files("cutscore_workers.examples") / "licensure" / "design.toml"
-    ).with_usual_prior
-
-
-def simulate_little(monkeypatch):
-    """Set limits from one short run, for a test that does not depend on just where they lie."""
-    monkeypatch.setattr(simulated, "SIMULATED_SESSIONS", 400)
-    monkeypatch.setattr(simulated, "LONGEST_RUN", 400)
+    return example("licensure").with_usual_prior
 
 
 def most_used(design, count):
@@ -62,28 +58,37 @@ def drifting(design, items, by, usual=AS_THE_BANK_SAYS):
     return replace(usual, curves=curves_of(replace(design.bank, b=b)))
 
 
-def miskeying(design, item):
+def miskeying(design, item, usual=AS_THE_BANK_SAYS):
+    curves = usual.curves or curves_of(design.bank)
+
     def probabilities(thetas):
-        p, row = curves_of(design.bank).probabilities(thetas), models.first_rows(design.bank)[item]
+        p, row = curves.probabilities(thetas), models.first_rows(curves.bank)[item]
         p[row + 1] = p[row] / 3  # the key is one of three wrong options
         p[row] = 1 - p[row + 1]
         return p
 
-    return Behaviour(curves=TrueCurves(design.bank, probabilities))
+    return replace(usual, curves=TrueCurves(curves.bank, probabilities))
 
 
 def blocks_of(exam, seed, *stages):
-    """Each stage is (abilities, behaviour), and follows the one before."""
+    """Each stage is (abilities, behaviour), and follows the one before. Session n is at n hours."""
     count, first, blocks = sum(len(thetas) for thetas, _ in stages), 0, []
     design = exam.versions[0]
     for thetas, behaviour in stages:
         for some in np.array_split(thetas, -(-len(thetas) // BLOCK)):
-            periods = periods_of(first, first + len(some), count)
             paths = simulate_cohort(
                 design, seed * 10**6 + first, 0, some, behaviour=behaviour, keep_paths=True
             )
-            blocks += simulated.blocks_of(exam, 0, some, periods, paths)
-            first += len(some)
+            log_seconds = np.full(paths.scores.shape, np.nan, np.float32)
+            if len(paths.answered_ms):
+                taken = np.diff(paths.answered_ms, prepend=0).clip(1) / 1000
+                log_seconds = np.where(paths.scores >= 0, np.log(taken), np.nan).astype(np.float32)
+            for block in simulated.blocks_of(exam, 0, paths):
+                last = first + len(block.rows)
+                own, log_seconds = np.split(log_seconds, [len(block.rows)])
+                block.moments_ms[:] = HOUR_MS * np.arange(first, last)[:, None]
+                blocks += [block._replace(log_seconds=own, period=periods_of(first, last, count))]
+                first = last
     return blocks, count
 
 
@@ -92,8 +97,11 @@ def analysed(design, seed, *stages, **options):
     return Analysis(exam, *blocks_of(exam, seed, *stages), **options)
 
 
-def sat(design, number, chance_right, seconds=None, gap_ms=HOUR_MS, **start):
-    """The events of one session. `chance_right(item)` and `seconds(item)` take its number."""
+def sat(design, number, chance_right, seconds=None, gap_ms=HOUR_MS, more=lambda item: {}, **start):
+    """The events of one session. `chance_right(item)` and `seconds(item)` take its number.
+
+    `more(id)` gives any other fields of an answer.
+    """
     random, time_ms = np.random.default_rng(number), NOON_MS + number * gap_ms
     start = {"session": f"s{number}", "reference": f"c{number}"} | start
     events = decide(design, INITIAL, StartSession(seed=number, time_ms=time_ms, **start))
@@ -102,7 +110,7 @@ def sat(design, number, chance_right, seconds=None, gap_ms=HOUR_MS, **start):
         item = design.pool.index[state.item]
         time_ms += round(1000 * seconds(item)) if seconds else 0
         score = int(random.random() < chance_right(item))
-        answer = {"position": state.position, "item": state.item, "score": score}
+        answer = {"position": state.position, "item": state.item, "score": score} | more(state.item)
         events += (new := decide(design, state, RecordResponse(time_ms=time_ms, **answer)))
         state = replay(new, state)
     return events

@@ -4,6 +4,7 @@ Only `cost` writes logs. The rest hand simulated answers straight to the statist
 """
 
 import csv
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -12,11 +13,12 @@ from threadpoolctl import threadpool_limits
 
 from cutscore.monitoring import drift, session_checks
 from cutscore.monitoring.blocks import count_periods, periods_of
+from cutscore.monitoring.estimates import estimate
 from cutscore.monitoring.exam import Exam, log_likelihoods, posteriors
-from cutscore.monitoring.pretest import PretestAnswers
 from cutscore.simulation import AS_THE_BANK_SAYS as USUAL
 from tests.benchmarks import workloads
 from tests.benchmarks.harness import Row, command_cost
+from tests.designs import make_design, varied_bank
 from tests.live_exams import (
     analysed,
     blocks_of,
@@ -38,12 +40,11 @@ SHORT = workloads.design({"stopping": {"method": "fixed", "max_items": 10}})
 
 def run():
     with threadpool_limits(1):
-        for part in (planted, false_alarms, delay, pretest):
+        for part in (planted, false_alarms, delay, pretest, drifted):
             yield from part()
     with TemporaryDirectory() as folder:
         for name, design, count, leaked in (
             ("licensure, ten items leaked", LICENSURE, 20_000, TEN),
-            ("10 items each", SHORT, 10_000, ()),
             ("10 items each", SHORT, 100_000, ()),
         ):
             path = Path(folder, "export")
@@ -74,32 +75,44 @@ def planted(runs=3):
         yield Row(f"Ten items {name}, of 20,000 sessions", f"{hits} named", f"{others} others")
 
 
-def false_alarms(runs=20):
-    """In every other run, the population's mean rises by 0.5 halfway through."""
-    usual, alarms, past_limit, shares = timed(LICENSURE), 0, 0, []
-    for seed in range(100, 100 + runs):
-        found = halves(seed, usual, usual, seed % 2 / 2)
-        alarms += bool(found.changes)
-        past_limit += np.nanmax(found.screen.evidence) > found.item_limit
-        excess = session_checks.past_limits(
-            np.concatenate(list(found.statistics)), found.session_limits
-        )
-        shares.append((excess > 0).any(axis=1).mean())
-    against = f"{past_limit} if changes of any size counted"
-    yield Row("Nothing planted: runs that name an item", f"{alarms} of {runs}", against)
-    spread = f"from {min(shares):.2%} to {max(shares):.2%}; 1% is stated"
-    yield Row("Nothing planted: sessions flagged", f"{np.mean(shares):.2%}", spread)
+def false_alarms(runs=10):
+    """Each run has a new bank. In every other one the mean ability rises by 0.5 halfway through."""
+    for count in (400, 2000):
+        alarms, past_limit, shares = 0, 0, []
+        for kinds, rule, seed in product(("Rasch", "2PL", "3PL"), ("aci", "sprt"), range(runs)):
+            stopping = {"method": rule, "min_items": 25, "max_items": 40}
+            design = pretesting((kinds,), seed, stopping=stopping)
+            means = 0.3, 0.3 + seed % 2 / 2
+            stages = [
+                (people(2 * seed + k, count // 2, m), timed(design)) for k, m in enumerate(means)
+            ]
+            found = analysed(design, seed, *stages)
+            alarms += bool(found.changes or found.estimates.changes)
+            past_limit += np.nanmax(found.screen.evidence) > found.item_limit
+            values = np.concatenate(list(found.statistics))
+            shares.append(
+                (session_checks.past_limits(values, found.session_limits) > 0).any(1).mean()
+            )
+        case = f"Nothing planted, {count:,} sessions"
+        against = f"{past_limit} if changes of any size counted; at most 1 in 40 is stated"
+        yield Row(f"{case}: runs that name an item", f"{alarms} of {len(shares)}", against)
+        spread = f"from {min(shares):.2%} to {max(shares):.2%}; 1% is stated"
+        yield Row(f"{case}: sessions flagged", f"{np.mean(shares):.2%}", spread)
+
+
+def observed(exam, blocks):
+    return [(block, posteriors(exam, log_likelihoods(exam, block.rows))) for block in blocks]
 
 
 def delay(runs=3, clean=5000):
     """Look again after each 250 sessions of a leak, and count an item's answers until it shows."""
     exam, taken = Exam([LICENSURE]), []
-    limit = analysed(LICENSURE, 0, (people(0, clean), USUAL)).item_limit
     for seed in range(200, 200 + runs):
         stages = (people(seed, clean), USUAL), (people(seed, 4000), leaking(LICENSURE, TEN))
         blocks, _ = blocks_of(exam, seed, *stages)
         ends = np.cumsum([len(block.rows) for block in blocks])
         answers, shown = np.zeros(len(exam.ids)), {}
+        weighed = observed(exam, blocks)
         for last in np.flatnonzero(ends > clean):
             answers += np.bincount(
                 exam.item[blocks[last].rows.ravel()],
@@ -107,12 +120,13 @@ def delay(runs=3, clean=5000):
                 len(answers),
             )
             so_far = [
-                block._replace(period=periods_of(end - len(block.rows), end, ends[last]))
-                for block, end in zip(blocks[: last + 1], ends, strict=False)
+                (block._replace(period=periods_of(end - len(own), end, ends[last])), own)
+                for (block, own), end in zip(weighed[: last + 1], ends, strict=False)
             ]
-            screen = drift.screen(exam, so_far, count_periods(ends[last]))
-            for change in drift.confirmed(screen, so_far, limit)[0]:
-                shown.setdefault(change.item, answers[change.item])
+            screen = drift.Screen(exam, so_far, count_periods(ends[last]), exam.is_scored, True)
+            tested = screen.is_tested.sum() + len(exam.pretest_rows)
+            for item in screen.suspects(drift.evidence_limit(tested)):
+                shown.setdefault(item, answers[item])
             if shown.keys() >= {*TEN}:
                 break
         taken += [shown.get(item, np.inf) for item in TEN]
@@ -121,24 +135,46 @@ def delay(runs=3, clean=5000):
     yield Row(case, f"median {median:.0f}", f"nine in ten by {most:.0f}, all by {max(taken):.0f}")
 
 
-def pretest(runs=15):
+def pretest(runs=10):
     """Each run has a new bank, with 40 pretest items that get 1,000 answers each."""
     for kinds in (("Rasch",), ("2PL",), ("3PL",), ("GPCM",), ("GRM",)):
         errors = {"a": [], "b": []}
         for seed in range(runs):
             design = pretesting(kinds, seed)
             exam = Exam([design])
-            answers = PretestAnswers(exam)
-            for block in blocks_of(exam, seed, (people(seed, 4000), USUAL))[0]:
-                answers.add(block, posteriors(exam, log_likelihoods(exam, block.rows)))
-            for name, pairs in pretest_errors(design, answers.calibrate().bank).items():
+            blocks, count = blocks_of(exam, seed, (people(seed, 4000), USUAL))
+            limit = drift.evidence_limit(len(exam.ids))
+            found = estimate(exam, observed(exam, blocks), (), count_periods(count), limit)
+            for name, pairs in pretest_errors(design, found.pretest).items():
                 errors[name] += pairs.tolist()
         for name, pairs in errors.items():
             if pairs:
-                gap, se = np.array(pairs).T
-                bias = f"bias {gap.mean():+.3f} ± {gap.std() / len(gap) ** 0.5:.3f}"
-                covered = f"95% intervals cover {np.mean(np.abs(gap) < 1.96 * se):.1%}"
-                yield Row(f"Pretest {name}, {kinds[0]}, {len(gap):,} estimates", bias, covered)
+                yield bias(f"Pretest {name}, {kinds[0]}", pairs)
+
+
+def drifted(runs=10):
+    """Of the most used items, 12 become 0.7 easier and 3 leak, as the mean ability rises by 0.5."""
+    for kinds, rule in (("2PL", "aci"), ("3PL", "aci"), ("2PL", "sprt")):
+        pairs, stopping = [], {"method": rule, "min_items": 25, "max_items": 40}
+        for seed in range(runs):
+            bank, exposure = varied_bank(seed, 150, (kinds,), (1, 1.8)), {"max_rate": 0.4}
+            exposure["method"] = "eligibility"
+            design = make_design(bank=bank, stopping=stopping, exposure=exposure)
+            items = np.random.default_rng(seed).permutation(most_used(design, 30))
+            faulty = leaking(design, items[12:15], 0.5, drifting(design, items[:12], -0.7))
+            stages = (people(seed, 1000, 0), USUAL), (people(seed, 3000, 0.5), faulty)
+            new = analysed(design, seed, *stages).estimates.drifted
+            for item, (b,), se in zip(new.ids, new.b, new.attributes["se_b"], strict=True):
+                at = design.bank.index[item]
+                pairs += [(b - design.bank.b[at, 0] + 0.7, float(se))] * (at in items[:12])
+        yield bias(f"Drifted b, {kinds}, {rule}", pairs)
+
+
+def bias(case, pairs):
+    gap, se = np.array(pairs).T
+    mean = f"bias {gap.mean():+.3f} ± {gap.std() / len(gap) ** 0.5:.3f}"
+    covered = f"95% intervals cover {np.mean(np.abs(gap) < 1.96 * se):.1%}"
+    return Row(f"{case}, {len(gap):,} estimates", mean, covered)
 
 
 def named_from_logs(items):

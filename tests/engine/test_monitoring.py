@@ -8,16 +8,17 @@ import pytest
 from cutscore import load_bank
 from cutscore.files.banks.writer import write_bank
 from cutscore.irt import models
-from cutscore.monitoring import session_checks, simulated
+from cutscore.monitoring import session_checks
 from cutscore.monitoring.analysis import Analysis
 from cutscore.monitoring.exam import Exam, Peaks, log_likelihoods
-from cutscore.monitoring.figures import ACCURACY, DECISIONS, BlueprintCheck, Figure
+from cutscore.monitoring.figures import ACCURACY, DECISIONS, PRECISION, BlueprintCheck, Figure
 from cutscore.monitoring.groups import Groups, showable
 from cutscore.monitoring.session_checks import fit_times
 from cutscore.simulation import AS_THE_BANK_SAYS as USUAL
 from tests.blueprints import attributed_items, blueprinted
 from tests.designs import inline_bank, make_design, varied_bank
 from tests.live_exams import (
+    HOUR_MS,
     analysed,
     blocks_of,
     drifting,
@@ -26,7 +27,6 @@ from tests.live_exams import (
     most_used,
     pretest_errors,
     pretesting,
-    simulate_little,
     timed,
 )
 
@@ -37,16 +37,6 @@ DESIGN = make_design(
     exposure={"method": "eligibility", "max_rate": 0.4},
 )
 POPULAR = [item for item in most_used(DESIGN, 30) if DESIGN.bank.top_scores[item] == 1]
-
-
-@pytest.fixture(autouse=True)
-def fewer_simulated(monkeypatch):
-    monkeypatch.setattr(simulated, "SIMULATED_SESSIONS", 6000)
-
-
-@pytest.fixture
-def rough_limits(fewer_simulated, monkeypatch):
-    simulate_little(monkeypatch)
 
 
 def people(n, mean=0.0, seed=0):
@@ -65,7 +55,7 @@ def test_a_leak_is_named_with_its_date_and_size_and_points_to_those_who_knew():
     found = analysed(DESIGN, 1, (people(3000), USUAL), (people(3000, seed=1), leak))
     assert {change.item for change in found.changes} == set(POPULAR[:4])
     for change in found.changes:
-        assert "leaked" in change.flag and abs(change.period - 20) <= 2
+        assert "leaked" in change.flag and abs(change.since_ms / HOUR_MS - 3000) <= 300
         assert change.known_to == pytest.approx(0.4, abs=0.1)
     knew = np.char.find(flags_of(found), "preknowledge") >= 0
     assert (
@@ -81,9 +71,9 @@ def test_drift_is_named_with_its_size(by, flag):
     assert change.shift == pytest.approx(by, abs=0.15)
 
 
-def test_a_wrong_key_is_named_from_the_start(rough_limits):
+def test_a_wrong_key_is_named_from_the_start():
     (change,) = analysed(DESIGN, 3, (people(1000), miskeying(DESIGN, POPULAR[0]))).changes
-    assert (change.item, change.flag, change.period) == (POPULAR[0], "miskeyed", 0)
+    assert (change.item, change.flag, change.is_dated) == (POPULAR[0], "miskeyed", False)
 
 
 def test_a_change_in_who_comes_is_not_taken_for_drift():
@@ -93,25 +83,27 @@ def test_a_change_in_who_comes_is_not_taken_for_drift():
     assert np.nanmax(found.screen.evidence) < found.item_limit
 
 
-def test_a_change_too_small_to_matter_is_not_flagged_however_sure(rough_limits):
+def test_a_change_too_small_to_matter_is_not_flagged_however_sure():
     drift = drifting(DESIGN, POPULAR[:1], 0.22 / DESIGN.bank.a[POPULAR[0]])
     found = analysed(DESIGN, 5, (people(24_000), drift))
     assert found.screen.evidence[POPULAR[0]] > found.item_limit and not found.changes
 
 
-def test_with_too_few_sessions_nothing_is_flagged(rough_limits):
+def test_with_too_few_sessions_nothing_is_flagged():
     found = analysed(DESIGN, 6, (people(199), miskeying(DESIGN, POPULAR[0])))
     assert not found.is_enough and not found.changes and not flags_of(found).any()
 
 
 def test_ordinary_sessions_are_flagged_at_the_stated_rate_and_the_figures_are_true():
-    found = analysed(DESIGN, 7, (people(6000, 0.5), timed(DESIGN)))
+    found = analysed(DESIGN, 7, (thetas := people(6000, 0.5), timed(DESIGN)))
     assert (flags_of(found) != "").mean() == pytest.approx(session_checks.FLAGGED_SHARE, abs=0.005)
-    right = np.concatenate([block.category == (block.true_theta >= 0) for block in found.blocks])
+    right = np.concatenate([block.category for block in found.blocks]) == (thetas >= 0)
     observed, predicted = found.observed.values(), found.predicted.values()
-    assert observed[Figure(DECISIONS, ACCURACY)] == pytest.approx(right.mean(), abs=0.01)
-    for figure, value in observed.items():
-        assert predicted[figure] == pytest.approx(value, rel=0.02, abs=0.02), figure
+    assert observed[Figure(DECISIONS, ACCURACY)].value == pytest.approx(right.mean(), abs=0.01)
+    for figure in observed.keys() & predicted.keys():
+        expected = pytest.approx(observed[figure].value, rel=0.02, abs=0.02)
+        assert predicted[figure].value == expected, figure
+    assert {figure.section for figure in observed.keys() - predicted.keys()} <= {PRECISION}
 
 
 def test_racers_and_guessers_are_flagged_and_those_with_extra_time_are_not():
@@ -138,8 +130,7 @@ def test_times_that_are_less_regular_than_the_model_flag_few_sessions():
         block.log_seconds[:] += steadiness * random.standard_t(8, block.rows.shape)
     times, found = fit_times(exam, blocks), []
     for block in blocks:
-        likelihood, none = log_likelihoods(exam, block.rows), block.rows < 0
-        found += [session_checks.statistics(exam, block, block.rows, likelihood, none, times)[:, 2]]
+        found += [session_checks.timing(exam, block, times)[1]]
     assert 0 < (np.concatenate(found) > 2.75).mean() < 0.02  # the model alone flags 0.04
 
 
@@ -202,7 +193,10 @@ def test_dif_is_found_and_a_gap_in_ability_is_not_taken_for_it(tmp_path):
         "Town",
     ]
     country, town, unlisted, both = groups.where(column="home")
-    assert town["theta"] - both["theta"] == pytest.approx(1.2, abs=0.1)
+    thetas = np.concatenate([block.theta for block in blocks])
+    assert (town["theta"], both["theta"]) == pytest.approx(
+        (thetas[:3000].mean(), thetas[3000:].mean())
+    )
     assert town["pass_rate"] == np.concatenate([b.category for b in blocks])[:3000].mean()
     assert (unlisted["sessions"], both["sessions"]) == (5, 2000)
     for hidden in (unlisted, country):  # or the totals would give away the five
@@ -235,15 +229,11 @@ def test_a_wrong_key_is_no_dif_and_a_leak_only_if_uneven(known_in_town, flagged,
     country = people(2500, -0.7), leaking(DESIGN, [POPULAR[1]], 0.6, miskeyed)
     blocks, count = blocks_of(exam, 10, town, country)
     homes = ["town"] * 2500 + ["country"] * 2500
-    periods = iter(np.arange(count) % 40)  # both groups sit throughout
-    references = iter(homes)
-    blocks = [
-        block._replace(
-            references=[next(references) for _ in block.rows],
-            period=np.array([next(periods) for _ in block.rows]),
-        )
-        for block in blocks
-    ]
+    hours, references = iter(np.arange(count) % 40), iter(homes)  # both groups sit throughout
+    for at, block in enumerate(blocks):
+        period = np.array([next(hours) for _ in block.rows])
+        block.moments_ms[:] = HOUR_MS * period[:, None]
+        blocks[at] = block._replace(references=[next(references) for _ in period], period=period)
     (path := tmp_path / "groups.csv").write_text("reference,home\ntown,town\ncountry,country")
     analysis = Analysis(exam, blocks, count, Groups(path))
     assert {change.item for change in analysis.changes} == set(POPULAR[:2])
@@ -252,9 +242,9 @@ def test_a_wrong_key_is_no_dif_and_a_leak_only_if_uneven(known_in_town, flagged,
 
 
 @pytest.mark.parametrize("kinds", [("2PL", "GPCM"), ("2PL", "GRM"), ("3PL",), ("Rasch",)])
-def test_pretest_items_are_recovered_and_load_as_a_bank(kinds, tmp_path, rough_limits):
+def test_pretest_items_are_recovered_and_load_as_a_bank(kinds, tmp_path):
     design = pretesting(kinds, seed=1)
-    bank = analysed(design, 11, (people(4000, 0.4), USUAL)).pretest.bank
+    bank = analysed(design, 11, (people(4000, 0.4), USUAL)).estimates.pretest
     write_bank(tmp_path / "pretest.csv", bank)
     assert load_bank(tmp_path / "pretest.csv", D=design.bank.D) == bank
     z = np.concatenate([e[:, 0] / e[:, 1] for e in pretest_errors(design, bank).values() if len(e)])
@@ -263,12 +253,12 @@ def test_pretest_items_are_recovered_and_load_as_a_bank(kinds, tmp_path, rough_l
 
 
 @pytest.mark.parametrize("slopes", [1, 3])
-def test_a_pretest_item_that_cannot_be_calibrated_is_left_out_with_the_reason(slopes, rough_limits):
+def test_a_pretest_item_that_cannot_be_calibrated_is_left_out_with_the_reason(slopes):
     items = [{"a": 1 + n % slopes / 4, "b": n / 10 - 2} for n in range(40)]
     pretest = {"items": ["M20", "M21", "coin", "steps"], "count": 4, "top_score": {"steps": 2}}
     stopping = {"method": "fixed", "max_items": 24}
     design = make_design(bank=inline_bank(*items), pretest=pretest, stopping=stopping)
     wrong_key = miskeying(design, 19)
-    bank, notes = analysed(design, 12, (people(1000), wrong_key)).pretest
+    bank, _, notes, _ = analysed(design, 12, (people(1000), wrong_key)).estimates
     assert bank.ids == ("M21",) and "check its key" in notes["M20"]
     assert "no clear link" in notes["coin"] and notes["steps"] == "nobody scored 2"

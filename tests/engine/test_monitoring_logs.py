@@ -1,6 +1,9 @@
 """Monitoring from real logs: which sessions count, their times, and what is written."""
 
 import csv
+import re
+from collections import Counter
+from dataclasses import replace
 from datetime import UTC, datetime
 from math import isnan
 
@@ -14,6 +17,7 @@ from cutscore.audit.logs import read_events
 from cutscore.audit.seals import NO_TRUST
 from cutscore.compiler.admission import encode_chances, in_255ths
 from cutscore.monitoring import remedies
+from cutscore.outcome import outcome_of
 from cutscore.preparation.designs import prepared
 from cutscore.records.exports import ExportFile
 from cutscore.records.transcripts import Keep, answer_times_ms, audit_session
@@ -23,17 +27,10 @@ from cutscore.state import replay
 from cutscore_schemas.session.commands import CloseSession
 from tests.blueprints import RANGES, attributed_items, blueprinted
 from tests.designs import inline_bank, make_design, varied_bank
-from tests.live_exams import HOSTILE, HOUR_MS, hostile_exam, simulate_little, write_export
+from tests.live_exams import HOSTILE, HOUR_MS, hostile_exam, sat, write_export
 from tests.logs import NOON_MS, SCALED, changed, eventful, sit
 
 SMALL = make_design(stopping={"method": "sprt", "max_items": 6})
-
-
-@pytest.fixture(autouse=True, scope="module")
-def fewer_simulated():
-    with pytest.MonkeyPatch.context() as patch:
-        simulate_little(patch)
-        yield
 
 
 @pytest.fixture(scope="module")
@@ -57,21 +54,96 @@ def test_a_leak_is_found_from_logs_with_the_decisions_that_rescoring_changes(wat
     halfway = datetime.fromtimestamp((NOON_MS + 400 * HOUR_MS) / 1000, UTC)
     for since in result.flagged_items["since"]:
         assert abs((datetime.fromisoformat(since) - halfway).days) <= 3
-    found = {
-        row["item"]: (row["decisions_changed"], row["need_more_items"]) for row in result.items
-    }
-    for dropped, (changed_, need_more) in [
-        (HOSTILE, result.review.remedies.together[1:3]),
-        *((item, found[item]) for item in HOSTILE),
-    ]:
-        counts = cutscore.rescore(folder / "year.export", drop=dropped).counts
-        assert (
-            changed_ == counts["decision changes"] and need_more == counts["needs more items"] > 0
-        )
+    for row, remedy in zip(result.flagged_items, result.review.remedies.each, strict=True):
+        since = remedy.options[1].removeprefix("--since=")
+        counts = cutscore.rescore(folder / "year.export", drop=row["item"], since=since).counts
+        assert row["decisions_changed"] == counts["decision changes"]
+        assert row["need_more_items"] == counts["needs more items"] > 0
+    marked = Counter(result.sessions["if_corrected"])
+    assert f"change {marked['decision changes']} decision" in str(result)
+    assert f"leave {marked['needs more items']} short" in str(result)
+    assert not result.sessions["if_corrected"][:350].any()
+
+
+def test_the_list_of_sessions_leads_with_the_passes_that_preknowledge_may_have_made(watched):
+    sessions, listed = watched[2].sessions, watched[2].review.worst_sessions
+    assert {row["label"] for row in sessions if "preknowledge" in row["flag"]} == {"fail"}
+    lifted = sessions[(sessions["preknowledge"] > 0) & (sessions["chance_too_high"] > 0.5)]
+    assert len(lifted) > 3 and {*lifted["label"]} == {"pass"} and lifted["if_corrected"].all()
+    leading = [row["chance_too_high"] for row in listed[: len(lifted)]]
+    assert leading == sorted(lifted["chance_too_high"], reverse=True)[: len(listed)]
+    assert (labels := [row["label"] for row in listed]) == sorted(labels, reverse=True)
+
+
+@pytest.fixture(scope="module")
+def wrongly_keyed(tmp_path_factory):
+    """Five months, from the middle of which M1's key is B in place of A. The platform says so."""
+    items = [{"a": 1.3, "b": n / 10 - 0.6} for n in range(13)]
+    stopping, scale = {"method": "fixed", "max_items": 9}, {"slope": 100, "intercept": 500}
+    design = make_design(
+        bank=inline_bank(*items), stopping=stopping, content={"opening": ["M1"]}, scale=scale
+    )
+    random, logs, truly = np.random.default_rng(0), [], []
+    for n in range(450):
+        p = 1 / (1 + np.exp(1.3 * (design.bank.b[:, 0] - random.normal())))
+        scores = dict(zip(design.item_ids, (random.random(len(p)) < p).tolist(), strict=True))
+        option = "A" if scores["M1"] else random.choice(["B", "C", "D"])
+        marked = scores | {"M1": option == ("A" if n < 300 else "B")}
+        fields = {"M1": {"response": str(option)}}
+
+        def answer(item, fields=fields):
+            return {"duration_ms": int(random.lognormal(10, 0.4))} | fields.get(item, {})
+
+        right = np.array(list(marked.values())).item
+        logs.append(sat(design, n, right, lambda _: 50, 8 * HOUR_MS, answer))
+        truly.append(cutscore.score(design, {i: int(scores[i]) for i in replay(logs[-1]).items}))
+    export = write_export(tmp_path_factory.mktemp("keyed") / "export", [design], logs)
+    return export, logs, truly, cutscore.monitor(export)
+
+
+def test_a_wrong_key_is_marked_again_from_the_change_by_the_command_given(wrongly_keyed):
+    export, logs, truly, result = wrongly_keyed
+    (row,) = result.flagged_items
+    assert (row["item"], row["flag"], row["likely_key"]) == ("M1", "miskeyed", "A")
+    rows = zip(result.sessions, truly, strict=True)
+    wronged = {row["session"] for row, true in rows if row["label"] != true.label}
+    assert set(result.sessions.where(if_corrected="decision changes")["session"]) == wronged
+    assert row["decisions_changed"] == len(wronged) > 3
+    (remedy,) = result.review.remedies.each
+    assert logs[299][-1].time_ms < remedy.since_ms < logs[303][0].time_ms
+    correct, since = (option.partition("=")[2] for option in remedy.options)
+    listed = cutscore.rescore(export, correct={"M1": "A"}, since=since, changed_only=True)
+    assert correct == "M1=A" and set(listed.sessions["session"]) == wronged
+    assert "M1" not in result.next_design.item_ids and not result.next_design.content.opening
+
+
+def test_each_annual_figure_has_a_count_and_a_margin_over_months(wrongly_keyed):
+    _, logs, _, result = wrongly_keyed
+    figures = {row["figure"]: row for row in result.figures}
+    assert (result.figures["margin"] >= 0).all() and (result.figures["count"] >= 10).all()
+    assert figures["No result"]["observed"] == 0 < figures["No result"]["margin"]
+    design = result.review.exam.latest
+    scores = [outcome_of(design, replay(log)).score for log in logs]
+    mean, sd = (figures[f"Score, {name}"]["observed"] for name in ("mean", "SD"))
+    assert (mean, sd) == pytest.approx((np.mean(scores), np.std(scores, ddof=1)))
+    assert figures["Score, mean"]["margin"] == pytest.approx(1.96 * sd / 450**0.5)
+    minutes = figures["Minutes on the clock, mean"]  # the platform's own times are half as long
+    assert minutes["observed"] == 7.5 and minutes["predicted"] == pytest.approx(7.5, rel=0.03)
+    page = result.page()
+    assert "from 2026-06-01 to 2026-10-29" in page and "Days since 2026-06-01" in page
+    assert "fixed length, 9 items" in page and not re.search(r"±0\.0+<", page)
+
+
+def test_versions_that_do_not_share_a_scale_are_refused_with_a_way_on(tmp_path):
+    moved = SMALL.revised(replace(SMALL.bank, b=SMALL.bank.b + 0.5))
+    export = write_export(tmp_path / "export", [SMALL, moved], [sit(SMALL, 0), sit(moved, 1)])
+    with pytest.raises(CutscoreError, match=rf"moved together by 0\.50 .* {moved.digest}"):
+        cutscore.monitor(export)
+    assert cutscore.monitor(export, moved.digest).next_bank.b.tolist() == moved.bank.b.tolist()
 
 
 def test_only_the_surest_items_are_dropped_alone_where_all_would_take_long(watched, monkeypatch):
-    monkeypatch.setattr(remedies, "RESCORINGS", 1000)
+    monkeypatch.setattr(remedies, "RESCORINGS", 100)
     result = cutscore.monitor(watched[0] / "year.export")
     first, second = result.flagged_items["need_more_items"]
     assert first > 0 and second is None and "Only the 1 surest" in result.page()
@@ -115,7 +187,8 @@ def test_results_do_not_depend_on_how_sessions_are_split_between_exports(watched
         whole.figures,
     )
     assert parts.review.left_out == {"already counted from another export": 100}
-    assert len(parts.review.remedies.together.rescore) == 2
+    remedies = parts.review.remedies
+    assert "".join(remedies.commands(remedies.each[0])).count("--file") == 2
 
 
 def test_only_sound_ended_sittings_of_the_design_and_span_count(tmp_path):

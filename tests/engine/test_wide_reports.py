@@ -14,7 +14,7 @@ from cutscore.reports import tuning as tunings
 from cutscore.reports.bank import MAX_POINTS, bank_page
 from cutscore.reports.tuning import wrong_at
 from tests.browser import check_accessibility, check_phone, check_print
-from tests.live_exams import live_sessions, most_used, simulate_little, write_export
+from tests.live_exams import live_sessions, most_used, write_export
 
 LABELS = ["below the minimum standard", "provisionally competent", "competent", "with distinction"]
 NAME = "Certification in advanced cardiovascular pharmacotherapeutics"
@@ -109,8 +109,7 @@ def test_a_tuning_with_three_cutscores_and_many_ceilings(folder, checked):
         assert theta < highest or rate + wrong == pytest.approx(1)
 
 
-def test_monitoring_of_a_leak_under_a_blueprint(folder, checked, monkeypatch):
-    simulate_little(monkeypatch)
+def test_monitoring_of_a_leak_under_a_blueprint(folder, checked):
     rule = """{ where = 'content == "pharmacology"', percent = [30, 60] }"""
     (folder / "design.toml").write_text(f"{DESIGN}blueprint = {{ rules = [{rule}] }}")
     design = prepared(cutscore.load_design(folder / "design.toml"))

@@ -18,13 +18,12 @@ from cutscore_workers.sources import store_options
 from cutscore_workers.store import keys
 from cutscore_workers.store.queues import JobQueue
 from cutscore_workers.store.usage import DesignSummaries
-from tests.live_exams import HOSTILE, hostile_exam, simulate_little, write_export
+from tests.live_exams import HOSTILE, hostile_exam, write_export
 from tests.logs import keep, log_of, sit
 
 
 @pytest.fixture
-def design(monkeypatch):
-    simulate_little(monkeypatch)
+def design():
     return hostile_exam()[0]
 
 
@@ -54,33 +53,35 @@ def as_a_shell_reads(command):
 def only_on_workers(patch):
     patch.setattr(JobQueue, "take_back", lambda *_: False)
     patch.setattr("cutscore.records.transcripts.audit_events", None)
-    patch.setattr("cutscore.monitoring.simulated.simulate_cohort", None)
 
 
-@pytest.mark.slow
 def test_the_commands_in_the_report_run_and_the_store_learns_only_of_items(
-    cutscore, filled, design
+    cutscore, filled, design, monkeypatch
 ):
     Path("who.csv").write_text("reference,region\nc1,Northumbria\nc2,Wessex")
     before = set(filled.redis.scan_iter("cutscore:*"))
-    printed = cutscore("monitor", design.name, *filled.at, "--out", "out", "--groups", "who.csv")
+    cutscore("monitor", design.name, *filled.at, "--out", "out", "--groups", "who.csv")
     assert set(filled.redis.scan_iter("cutscore:*")) - before == {keys.REVIEWS.encode()}
     summary = filled.reviews.read()[design.name]
     assert summary.sessions == 800 and {item.item for item in summary.items} == set(HOSTILE)
     assert not re.search(r'Wessex|"[cs]\d', summary.model_dump_json())
 
-    withdraw, rescore, *for_one_item = commands("out")
+    withdraw, *for_one_item, publish = commands("out")
     with Path("out", "items.csv").open(encoding="utf-8-sig") as file:
         for command, row in zip(for_one_item, list(csv.DictReader(file))[:2], strict=True):
-            counted = f" {int(row['need_more_items']):,} needs more items"
-            assert counted in cutscore(*as_a_shell_reads(command))
-    changed = re.search(r"would change (\d+) decision", printed)[1]
-    assert f" {changed} decision changes" in cutscore(*as_a_shell_reads(rescore))
+            listed = cutscore(*as_a_shell_reads(command))
+            assert f" {int(row['need_more_items']):,} needs more items" in listed
+            assert f" {row['decisions_changed']} decision changes" in listed
     cutscore(*as_a_shell_reads(withdraw))
     assert set(filled.withdrawals.items(design)) == set(HOSTILE)
 
+    cutscore("monitor", design.name, *filled.at, "--out", "out")
+    assert commands("out") == [*for_one_item, publish]  # and no more advice to withdraw
+    monkeypatch.chdir("out")
+    cutscore(*as_a_shell_reads(publish))
+    assert not set(HOSTILE) & set(filled.designs.resolve(design.name).item_ids)
 
-@pytest.mark.slow
+
 def test_workers_and_archives_change_no_result(cutscore, filled, design, monkeypatch):
     cutscore("monitor", design.name, *filled.at, "--out", "here", "--workers", 0)
     monkeypatch.setattr(audit, "SHARD_SESSIONS", 70)
@@ -89,8 +90,8 @@ def test_workers_and_archives_change_no_result(cutscore, filled, design, monkeyp
         cutscore("monitor", design.name, *filled.at, "--out", "shards", "--workers", 2)
     cutscore("archive", *filled.at, "--before", "2026-06-20", "--out", "june.export")
     cutscore("monitor", design.name, *filled.at, "--file", "june.export", "--out", "both")
-    assert tables("here") == tables("shards") == tables("both") and len(tables("here")) == 7
-    of_archive = as_a_shell_reads(commands("both")[1])
+    assert tables("here") == tables("shards") == tables("both") and len(tables("here")) == 8
+    of_archive = as_a_shell_reads(commands("both")[2])
     assert any(word.startswith("--key=") for word in of_archive)  # or no seal would be checked
     assert "decision changes" in cutscore(*of_archive)
     printed = cutscore("monitor", design.name, "--file", "june.export", "--out", "june")

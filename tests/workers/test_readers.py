@@ -28,7 +28,6 @@ from cutscore_workers.signing.keyring import ensure_signer, public_path
 from cutscore_workers.store import keys
 from cutscore_workers.store.store import Store
 from tests.designs import make_design
-from tests.live_exams import simulate_little
 from tests.logs import FORGER, changed, keep, log_of, sit, tag_keys_of, with_amendment
 from tests.own_servers import Server
 
@@ -244,7 +243,6 @@ def readers(damaged, cutscore, monkeypatch):
         return work(Store(damaged.redis, damaged.url), *arguments)
 
     monkeypatch.setattr(BackgroundProcess, "run", in_this_process)
-    simulate_little(monkeypatch)
     return Readers(damaged, cutscore)
 
 

@@ -4,12 +4,14 @@ from contextlib import ExitStack
 from datetime import date
 
 from cutscore.arguments import FileName, OneOrMany, file_path, listed
+from cutscore.monitoring.review import InUse
 from cutscore.public.monitoring import MonitorResult, monitor_sources, session_filter
+from cutscore.records.archives import Archives
 from cutscore.records.exports import ExportFile
 from cutscore.records.sources import SessionSource
 from cutscore_schemas.validation import expect
 from cutscore_workers.clock import now_ms
-from cutscore_workers.shards.audit import runner_for_exports, runner_on
+from cutscore_workers.shards.audit import runner_for_exports
 from cutscore_workers.sources import Credentials, open_store_source
 from cutscore_workers.store.usage import FlaggedItem, ReviewSummary
 
@@ -24,6 +26,7 @@ def monitor(
     before: str | date | None = None,
     groups: FileName | None = None,
     compromised: OneOrMany[str] = None,
+    attributes: FileName | None = None,
     public_key: OneOrMany[FileName] = None,
     key: FileName | None = None,
     workers: int | None = None,
@@ -50,16 +53,28 @@ def monitor(
     credentials = Credentials.from_options(folder, key_file, brought, export=export)
     own_key = credentials.own_key if key or files else None  # else `rescore` finds it as this did
     with ExitStack() as stack:
-        sources, in_store = list[SessionSource](), None
+        sources, in_store, in_use = list[SessionSource](), None, None
         if reads_store:
             in_store = stack.enter_context(open_store_source(folder, redis, credentials, workers))
             sources.append(in_store)
-        run = stack.enter_context(runner_for_exports(workers if files else 0))
-        sources += (ExportFile(file, credentials.trust(), run) for file in dict.fromkeys(files))
-        if in_store and in_store.is_sharded and not run:
-            run = stack.enter_context(runner_on(in_store.store))
+            published = in_store.store.designs.resolve(design)
+            in_use = InUse(published, in_store.store.withdrawals.items(published), in_store.options)
+        if files:
+            run = stack.enter_context(runner_for_exports(workers))
+            exports = [ExportFile(file, credentials.trust(), run) for file in dict.fromkeys(files)]
+            amendments = in_store.store.feed.amendments() if in_store else {}
+            sources.append(Archives(exports, in_store, amendments))
         result = monitor_sources(
-            sources, wanted, groups, listed(compromised), brought, out, own_key, run
+            sources,
+            files,
+            wanted,
+            groups,
+            listed(compromised),
+            attributes,
+            brought,
+            out,
+            own_key,
+            in_use,
         )
         if in_store:
             in_store.store.reviews.put(design, _summary(result))

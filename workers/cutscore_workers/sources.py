@@ -15,7 +15,6 @@ from typing import NamedTuple, Self
 from cutscore.arguments import listed
 from cutscore.audit.findings import Finding, Verdict
 from cutscore.audit.seals import Trust, read_trust
-from cutscore.design.design import Design
 from cutscore.records.archives import Archives
 from cutscore.records.exports import ExportFile
 from cutscore.records.sources import SessionFilter, SessionSource
@@ -136,9 +135,6 @@ class StoreSource(SessionSource):
     def not_found(self, session: str) -> CutscoreError:
         absence = self.store.retired.not_found(session)
         return NotFoundError(f"{absence}; `cutscore explain --file` reads an archive")
-
-    def published(self, design: str) -> Design:
-        return self.store.designs.resolve(design)
 
     def close(self) -> None:
         """End any pass that is under way, and so take back its shards."""

@@ -33,6 +33,8 @@ class ItemModel(NamedTuple):
     guessing: float = 0.0  # the mode of the prior on c; 0 for a model without it
     slope_sd: float = np.inf  # of a normal prior on the slope
     pools_guessing: bool = False  # whether the prior on c moves to the items' own mean
+    holds_guessing: bool = False  # whether c is fixed, at `guessing`
+    u: float = 1.0  # which is never estimated
 
 
 class ItemEstimate(NamedTuple):
@@ -68,8 +70,9 @@ class ItemFit:
         self.values = np.empty((len(members), item_model.top + 2))
         self.values[:, 0], self.values[:, -1] = item_model.slope or USUAL_SLOPE, np.log(c / (1 - c))
         self.values[:, 1:-1] = np.log(below[:, :-1] / (below[:, -1:] - below[:, :-1]))
+        self._has_free_c = bool(item_model.guessing) and not item_model.holds_guessing
         self.free = np.flatnonzero(
-            [not item_model.slope, *[True] * item_model.top, bool(item_model.guessing)]
+            [not item_model.slope, *[True] * item_model.top, self._has_free_c]
         )
         self.moved = np.full(len(members), np.inf)  # in the last cycle of EM
 
@@ -78,7 +81,8 @@ class ItemFit:
         slope, c = values[:, :1, None], self._c(values)[:, None, None]
         # A trial step may land on a slope of 0, or put graded thresholds out of order.
         with np.errstate(all="ignore"):
-            items = ItemParameters(slope, values[:, 1:-1, None] / slope, c, np.ones_like(c))
+            b, u = values[:, 1:-1, None] / slope, np.full_like(c, self.item_model.u)
+            items = ItemParameters(slope, b, c, u)
             log_p, gradient = MODELS[self.item_model.model](items, nodes)
         return Curves(log_p.clip(-200), gradient)
 
@@ -121,7 +125,7 @@ class ItemFit:
         flat = gradients.reshape(*gradients.shape[:2], -1)
         total: Floats = flat * expected.reshape(len(flat), 1, -1) @ flat.swapaxes(1, 2)
         c = self._c(self.values)
-        total[:, -1, -1] += GUESSING_WEIGHT * c * (1 - c)
+        total[:, -1, -1] += self._has_free_c * GUESSING_WEIGHT * c * (1 - c)
         total[:, 0, 0] += self._slope_precision
         return total + 1e-9 * np.eye(len(self.free))
 
@@ -166,7 +170,8 @@ class ItemFit:
         answers = counts.sum(axis=(1, 2)).round().astype(int).tolist()
         fit = map(rmsd, counts, log_p), answers, (self.moved < 2e-3).tolist()
         columns = zip(slope[:, 0], b, c, *errors, *fit, strict=True)
-        return [ItemEstimate(self.item_model.model, *found) for found in columns]
+        model, u = self.item_model.model, self.item_model.u
+        return [ItemEstimate(model, *found)._replace(u=u) for found in columns]
 
     @property
     def _guessing(self) -> float:
@@ -226,7 +231,7 @@ def bank_of(estimates: Mapping[str, ItemEstimate], D: float) -> Bank:
     errors = {
         "se_a": np.where(slope_se > 0, slope_se / D, np.nan),
         "se_b": np.where(is_logistic, b_se[:, 0], np.nan),
-        "se_c": np.where(c > 0, c_se, np.nan),
+        "se_c": np.where(c_se > 0, c_se, np.nan),
         **{f"se_b{k}": np.where(is_logistic, np.nan, se) for k, se in enumerate(b_se.T, 1)},
         "rmsd": fit,
     }

@@ -1,20 +1,19 @@
-"""Run every check on an exam's sessions, and on simulated ones to learn what chance gives."""
+"""Run every check on an exam's sessions."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
 
 import numpy as np
 
+from cutscore.kernels.data import ABANDONED
 from cutscore.monitoring import drift, session_checks
 from cutscore.monitoring.blocks import DiskList, SessionBlock, count_periods
+from cutscore.monitoring.drift import Stretches
+from cutscore.monitoring.estimates import estimate
 from cutscore.monitoring.exam import NO_ANSWER, Exam, log_likelihoods, posteriors
 from cutscore.monitoring.fairness import Fairness, assess_fairness
 from cutscore.monitoring.figures import AnnualFigures
 from cutscore.monitoring.groups import Groups
-from cutscore.monitoring.pretest import PretestAnswers
-from cutscore.monitoring.session_checks import TimeModel, fit_times
-from cutscore.monitoring.simulated import simulate_runs
-from cutscore.records.exports import ShardRunner
+from cutscore.monitoring.simulated import redrawn, simulated
 from cutscore_schemas.arrays import Floats
 
 FEWEST_SESSIONS = 200  # for any flag
@@ -24,8 +23,7 @@ ABILITY_BAND = 0.5  # of θ, in a changed item's profile
 class Analysis:
     """All that is found in `count` sessions. `blocks` holds them in order, and is read many times.
 
-    `compromised` names items that are known to be, for the check of preknowledge. The simulations
-    are shared out by `run`, if there is one.
+    `compromised` names items that are known to be, for the check of preknowledge.
     """
 
     def __init__(
@@ -35,82 +33,96 @@ class Analysis:
         count: int,
         groups: Groups | None = None,
         compromised: Sequence[str] = (),
-        run: ShardRunner | None = None,
     ) -> None:
         self.exam, self.blocks, self.count = exam, blocks, count
-        self.is_enough = count >= FEWEST_SESSIONS
-        self.times = fit_times(exam, blocks)
-        self.screen = drift.screen(exam, blocks, count_periods(count))
-        population = self.screen.population
-        runs = simulate_runs(exam, population, self.times, count, run)
-        self.item_limit = self._item_limit(runs)
-        self.changes, confirming = drift.confirmed(self.screen, blocks, self.item_limit)
-        if self.changes:  # changed items biased the estimate of the population, so redo it
-            population = confirming.population
-            runs = simulate_runs(exam, population, self.times, count, run)
-        simulated = DiskList(chain.from_iterable(runs))
+        self.is_enough, periods = count >= FEWEST_SESSIONS, count_periods(count)
+        everything = self._posteriors(blocks, Stretches(exam))
+        self.screen = drift.Screen(exam, everything, periods, exam.is_scored, True)
+        tested = int(self.screen.is_tested.sum()) + len(exam.pretest_rows)
+        self.item_limit = limit = drift.evidence_limit(tested) if self.is_enough else np.inf
+        suspects = self.screen.suspects(limit)
+        from_others = self._posteriors(blocks, Stretches(exam, always=suspects))
+        self.changes = self.screen.changes(suspects, from_others, limit)
 
+        # From here on, answers to changed items say nothing of θ.
         known = [exam.index[item] for item in compromised]
-        self._changed_since = drift.first_periods(exam, self.changes)
         helping = [change for change in self.changes if change.helps_candidates]
-        self._compromised_since = drift.first_periods(exam, helping)
-        self._changed_since[known] = self._compromised_since[known] = 0
-        self.predicted, self.observed = AnnualFigures(exam), AnnualFigures(exam)
-        self.session_limits = self._session_limits(simulated)
+        self._changed = Stretches(exam, self.changes, known)
+        self._compromised = Stretches(exam, helping, known)
+        self.posteriors = DiskList(self._posteriors(blocks, self._changed))
+        self.estimates = estimate(exam, self.posteriors, self.changes, periods, limit)
+
+        self.times = session_checks.fit_times(exam, blocks)
+        self.statistics = DiskList(self._statistics(block) for block in blocks)
+
+        self.observed, self.predicted = AnnualFigures(exam), AnnualFigures(exam)
         # For each changed item, by band of θ: the count, scores and expected scores since then.
         self.profiles = {change.item: dict[float, Floats]() for change in self.changes}
-        self.statistics, pretest = DiskList[Floats](), PretestAnswers(exam)
-        for block, posterior, statistics in self._examine(blocks, self.times, self.observed):
-            self.statistics.append(statistics)
-            pretest.add(block, posterior)
+        population = np.zeros((len(exam.versions), len(exam.nodes)))
+        for block, posterior in self.posteriors:
+            np.add.at(population, block.version, posterior)
+            self.observed.add(block, posterior)
             self._profile(block, posterior)
-        self.pretest = pretest.calibrate()
+        fits = []
+        for block in simulated(exam, population, self.times, self._clock_seconds()):
+            log_likelihood = log_likelihoods(exam, block.rows)
+            self.predicted.add(block, posteriors(exam, log_likelihood))
+            fits.append(session_checks.person_fit(exam, block.rows, log_likelihood))
+        self.session_limits = np.full(len(session_checks.CHECKS), np.nan)
+        if self.is_enough:
+            usual = map(self._answer_statistics, redrawn(exam, self.posteriors, count))
+            self.session_limits = session_checks.session_limits(
+                *np.concatenate(list(usual)).T, np.concatenate(fits), self.times is not None
+            )
 
         self.fairness = Fairness()
         if groups:
-            bank, chance = self.pretest.bank, simulated if self.is_enough else None
+            bank, changes = self.estimates.pretest, [*self.changes, *self.estimates.changes]
             whole = exam.with_pretest(bank) if bank else exam
             everyone = population.sum(axis=0)
             self.fairness = assess_fairness(
-                exam, whole, groups, blocks, chance, everyone, self.changes
+                whole, groups, blocks, everyone, changes, self.is_enough
             )
 
-    def _item_limit(self, runs: Sequence[Iterable[SessionBlock]]) -> float:
-        """Return the evidence beyond which an item is flagged, from runs with sound items."""
-        if not self.is_enough:
-            return np.inf
-        periods = len(self.screen.answers)
-        evidence = [drift.screen(self.exam, run, periods).evidence for run in runs]
-        return drift.evidence_limit(np.concatenate(evidence), int(self.screen.is_tested.sum()))
-
-    def _session_limits(self, simulated: Iterable[SessionBlock]) -> Floats:
-        """Return each session check's limit, and add the simulated sessions to `predicted`."""
-        times = self.times and fit_times(self.exam, simulated)
-        found = [statistics for *_, statistics in self._examine(simulated, times, self.predicted)]
-        limits = session_checks.session_limits(np.concatenate(found))
-        return limits if self.is_enough else np.full_like(limits, np.nan)
-
-    def _examine(
-        self, blocks: Iterable[SessionBlock], times: TimeModel | None, figures: AnnualFigures
-    ) -> Iterator[tuple[SessionBlock, Floats, Floats]]:
-        """Add each block to `figures`, and yield it with its posteriors and its statistics.
-
-        Answers to changed items say nothing of θ here, so they spoil neither fit nor calibration.
-        """
-        exam = self.exam
+    def _posteriors(
+        self, blocks: Iterable[SessionBlock], left_out: Stretches
+    ) -> Iterator[tuple[SessionBlock, Floats]]:
         for block in blocks:
-            is_changed = drift.answers_since(exam, block, self._changed_since)
-            is_compromised = drift.answers_since(exam, block, self._compromised_since)
-            trusted = np.where(is_changed, NO_ANSWER, block.rows)
-            log_likelihood = log_likelihoods(exam, trusted)
-            figures.add(block, posterior := posteriors(exam, log_likelihood))
-            arguments = exam, block, trusted, log_likelihood, is_compromised, times
-            yield block, posterior, session_checks.statistics(*arguments)
+            yield block, posteriors(self.exam, log_likelihoods(self.exam, left_out.without(block)))
+
+    def _statistics(self, block: SessionBlock) -> Floats:
+        """Return [session, check]."""
+        gain, fit = self._answer_statistics(block).T
+        timing = session_checks.timing(self.exam, block, self.times)
+        return np.column_stack([gain, *timing, fit])
+
+    def _answer_statistics(self, block: SessionBlock) -> Floats:
+        """Return each session's preknowledge and person fit."""
+        exam, trusted = self.exam, self._changed.without(block)
+        secure, is_compromised = log_likelihoods(exam, trusted), self._compromised.answers(block)
+        gain = session_checks.preknowledge(exam, block.rows, is_compromised, secure)
+        return np.column_stack([gain, session_checks.person_fit(exam, trusted, secure)])
+
+    def _clock_seconds(self) -> float:
+        """Return the mean time on the examinee's clock for an item of intensity 0.
+
+        Answers' times may be the platform's own, which leave out what passes between items. Time
+        limits and the annual figures go by the clock, so simulated examinees must too.
+        """
+        if (times := self.times) is None:
+            return 0.0
+        seconds = usual = 0.0
+        for block in self.blocks:
+            own = ~block.has_extra_time & (block.reason != ABANDONED)
+            rows = block.rows[own]
+            seconds += 60 * block.minutes[own].sum()
+            usual += times.relative_times[self.exam.item[rows[rows != NO_ANSWER]]].sum()
+        return seconds / usual if usual else 0.0
 
     def _profile(self, block: SessionBlock, posterior: Floats) -> None:
         """Add a block's answers to changed items to `profiles`."""
         exam = self.exam
-        people, places = np.nonzero(drift.answers_since(exam, block, self._changed_since))
+        people, places = np.nonzero(self._changed.answers(block))
         answers = block.rows[people, places]
         for item, profile in self.profiles.items():
             own = exam.item[answers] == item

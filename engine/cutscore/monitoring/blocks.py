@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cutscore.kernels.data import NONE, REASONS
-from cutscore.monitoring.exam import NO_ANSWER, Exam, Singles
+from cutscore.monitoring.exam import NO_ANSWER, NO_RESPONSE, Exam, Singles
 from cutscore.records.transcripts import Transcript
 from cutscore_schemas.arrays import Flags, Floats, Ints
 
@@ -51,6 +51,8 @@ class SessionBlock(NamedTuple):
 
     rows: NDArray[np.int32]  # [session, position]: each answer's row in the `Exam`
     log_seconds: Singles  # [session, position]; NaN where there is no time
+    moments_ms: Floats  # [session, position]: when each answer came
+    responses: NDArray[np.int32]  # [session, position], as the `Exam` numbers them
     version: Ints
     period: Ints
     category: Ints  # NONE if there is none
@@ -59,8 +61,7 @@ class SessionBlock(NamedTuple):
     se: Floats
     minutes: Floats
     has_extra_time: Flags
-    true_theta: Floats | None = None  # of simulated sessions, which lack the rest
-    sessions: Sequence[str] = ()
+    sessions: Sequence[str] = ()  # simulated ones lack these
     references: Sequence[str | None] = ()
     started_ms: Sequence[int] = ()
 
@@ -105,11 +106,19 @@ def recorded_blocks(
         rows[is_answer] = first_rows[np.repeat(offsets[version], lengths) + items] + scores
         log_seconds = np.full(is_answer.shape, np.nan, np.float32)
         log_seconds[is_answer] = np.log(times_ms / 1000)
+        moments_ms, responses = np.zeros(rows.shape), np.full_like(rows, NO_RESPONSE)
+        for at, (transcript, length) in enumerate(zip(some, lengths, strict=True)):
+            moments_ms[at, :length] = transcript.moments_ms[:length]
+            if texts := transcript.responses:
+                ids = (exam.ids[item] for item in exam.item[rows[at, :length]].tolist())
+                responses[at, :length] = [exam.response_number(texts.get(i, "")) for i in ids]
         endings = filter(None, (transcript.ending for transcript in some))  # they all have one
         categories, _, reasons, thetas, errors = zip(*endings, strict=True)
         yield SessionBlock(
             rows,
             log_seconds,
+            moments_ms,
+            responses,
             version,
             periods_of(first, last, count),
             np.array([NONE if category is None else category for category in categories]),

@@ -19,6 +19,8 @@ from cutscore_schemas.arrays import Floats, Ints
 from cutscore_schemas.design.bank import Bank
 
 NO_ANSWER = 0  # the row that pads a short session; it favours no θ
+NO_RESPONSE = 0
+MOST_RESPONSES = 100_000  # different texts; free text must not fill the memory
 WIDEST_SPACING = 0.125  # of the grid of θ
 MOST_INTERVALS = 400
 MARGIN = 1.0  # of θ beyond the design's range, since people's abilities do not end there
@@ -45,8 +47,14 @@ class Exam:
         self.versions, self.latest = versions, versions[-1]
         self.ids = tuple(dict.fromkeys(item for design in versions for item in design.item_ids))
         self.index = {item: number for number, item in enumerate(self.ids)}
+        self.responses = {"": NO_RESPONSE}  # a number for each text that has been met
         self._lay_grid()
         self._lay_rows()
+
+    def response_number(self, text: str) -> int:
+        if len(self.responses) >= MOST_RESPONSES:
+            return self.responses.get(text, NO_RESPONSE)
+        return self.responses.setdefault(text, len(self.responses))
 
     def _lay_grid(self) -> None:
         """Choose the grid of θ. Nodes about one SD of the narrowest posterior apart suffice."""
@@ -118,6 +126,10 @@ class Exam:
         filled._fill(rows, bank)
         filled.is_scored[rows] = True
         return filled
+
+    def shares_below(self, thetas: Floats) -> Floats:
+        """Return the share of each node's interval that lies below each θ, as [node, θ]."""
+        return np.asarray(((thetas - self.nodes[:, None]) / self.spacing + 0.5).clip(0, 1))
 
     @cached_property
     def score_moments(self) -> tuple[Singles, Singles]:

@@ -8,8 +8,8 @@ import numpy as np
 
 from cutscore.monitoring import drift
 from cutscore.monitoring.blocks import DiskList, SessionBlock
-from cutscore.monitoring.drift import FALSE_ALARM, LEAST_LOGITS, ItemChange
-from cutscore.monitoring.exam import NO_ANSWER, Exam, log_likelihoods, normalised
+from cutscore.monitoring.drift import FALSE_ALARM, LEAST_LOGITS, ItemChange, Stretches
+from cutscore.monitoring.exam import Exam, log_likelihoods, normalised
 from cutscore.monitoring.groups import GROUP_COLUMNS, Grouped, Groups, group_outcomes
 from cutscore.table import Table
 from cutscore_schemas.arrays import Floats, Ints
@@ -41,7 +41,7 @@ def residual_sums(
     grouped: Grouped,
     groups: int,
     population: Floats,
-    changes: Sequence[ItemChange] = (),
+    changes: Sequence[ItemChange],
 ) -> tuple[Floats, Floats]:
     """Return the sums for `residual_dif` as [group, 3, item], and [group, node] of sessions.
 
@@ -51,13 +51,17 @@ def residual_sums(
     """
     leaks = [change for change in changes if change.known_to > 0]
     miskeys = [change for change in changes if change.flag == drift.MISKEYED]
-    leaked_since, miskeyed_since = (drift.first_periods(exam, c) for c in (leaks, miskeys))
-    changed_since, known_to = np.minimum(leaked_since, miskeyed_since), np.zeros(len(exam.ids))
+    miskeys += [
+        change._replace(since_ms=-np.inf, until_ms=change.since_ms)
+        for change in changes
+        if change.flag == drift.MENDED
+    ]
+    leaking, miskeyed, changed = (Stretches(exam, c) for c in (leaks, miskeys, leaks + miskeys))
+    known_to = np.zeros(len(exam.ids))
     known_to[[leak.item for leak in leaks]] = [leak.known_to for leak in leaks]
 
     def likelihoods(block: SessionBlock) -> Floats:
-        is_changed = drift.answers_since(exam, block, changed_since)
-        return normalised(log_likelihoods(exam, np.where(is_changed, NO_ANSWER, block.rows)))
+        return normalised(log_likelihoods(exam, changed.without(block)))
 
     kept = DiskList((likelihoods(block), own) for block, own in grouped)
     priors = np.tile(population, (groups, 1))
@@ -74,7 +78,7 @@ def residual_sums(
         priors = found
     sums, (mean, square) = np.zeros((3, groups * len(exam.ids))), exam.score_moments
     for (block, _), (likelihood, columns) in zip(grouped, kept, strict=True):
-        rows = np.where(drift.answers_since(exam, block, miskeyed_since), NO_ANSWER, block.rows)
+        rows = miskeyed.without(block)
         weights = np.stack([posterior(likelihood, own) for own in columns.T], 2, dtype=np.float32)
         means, is_scored = mean[rows], exam.is_scored[rows]
         expected, of_squares = means @ weights, np.square(means) @ weights
@@ -82,7 +86,7 @@ def residual_sums(
         variance = squared - of_squares
         # The answer has pulled θ towards itself, which takes this much from its residual.
         variance = np.maximum(variance - (of_squares - expected**2), variance / 10)
-        leaked = drift.answers_since(exam, block, leaked_since)
+        leaked = leaking.answers(block)
         share, top = known_to[exam.item[rows[leaked]], None], exam.top[rows[leaked], None]
         expected[leaked] += share * (top - expected[leaked])
         variance[leaked] = (1 - share) * squared[leaked] + share * top**2 - expected[leaked] ** 2
@@ -95,16 +99,15 @@ def residual_sums(
 
 def assess_fairness(
     exam: Exam,
-    with_pretest: Exam,
     groups: Groups,
     blocks: Iterable[SessionBlock],
-    simulated: Iterable[SessionBlock] | None,
     population: Floats,
     changes: Sequence[ItemChange],
+    may_flag: bool,
 ) -> Fairness:
-    """Compare each group with the largest of its column. With nothing `simulated`, flag nothing."""
+    """Compare each group with the largest of its column."""
     count, grouped = len(groups.names), DiskList((b, groups.of(b.references)) for b in blocks)
-    sums, priors = residual_sums(with_pretest, grouped, count, population, changes)
+    sums, priors = residual_sums(exam, grouped, count, population, changes)
     sizes = priors.sum(axis=1).round()
     pairs = [
         (focal, largest)
@@ -114,19 +117,15 @@ def assess_fairness(
         if focal != largest
     ]
     found, limit = list(_comparisons(sums, pairs)), np.inf
-    if found and simulated is not None:
-        drawn = DiskList(_with_drawn_groups(exam, groups, priors, simulated))
-        chance = residual_sums(exam, drawn, count, population)[0]
-        squares = [z**2 for *_, z, _ in _comparisons(chance, pairs)]
-        spread = max(float(np.mean(squares or [1])), 1) ** 0.5
-        limit = float(-spread * NormalDist().inv_cdf(FALSE_ALARM / 2 / len(found)))
+    if found and may_flag:
+        limit = -NormalDist().inv_cdf(FALSE_ALARM / 2 / len(found))
     rows = []
     for focal, largest, item, rdif, z, logits in found:
         is_flagged = abs(z) > limit and abs(logits) >= LEAST_LOGITS
         flag = ("easier" if z > 0 else "harder") if is_flagged else ""
         names = exam.ids[item], flag, *groups.names[focal], groups.names[largest][1]
         rows.append((*names, sums[focal, 0, item], rdif, z, logits))
-    outcomes = group_outcomes(exam, groups, grouped, priors @ exam.nodes)
+    outcomes = group_outcomes(exam, groups, grouped)
     return Fairness(Table.typed(GROUP_COLUMNS, outcomes), Table.typed(DIF_COLUMNS, rows), limit)
 
 
@@ -140,19 +139,3 @@ def _comparisons(
         rdif, z = residual_dif(own, sums[largest][:, items])
         for values in zip(items.tolist(), rdif, z, rdif * own[0] / own[2], strict=True):
             yield focal, largest, *values
-
-
-def _with_drawn_groups(
-    exam: Exam, groups: Groups, priors: Floats, simulated: Iterable[SessionBlock]
-) -> Iterator[tuple[SessionBlock, Ints]]:
-    """Put simulated examinees in groups as real people of their ability are."""
-    random = np.random.default_rng(0)
-    for block in simulated:
-        assert block.true_theta is not None
-        nodes = np.searchsorted(exam.nodes[:-1] + exam.spacing / 2, block.true_theta)
-        columns = []
-        for column in groups.columns:
-            shares = np.cumsum(priors[column][:, nodes], axis=0)
-            below = shares[:-1] < random.random(len(nodes)) * shares[-1]
-            columns.append(column.start + below.sum(axis=0))
-        yield block, np.column_stack(columns)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from functools import cache
+from math import sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -9,15 +10,20 @@ import numpy as np
 from cutscore.blueprints.pool import Pool
 from cutscore.blueprints.programme import NO_UNIT, Programme
 from cutscore.design.design import Design
-from cutscore.kernels.data import ABANDONED, NONE, OTHER_ENDINGS, TIME_LIMIT
+from cutscore.kernels.data import ABANDONED, NONE, OTHER_ENDINGS, REASONS, TIME_LIMIT
 from cutscore.monitoring.blocks import SessionBlock
 from cutscore.monitoring.exam import NO_ANSWER, Exam
+from cutscore.outcome import reported_scores
+from cutscore.state import Ending
 from cutscore_schemas.arrays import Flags, Floats, Ints
 
 BAND = 0.25  # of θ̂, for conditional standard errors
 FEWEST_IN_BAND = 10
+Z = 1.96  # standard errors, in a margin
 
 DECISIONS, LENGTH, EXPOSURE, BLUEPRINT = "Decisions", "Length and time", "Exposure", "Blueprint"
+SCORES, PRECISION = "Scores", "Standard error"
+SECTIONS = DECISIONS, SCORES, LENGTH, EXPOSURE, BLUEPRINT, PRECISION
 ACCURACY, CONSISTENCY = "Accuracy: decisions that are right", "Consistency: the same on a retest"
 EVERY_RULE = "Finished tests that met every rule"
 _ENDINGS = "the stopping rule", "the longest test", "want of items", "the time limit", "closing"
@@ -30,6 +36,21 @@ class Figure(NamedTuple):
     section: str
     name: str
     is_share: bool = True
+
+
+class Value(NamedTuple):
+    """A figure, with its 95% margin and the number of sessions or answers that it rests on."""
+
+    value: float = np.nan
+    margin: float = np.nan
+    based_on: int = 0
+
+    @classmethod
+    def of_share(cls, share: float, count: float) -> "Value":
+        """Take the wider side of Wilson's interval, so that 0% and 100% have a margin too."""
+        extra = Z**2 / count
+        half = np.sqrt(max(share * (1 - share), 0) * extra + extra**2 / 4)
+        return cls(share, float(half + abs(share - 0.5) * extra) / (1 + extra), int(count))
 
 
 def agreement(chances: Floats, placed: Ints) -> tuple[Floats, Floats]:
@@ -79,7 +100,7 @@ class AnnualFigures:
 
     def __init__(self, exam: Exam) -> None:
         self._exam = exam
-        self._sums: dict[Figure, Floats] = {}  # each mean's total and count
+        self._sums: dict[Figure, Floats] = {}  # each mean's count, total and sum of squares
         self._chances = Counter[str]()  # the expected number of people who belong under a label
         self._rules = [d.programme and BlueprintCheck(d.programme) for d in exam.versions]
         self._endings = dict(enumerate(_ENDINGS)) | {
@@ -89,8 +110,7 @@ class AnnualFigures:
         }
         self.sessions = 0
         self.answers = np.zeros(len(exam.top), np.int64)  # [row]
-        self._bands = np.arange(*(exam.nodes[[0, -1]] / BAND).round() + np.array([0, 1])) * BAND
-        self._errors = np.zeros((2, len(self._bands)))
+        self._bands: dict[float, Figure] = {}
 
     def add(self, block: SessionBlock, posterior: Floats) -> None:
         self.sessions += len(block.rows)
@@ -99,18 +119,32 @@ class AnnualFigures:
         for version in np.unique(block.version).tolist():
             design, own = self._exam.versions[version], block.version == version
             self._add_decisions(design, block.category[own], posterior[own])
+            self._add_scores(design, block, own)
             is_finished = ~np.isin(block.reason[own], (TIME_LIMIT, ABANDONED))
             self._add_blueprint(version, block.rows[own], is_finished)
         self._mean(Figure(LENGTH, "Items answered, mean", False), block.lengths)
         for reason, ending in self._endings.items():
             self._mean(Figure(LENGTH, f"Ended by {ending}"), block.reason == reason)
-        minutes, is_extended = block.minutes, block.has_extra_time
+        stayed = block.reason != ABANDONED  # the clock of one who walked away runs on
+        minutes, is_extended = block.minutes[stayed], block.has_extra_time[stayed]
         if minutes.any():
-            self._mean(Figure(LENGTH, "Minutes used, mean", False), minutes[~is_extended])
-            self._mean(Figure(LENGTH, "Minutes used with extra time", False), minutes[is_extended])
-        theta, se = block.theta[~np.isnan(block.theta)], block.se[~np.isnan(block.theta)]
-        bands = np.searchsorted(self._bands[:-1] + BAND / 2, theta)
-        self._errors += [np.bincount(bands, terms, len(self._bands)) for terms in (se, None)]
+            self._mean(Figure(LENGTH, "Minutes on the clock, mean", False), minutes[~is_extended])
+            self._mean(Figure(LENGTH, "Minutes with extra time", False), minutes[is_extended])
+        bands = np.round(block.theta / BAND) * BAND
+        for band in np.unique(bands[~np.isnan(bands)]).tolist():
+            self._bands[band] = Figure(PRECISION, f"θ = {band:z.2f}", False)
+            self._mean(self._bands[band], block.se[bands == band])
+
+    def _add_scores(self, design: Design, block: SessionBlock, own: Flags) -> None:
+        own = own & ~np.isnan(block.theta) & ((block.category != NONE) | (not design.cutscores))
+        columns = (x[own].tolist() for x in (block.category, block.reason, block.theta, block.se))
+        endings = [
+            Ending(None if category == NONE else category, None, REASONS[reason], theta, se)
+            for category, reason, theta, se in zip(*columns, strict=True)
+        ]
+        scores = np.array(reported_scores(design, endings), float)
+        name = "Score" if design.scale else "Final θ"
+        self._mean(Figure(SCORES, f"{name}, mean", False), scores[~np.isnan(scores)])
 
     def _add_decisions(self, design: Design, category: Ints, posterior: Floats) -> None:
         if not design.cutscores:
@@ -119,8 +153,7 @@ class AnnualFigures:
             self._mean(Figure(DECISIONS, f"Result: {label}"), category == number)
         self._mean(Figure(DECISIONS, "No result"), category == NONE)
         exam, is_decided = self._exam, category != NONE
-        edges = np.array([-np.inf, *design.cutscores, np.inf])
-        below = ((edges - exam.nodes[:, None]) / exam.spacing + 0.5).clip(0, 1)
+        below = exam.shares_below(np.array([-np.inf, *design.cutscores, np.inf]))
         chances = posterior[is_decided] @ np.diff(below, axis=1)
         accuracy, consistency = agreement(chances, category[is_decided])
         self._mean(Figure(DECISIONS, ACCURACY), accuracy)
@@ -149,34 +182,47 @@ class AnnualFigures:
         name = "Finished tests within one item of every target"
         self._mean(Figure(BLUEPRINT, name), is_met[is_finished])
         for area, share, own in zip(pool.area_names, pool.shares, counts.T, strict=True):
-            self._add(Figure(BLUEPRINT, f"{area}, target {share:.1%}"), own.sum(), lengths.sum())
+            self._add(Figure(BLUEPRINT, f"{area}, target {share:.1%}"), lengths.sum(), own.sum())
 
     def _mean(self, figure: Figure, values: Floats | Ints | Flags) -> None:
-        self._add(figure, values.sum(), len(values))
+        self._add(figure, len(values), values.sum(), np.square(values, dtype=float).sum())
 
-    def _add(self, figure: Figure, total: float, count: int) -> None:
-        self._sums[figure] = self._sums.get(figure, 0) + np.array([total, count], float)
+    def _add(self, figure: Figure, count: int, total: float, squares: float = 0.0) -> None:
+        self._sums[figure] = self._sums.get(figure, 0) + np.array([count, total, squares], float)
 
     def rates(self, rows: Flags | bool = True) -> Floats:
         """Return the share of sessions that answered each item, in any of these rows."""
         exam = self._exam
         return np.bincount(exam.item, self.answers * rows, len(exam.ids)) / self.sessions
 
-    def conditional_errors(self) -> tuple[Floats, Floats]:
-        """Return bands of θ̂, and the mean standard error that sessions ended with in each."""
-        total, count = self._errors
-        return self._bands, total / np.where(count >= FEWEST_IN_BAND, count, np.nan)
+    def conditional_errors(self) -> dict[float, Figure]:
+        """Return the figure for each band of θ̂ in which sessions enough have ended."""
+        bands = sorted(self._bands.items())
+        return {band: figure for band, figure in bands if self._sums[figure][0] >= FEWEST_IN_BAND}
 
-    def values(self) -> dict[Figure, float]:
+    def values(self) -> dict[Figure, Value]:
         """Return each figure that any session has contributed to."""
-        values = {figure: float(total / n) for figure, (total, n) in self._sums.items() if n}
+        values, means = dict[Figure, Value](), (f for f in self._sums if f.section != PRECISION)
+        for figure in (*means, *self.conditional_errors().values()):
+            n, total, squares = self._sums[figure].tolist()
+            if n and figure.is_share:
+                values[figure] = Value.of_share(total / n, n)
+            elif n:
+                sd = sqrt(max(squares - total**2 / n, 0) / (n - 1)) if n > 1 else np.nan
+                values[figure] = Value(total / n, Z * sd / sqrt(n), int(n))
+                if figure.section == SCORES and n > 1:
+                    spread = figure._replace(name=figure.name.replace("mean", "SD"))
+                    values[spread] = Value(sd, Z * sd / sqrt(2 * n - 2), int(n))
         if decided := self._chances.total():
             by_chance = sum((count / decided) ** 2 for count in self._chances.values())
-            gain = values[Figure(DECISIONS, CONSISTENCY)] - by_chance
-            kappa = gain / (1 - by_chance) if by_chance < 1 - 1e-9 else np.nan
+            room = 1 - by_chance if by_chance < 1 - 1e-9 else np.nan
+            consistency, margin, count = values[Figure(DECISIONS, CONSISTENCY)]
+            kappa = Value((consistency - by_chance) / room, margin / room, count)
             values[Figure(DECISIONS, "Kappa: consistency beyond chance", False)] = kappa
         rates = self.rates(self._exam.is_scored)
-        values[Figure(EXPOSURE, "Highest exposure of a scored item")] = rates.max()
-        overlap = (rates**2).sum() / max(rates.sum(), 1e-12)
-        values[Figure(EXPOSURE, "Scored items that two tests share")] = overlap
+        for name, share in (
+            ("Highest exposure of a scored item", rates.max()),
+            ("Scored items that two tests share", (rates**2).sum() / max(rates.sum(), 1e-12)),
+        ):
+            values[Figure(EXPOSURE, name)] = Value.of_share(share, self.sessions)
         return values

@@ -147,16 +147,14 @@ def showable(cells: Ints, counts: Floats, order: Sequence[int]) -> set[int]:
     return shown - {everyone}
 
 
-def group_outcomes(
-    exam: Exam, groups: Groups, grouped: Grouped, theta_sums: Floats
-) -> Iterator[tuple[Any, ...]]:
+def group_outcomes(exam: Exam, groups: Groups, grouped: Grouped) -> Iterator[tuple[Any, ...]]:
     """Yield each group's row, and one for a column's hidden groups, whose sum the totals give."""
     cells, sums = _sums_by_cell(exam, grouped)
     totals = np.zeros((len(groups.names), sums.shape[1]))
     np.add.at(totals, cells, sums[:, None])
-    totals, sizes = np.column_stack([totals, theta_sums]), totals[:, 0]
+    sizes = totals[:, 0]
     order = sorted(range(len(sizes)), key=lambda g: (groups.names[g][1] == NOT_GIVEN, -sizes[g]))
-    shown = showable(cells, sums.T[:2], order)
+    shown = showable(cells, sums.T[:3], order)
     for column in groups.columns:
         present = [group for group in column if sizes[group]]
         for group in present:
@@ -169,20 +167,20 @@ def group_outcomes(
 
 def _sums_by_cell(exam: Exam, grouped: Grouped) -> tuple[Ints, Floats]:
     """Sum over each combination of groups. Only a version with a cutscore can pass or fail."""
-    sums = defaultdict[tuple[int, ...], Floats](lambda: np.zeros(5))
+    sums = defaultdict[tuple[int, ...], Floats](lambda: np.zeros(7))
     has_cutscore = np.array([bool(design.cutscores) for design in exam.versions])
     for block, columns in grouped:
         category, could_pass = block.category, has_cutscore[block.version]
-        passes = could_pass, category > 0, could_pass & (category < 0)
-        terms = np.column_stack([np.ones(len(category)), *passes, block.lengths])
+        kinds = np.ones(len(category)), could_pass, ~np.isnan(block.theta)
+        results = category > 0, could_pass & (category < 0)
+        terms = np.column_stack([*kinds, *results, block.lengths, np.nan_to_num(block.theta)])
         for cell, own in zip(map(tuple, columns.tolist()), terms, strict=True):
             sums[cell] += own
     return np.array(list(sums)), np.array(list(sums.values()))
 
 
-def _figures(
-    sessions: float, classified: float, passed: float, undecided: float, items: float, theta: float
-) -> list[Any]:
+def _figures(*sums: float) -> list[Any]:
+    sessions, classified, estimated, passed, undecided, items, theta = sums
     n = classified or np.nan
     error = np.sqrt(passed * (n - passed) / n**3)
-    return [passed / n, error, undecided / n, items / sessions, theta / sessions]
+    return [passed / n, error, undecided / n, items / sessions, theta / (estimated or np.nan)]

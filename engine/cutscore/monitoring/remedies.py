@@ -2,97 +2,118 @@
 
 import shlex
 from bisect import bisect
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import accumulate, chain
-from types import MappingProxyType
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
 from cutscore.appeals.rescoring import Change, Correction, rescore
 from cutscore.design.design import Design
+from cutscore.monitoring.analysis import Analysis
+from cutscore.monitoring.drift import ItemChange
 from cutscore.records.sources import SessionSource, Sittings
+from cutscore.wording import timestamp
 
-# Items are dropped one at a time, the surest first, for as long as that takes no more rescorings
+# Items are corrected one at a time, the surest first, for as long as that takes no more rescorings
 # than this and a share of the answers. So it adds little to the time, however many are flagged.
-RESCORINGS, RESCORINGS_PER_ANSWER = 40_000, 0.03
+RESCORINGS, RESCORINGS_PER_ANSWER = 4000, 0.03
 
 
-class Dropping(NamedTuple):
-    """The commands that drop some items, and what they would find."""
+class Remedy(NamedTuple):
+    """What to do about one item's answers since it changed: mark them again, or else drop them."""
 
-    rescore: Sequence[str] = ()  # one for each source
-    changed: int = 0  # decisions
-    need_more: int = 0  # sessions that would have gone on
-    lean_otherwise: int = 0  # those of them whose remaining answers favour another result
+    item: str
+    key: str | None
+    since_ms: int  # 0 if the change may be older than the sessions
+
+    @classmethod
+    def of(cls, item: str, change: ItemChange) -> "Remedy":
+        key = change.key
+        is_plain = key is not None and key == key.strip() and not set(key) & set(",=")
+        return cls(item, key if is_plain else None, int(change.since_ms) * change.is_dated)
+
+    @property
+    def options(self) -> list[str]:
+        """Those of `rescore` and `amend` that make it."""
+        what = f"--correct={self.item}={self.key}" if self.key else f"--drop={self.item}"
+        fraction = f".{self.since_ms % 1000:03}".removesuffix(".000")
+        since = timestamp(self.since_ms).replace("Z", f"{fraction}Z")
+        return [what, f"--since={since}"] if self.since_ms else [what]
 
 
-class Remedies(NamedTuple):
-    withdraw: str | None = None  # None if the latest version has none of the items
-    needs_store: bool = False  # the user must add the option that names the store
-    together: Dropping = Dropping()
-    alone: Mapping[str, Dropping] = MappingProxyType({})  # for the surest of the items
+class Remedies:
+    """The commands for the changed items, and what they would find.
 
-
-def remedies(
-    answers: Mapping[str, int],
-    all_answers: int,
-    asked: str,
-    latest: Design,
-    sources: Mapping[SessionSource, Mapping[str, Design]],
-    sittings: Sittings,
-    key_options: Sequence[str],
-) -> Remedies:
-    """Return the commands that withdraw and drop some items, and count what dropping would change.
-
-    `answers` has the items, the surest first, and how often each was answered. Each source comes
-    with the designs that it had, by digest. `key_options` name the keys that this run trusted, so
-    that `rescore` counts the same sessions.
+    Each source comes with the designs that it had, by digest. `key_options` name the keys that
+    this run trusted, so that `rescore` counts the same sessions.
     """
-    if not (items := tuple(answers)):
-        return Remedies()
-    current, name, options = latest, latest.name, list[str]()
-    for source in sources:
-        if published := source.published(asked):
-            current, name, options = published, asked, [*source.options]
-    issued = [item for item in items if item in current.pool.index]
-    ends_options = ["--"] * any(word.startswith("-") for word in (name, *issued))
-    withdraw = shlex.join(["cutscore", "withdraw", *options, *ends_options, name, *issued])
 
-    def commands(dropped: Sequence[str]) -> Iterator[str]:
-        for source, designs in sources.items():
-            # `rescore` refuses an item that is in none of its source's banks.
-            pools = [design.pool for design in designs.values()]
-            own = [f"--drop={item}" for item in dropped if any(item in p.index for p in pools)]
-            words = ["cutscore", "rescore", *source.options, *key_options, f"--design={asked}"]
-            yield from [shlex.join([*words, *own])] * bool(own)
+    def __init__(
+        self,
+        analysis: Analysis,
+        sources: Mapping[SessionSource, Mapping[str, Design]],
+        sittings: Sittings,
+        asked: str,
+        key_options: Sequence[str],
+    ) -> None:
+        self._sources, self._options = sources, [*key_options, f"--design={asked}"]
+        ids, changes = analysis.exam.ids, analysis.changes
+        self.each = [Remedy.of(ids[change.item], change) for change in changes]
+        answers = analysis.screen.answers.sum(axis=0, dtype=float)
+        work = list(accumulate(answers[change.item] for change in changes))
+        tried = max(bisect(work, RESCORINGS + RESCORINGS_PER_ANSWER * answers.sum()), 1)
+        self.alone = {remedy.item: Counter[Change]() for remedy in self.each[:tried]}
+        self.together = Counter[Change]()
+        self.lean_otherwise = 0  # of those who need more items, where the answers favour another
+        self.sessions: dict[tuple[str, int], Change] = {}  # by id and start; not if the same
+        if changes:
+            self._count(sittings)
 
-    allowed = RESCORINGS + RESCORINGS_PER_ANSWER * all_answers
-    alone = items[: max(bisect(list(accumulate(answers.values())), allowed), 1)]
-    designs = {digest: design for own in sources.values() for digest, design in own.items()}
-    counts = _rescored({items, *((item,) for item in alone)}, sittings, designs)
-    found = {dropped: Dropping([*commands(dropped)], *own) for dropped, own in counts.items()}
-    each = {item: found[item,] for item in alone}
-    return Remedies(withdraw if issued else None, not options, found[items], each)
+    def _count(self, sittings: Sittings) -> None:
+        """Rescore each session as the commands would, for each item alone and for them all."""
+        remedies = {remedy.item: remedy for remedy in self.each}
+        alone, everything = (
+            {i: _correction([remedies[i]]) for i in self.alone},
+            _correction(self.each),
+        )
+        designs = {key: design for own in self._sources.values() for key, design in own.items()}
+        is_flagged = {key: np.isin(design.item_ids, [*remedies]) for key, design in designs.items()}
+        for transcript in sittings.as_read():
+            items, design = np.frombuffer(transcript.items, np.int32), designs[transcript.design]
+            places = np.flatnonzero(is_flagged[transcript.design][items]).tolist()
+            moments = {design.item_ids[items[at]]: transcript.moments_ms[at] for at in places}
+            exempt = {item for item, at in moments.items() if at < remedies[item].since_ms}
+            if not (met := moments.keys() - exempt):
+                continue
+            state = transcript.state(design)
+            result = rescore(design, state, everything, (), exempt)
+            self.together[result.change] += 1
+            self.lean_otherwise += result.leaning not in (
+                None,
+                state.outcome and state.outcome.label,
+            )
+            if result.change is not Change.SAME:
+                self.sessions[transcript.session, transcript.started_ms] = result.change
+            for item in met & alone.keys():
+                own = result if len(met) == 1 else rescore(design, state, alone[item])
+                self.alone[item][own.change] += 1
+
+    def commands(self, remedy: Remedy) -> Iterator[str]:
+        """Yield a `rescore` for each source that has the item, since any other would refuse it."""
+        for source, designs in self._sources.items():
+            if any(remedy.item in design.pool.index for design in designs.values()):
+                words = "cutscore", "rescore", *source.options, *self._options, *remedy.options
+                yield shlex.join(words)
 
 
-def _rescored(
-    choices: set[tuple[str, ...]], sittings: Sittings, designs: Mapping[str, Design]
-) -> dict[tuple[str, ...], list[int]]:
-    """Count for each choice of items to drop, in one pass, as `Dropping` has the counts."""
-    counts = {dropped: [0, 0, 0] for dropped in choices}
-    corrections = [(Correction(frozenset(dropped)), own) for dropped, own in counts.items()]
-    flagged = list(chain.from_iterable(choices))
-    is_flagged = {key: np.isin(design.item_ids, flagged) for key, design in designs.items()}
-    for transcript in sittings.as_read():
-        items, design = np.frombuffer(transcript.items, np.int32), designs[transcript.design]
-        given = items[is_flagged[transcript.design][items]].tolist()
-        if met := [design.item_ids[item] for item in given]:
-            state, label = transcript.state(design), transcript.ending and transcript.ending.label
-            for correction, own in corrections:
-                if not correction.dropped.isdisjoint(met):
-                    result = rescore(design, state, correction)
-                    own[0] += result.change is Change.CHANGED
-                    own[1] += result.change is Change.NEEDS_MORE
-                    own[2] += result.leaning not in (None, label)
-    return counts
+def _correction(remedies: Sequence[Remedy]) -> Correction:
+    keys = {remedy.item: frozenset([remedy.key]) for remedy in remedies if remedy.key}
+    return Correction(frozenset(remedy.item for remedy in remedies if not remedy.key), keys=keys)
+
+
+def withdrawal(name: str, items: Collection[str], options: Sequence[str]) -> str:
+    """Return the command that withdraws these items, or nothing if there are none."""
+    ends_options = ["--"] * any(word.startswith("-") for word in (name, *items))
+    return shlex.join(["cutscore", "withdraw", *options, *ends_options, name, *items]) * bool(items)

@@ -1,16 +1,19 @@
 """One run of monitoring, from its sources to its tables and their files."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
+from itertools import combinations
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from cutscore.appeals.rescoring import Change
 from cutscore.audit.findings import Finding
 from cutscore.design.design import Design
+from cutscore.files.banks.attributes import AttributeFile
 from cutscore.files.banks.writer import write_bank
 from cutscore.files.csv_writer import csv_line, write_blocks, write_columns
 from cutscore.kernels.data import NONE
@@ -18,24 +21,34 @@ from cutscore.monitoring import session_checks
 from cutscore.monitoring.analysis import Analysis
 from cutscore.monitoring.blocks import DiskList, recorded_blocks
 from cutscore.monitoring.exam import Exam
-from cutscore.monitoring.figures import BLUEPRINT, DECISIONS, EXPOSURE, LENGTH, Figure
+from cutscore.monitoring.figures import LENGTH, SECTIONS, Figure, Value
 from cutscore.monitoring.groups import Groups
-from cutscore.monitoring.remedies import remedies
-from cutscore.records.exports import ShardRunner
+from cutscore.monitoring.next_version import ACTION, next_version
+from cutscore.monitoring.remedies import Remedies, withdrawal
 from cutscore.records.sources import SessionFilter, SessionSource, Sittings, sittings_on_disk
 from cutscore.records.transcripts import Keep
+from cutscore.studies.versions import Succession
 from cutscore.table import Table
-from cutscore.wording import timestamp
+from cutscore.wording import number, timestamp
 from cutscore_schemas.errors import CutscoreError, some_of
 from cutscore_schemas.validation import suggest
 
 SESSION_COLUMNS = (
     *("session", "flag", "reference", "started", "version", "label", "items", "theta", "minutes"),
     *(column for column, _ in session_checks.CHECKS.values()),
+    *("chance_too_high", "if_corrected"),
 )
 LISTED_SESSIONS = 25
 MAX_FAULTS_KEPT = 1000
 TABLES = ("items", "sessions", "pretest", "responses", "figures", "groups", "dif")
+
+
+class InUse(NamedTuple):
+    """What a store is now issuing."""
+
+    design: Design
+    withdrawn: Collection[str]
+    options: Sequence[str] = ()  # that name the store in a command
 
 
 class Review:
@@ -48,7 +61,8 @@ class Review:
         groups: Groups | None = None,
         compromised: Sequence[str] = (),
         key_options: Sequence[str] = (),
-        run: ShardRunner | None = None,
+        attributes: AttributeFile | None = None,
+        in_use: InUse | None = None,
     ) -> None:
         self.wanted, self.groups, self.compromised = wanted, groups, compromised
         self.sources = [source.description for source in sources]
@@ -58,8 +72,12 @@ class Review:
             read = {source: self._read(source, sittings) for source in sources}
             sittings.finish()
             self.left_out = dict(sittings.left_out)
-            self.versions = Counter(t.design for t in sittings.by_start())  # in order of first use
-            self.amended = [t.session for t in sittings.by_start() if t.amendments]
+            self.versions, self.amended = Counter[str](), list[str]()  # in order of first use
+            self.first_used_ms: dict[str, int] = {}
+            for last in sittings.by_start():
+                self.versions[last.design] += 1
+                self.first_used_ms.setdefault(last.design, last.started_ms)
+                self.amended += [last.session] * bool(last.amendments)
             designs = {digest: design for own in read.values() for digest, design in own.items()}
             versions = [designs[digest] for digest in self.versions]
             self.exam = exam = self._exam(versions, sources)
@@ -68,13 +86,16 @@ class Review:
             self.unlisted = sum(groups.unlisted(b.references) for b in blocks) if groups else 0
             if groups and self.unlisted == sittings.count:
                 raise CutscoreError(f"{groups.path}: lists the reference of none of the sessions")
-            self.analysis = Analysis(exam, blocks, sittings.count, groups, compromised, run)
-            answers = self.analysis.screen.answers.sum(axis=0, dtype=float)
-            changed = {exam.ids[c.item]: answers[c.item] for c in self.analysis.changes}
-            asked, latest = wanted.design or self.name, exam.latest
-            self.remedies = remedies(
-                changed, answers.sum(), asked, latest, read, sittings, key_options
-            )
+            self.analysis = Analysis(exam, blocks, sittings.count, groups, compromised)
+            asked = wanted.design or self.name
+            self.remedies = Remedies(self.analysis, read, sittings, asked, key_options)
+        # Of an export, the last session knows best. So too if the scale has since been moved.
+        self.in_use = in_use = in_use or InUse(designs[last.design], last.withdrawn)
+        current = in_use.design if _share_scale(exam.latest, in_use.design) else exam.latest
+        self.next = next_version(current, self.analysis, in_use.withdrawn, compromised, attributes)
+        unusable = (exam.ids[c.item] for c in self.analysis.changes if c.is_unusable)
+        issued = in_use.design.pool.index.keys() - set(in_use.withdrawn)
+        self.withdraw = withdrawal(self.name, [i for i in unusable if i in issued], in_use.options)
         self.period_starts_ms: dict[int, int] = {}
         for block in blocks:
             for period, at in zip(*np.unique(block.period, return_index=True), strict=True):
@@ -107,6 +128,7 @@ class Review:
             raise CutscoreError(f"there is no ended session{which} to monitor{others}{fault}")
         if len(names := sorted({design.name for design in versions})) > 1:
             raise CutscoreError(f"the sessions are of {some_of(names)}; name one design")
+        self._require_one_scale(versions)
         exam = Exam(versions)
         for item in self.compromised:
             if item not in exam.index:
@@ -114,23 +136,48 @@ class Review:
                 raise CutscoreError(f"compromised: {item!r:.80} is not in the bank; {hint}")
         return exam
 
+    def _require_one_scale(self, versions: list[Design]) -> None:
+        """Refuse versions whose θ differ in meaning, since every check would pass over that."""
+        firsts = {design.bank: design for design in reversed(versions)}.values()
+        for later, earlier in combinations(firsts, 2):
+            if not _share_scale(earlier, later):
+                shift = Succession(earlier, later).link.shift_at
+                theta = max(later.cutscores or (-1, 0, 1), key=lambda at: abs(shift(at)))
+                moment = timestamp(self.first_used_ms[later.digest])
+                raise CutscoreError(
+                    f"the versions of {later.name} do not share a scale: the common items moved "
+                    f"together by {number(shift(theta))} at θ = {number(theta)} in the one first "
+                    f"sat at {moment}. If its cutscore did not move too, the standard has. Monitor "
+                    f"each by its hash, in place of the name: {earlier.digest} and {later.digest}"
+                )
+
     def _count_flags(self) -> None:
-        """Count the flagged sessions, and keep those that are furthest past a limit."""
+        """Count the flagged sessions, and keep those that most need a look.
+
+        Cheating can only have raised a result. So first come those whom the compromised items most
+        likely lifted over a cutscore, flagged or not; then the rest who are above one.
+        """
         self.flagged_sessions, self.flags = 0, Counter[str]()
-        worst: list[tuple[float, dict[str, Any]]] = []
+        worst: list[tuple[tuple[float, ...], dict[str, Any]]] = []
         limits = self.analysis.session_limits
         for table, values in zip(self.session_tables(), self.analysis.statistics, strict=True):
-            for at in np.flatnonzero(table["flag"] != "").tolist():
-                self.flagged_sessions += 1
-                self.flags.update(table["flag"][at].split("; "))
-                worst.append((np.nanmax(session_checks.past_limits(values[at], limits)), table[at]))
-            worst = sorted(worst, key=lambda entry: -entry[0])[:LISTED_SESSIONS]
+            flags, too_high = table["flag"], table["chance_too_high"]
+            self.flagged_sessions += int(np.count_nonzero(flags != ""))
+            self.flags.update(name for flag in flags if flag for name in flag.split("; "))
+            excess = np.nan_to_num(session_checks.past_limits(values, limits), nan=-np.inf)
+            is_lifted = (excess[:, 0] > 0) | ((table["preknowledge"] > 0) & (too_high > 0.5))
+            ranks = np.nan_to_num(too_high * is_lifted, nan=-1)
+            for at in np.flatnonzero((flags != "") | is_lifted).tolist():
+                worst.append(((ranks[at], excess[at].max()), table[at]))
+            worst = sorted(worst, key=lambda entry: entry[0], reverse=True)[:LISTED_SESSIONS]
         self.worst_sessions = [row for _, row in worst]
 
     def session_tables(self) -> Iterator[Table]:
         """Yield a row for each session, a block at a time."""
         analysis, versions = self.analysis, self.exam.versions
-        for block, values in zip(analysis.blocks, analysis.statistics, strict=True):
+        for (block, posterior), values in zip(
+            analysis.posteriors, analysis.statistics, strict=True
+        ):
             designs = [versions[version] for version in block.version.tolist()]
             placed = zip(designs, block.category.tolist(), strict=True)
             texts = (
@@ -142,7 +189,14 @@ class Review:
                 [None if at == NONE else design.labels[at] for design, at in placed],
             )
             numbers = block.lengths, block.theta, block.minutes.round(2), *values.round(3).T
-            columns = [*(np.array(column, object) for column in texts), *numbers]
+            pairs = zip(designs, block.category.tolist(), strict=True)
+            reached = np.array(
+                [design.cutscores[at - 1] if at > 0 else np.nan for design, at in pairs]
+            )
+            too_high = (posterior * self.exam.shares_below(reached).T).sum(axis=1).round(3)
+            names = zip(block.sessions, block.started_ms, strict=True)
+            corrected = np.array([str(self.remedies.sessions.get(n, "")) for n in names], object)
+            columns = [*(np.array(text, object) for text in texts), *numbers, too_high, corrected]
             yield Table(dict(zip(SESSION_COLUMNS, columns, strict=True)))
 
     @cached_property
@@ -150,22 +204,25 @@ class Review:
         """A row for each item of any version: first those that are flagged, the surest on top."""
         analysis, exam, screen = self.analysis, self.exam, self.analysis.screen
         size, observed = len(exam.ids), analysis.observed
-        flag, since = np.full((2, size), "", object)
-        shift, known_to, evidence = screen.overall_shifts(), np.full(size, np.nan), screen.evidence
-        for change in analysis.changes:
-            at = change.item
-            flag[at], since[at] = change.flag, timestamp(self.period_starts_ms[change.period])
+        flag, since, until, key = np.full((4, size), "", object)
+        shift, known_to = screen.overall_shifts(), np.full(size, np.nan)
+        evidence, changes = screen.evidence.copy(), {c.item: c for c in analysis.changes}
+        changes |= {c.item: c for c in analysis.estimates.changes if c.item not in changes}
+        for at, change in changes.items():
+            flag[at], since[at] = change.flag, timestamp(int(change.since_ms))
+            until[at] = timestamp(int(change.until_ms)) if change.has_ended else ""
             shift[at], known_to[at], evidence[at] = change.shift, change.known_to, change.evidence
-        dropping = np.full((2, size), None)
-        for item, alone in self.remedies.alone.items():
-            dropping[:, exam.index[item]] = alone.changed, alone.need_more
+            key[at] = change.key or ""
+        rescored = np.full((2, size), None)
+        for item, counts in self.remedies.alone.items():
+            rescored[:, exam.index[item]] = counts[Change.CHANGED], counts[Change.NEEDS_MORE]
         is_pretest = np.zeros(size, np.bool_)
         for rows in exam.first_rows:  # so the last version that has an item decides
             is_pretest[exam.item[rows]] = exam.is_pretest[rows]
         # Pretest answers are outside the cap, so none counts for an item that is now scored.
         in_last_role = exam.is_pretest == is_pretest[exam.item]
-        answers = np.bincount(exam.item, counts := observed.answers * in_last_role, size)
-        points = counts * exam.score / exam.top.clip(1)
+        answers = np.bincount(exam.item, given := observed.answers * in_last_role, size)
+        points = given * exam.score / exam.top.clip(1)
         scored = screen.answers.sum(axis=0, dtype=float)
         with np.errstate(invalid="ignore"):
             figures = {
@@ -180,7 +237,7 @@ class Review:
             }
         if times := analysis.times:
             figures["seconds"] = np.exp(times.intensity - times.median_speed)
-        notes = {item: f"not calibrated: {why}" for item, why in analysis.pretest.notes.items()}
+        notes = {item: f"not calibrated: {why}" for item, why in analysis.estimates.notes.items()}
         table = Table(
             {
                 "item": np.array(exam.ids, object),
@@ -189,39 +246,40 @@ class Review:
                 "is_pretest": is_pretest,
                 "answers": answers.astype(int),
                 **{name: values.round(4) for name, values in figures.items()},
-                "decisions_changed": dropping[0],
-                "need_more_items": dropping[1],
+                "decisions_changed": rescored[0],
+                "need_more_items": rescored[1],
                 "note": np.array([notes.get(item, "") for item in exam.ids], object),
+                "until": until,
+                "likely_key": key,
+                ACTION: np.array([self.next.actions.get(item, "") for item in exam.ids], object),
             }
         )
-        flagged = [change.item for change in analysis.changes]
-        return table[np.array([*flagged, *np.flatnonzero(flag == "")])]
+        return table[np.array([*changes, *np.flatnonzero(flag == "")])]
 
     @cached_property
-    def figures(self) -> dict[Figure, tuple[float, float]]:
+    def figures(self) -> dict[Figure, tuple[Value, Value]]:
         """Each figure as observed and as predicted, by section."""
         observed, predicted = self.analysis.observed.values(), self.analysis.predicted.values()
-        order = DECISIONS, LENGTH, EXPOSURE, BLUEPRINT
+        found = {figure: (own, predicted.get(figure, Value())) for figure, own in observed.items()}
         return {
-            figure: (observed[figure], predicted.get(figure, np.nan))
-            for figure in sorted(observed, key=lambda figure: order.index(figure.section))
-            if observed[figure] or predicted.get(figure) or figure.section != LENGTH
+            figure: found[figure]
+            for figure in sorted(found, key=lambda figure: SECTIONS.index(figure.section))
+            if figure.section != LENGTH or any(own.value > 0 for own in found[figure])
         }
 
 
+def _share_scale(earlier: Design, later: Design) -> bool:
+    return earlier.bank == later.bank or Succession(earlier, later).link.is_shared(later.cutscores)
+
+
 def figures_table(review: Review) -> Table:
-    """Return the annual figures, and after them the standard error in each band of θ̂."""
-    rows: list[tuple[object, ...]] = [
-        (*figure[:2], *values) for figure, values in review.figures.items()
-    ]
-    bands, observed = review.analysis.observed.conditional_errors()
-    _, predicted = review.analysis.predicted.conditional_errors()
-    rows += [
-        ("Standard error", f"θ = {band:z.2f}", *errors)
-        for band, *errors in zip(bands, observed, predicted, strict=True)
-        if not np.isnan(errors[0])
-    ]
-    types = {"section": object, "figure": object, "observed": float, "predicted": float}
+    """Return the annual figures, each with its count and its margins."""
+    types: dict[str, type] = {"section": object, "figure": object, "observed": float}
+    types |= {"predicted": float, "count": int, "margin": float, "predicted_margin": float}
+    rows = (
+        (*figure[:2], seen.value, predicted.value, seen.based_on, seen.margin, predicted.margin)
+        for figure, (seen, predicted) in review.figures.items()
+    )
     return Table.typed(types, rows)
 
 
@@ -231,7 +289,7 @@ def write_tables(review: Review, folder: Path) -> None:
     write_columns(path["items"], review.items.columns)
     blocks = (list(table.columns.values()) for table in review.session_tables())
     write_blocks(path["sessions"], SESSION_COLUMNS, blocks)
-    if bank := analysis.pretest.bank:
+    if bank := analysis.estimates.pretest:
         write_bank(path["pretest"], bank)
     else:
         write_blocks(path["pretest"], ("id", "a", "b"), ())

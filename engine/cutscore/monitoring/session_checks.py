@@ -1,7 +1,7 @@
 """The checks on each session: preknowledge, response times and person fit.
 
-Times follow van der Linden's lognormal model, ln t ~ N(β − τ, 1/α²). The limit beyond which a
-session is worth a second look comes from simulated sessions in which nothing is wrong.
+Times follow van der Linden's lognormal model, ln t ~ N(β − τ, 1/α²), under which their statistics
+are normal. Those of the answers are not, so their limits come from answers drawn from the bank.
 """
 
 from collections.abc import Iterable, Sequence
@@ -61,6 +61,11 @@ class TimeModel(NamedTuple):
     residual_sd: float = 0.0  # 1/α, over all items
     median_fit: float = 0.0  # of the sessions' z
     fit_sd: float = 1.0  # wider than the model says, since real people differ in steadiness
+
+    @property
+    def relative_times(self) -> Floats:
+        """Each item's e^β, or the usual one if it has none."""
+        return np.exp(np.nan_to_num(self.intensity, nan=float(np.nanmean(self.intensity))))
 
     def fit(self, items: Ints, log_seconds: Floats) -> TimeFit:
         """Estimate the speed of each row of times, and how well one speed explains them."""
@@ -164,34 +169,35 @@ def preknowledge(
     return np.where(is_compromised.any(axis=1) & secure.any(axis=1), ratio, np.nan)
 
 
-def statistics(
-    exam: Exam,
-    block: SessionBlock,
-    trusted: NDArray[np.int32],
-    log_likelihood: Floats,
-    is_compromised: Flags,
-    times: TimeModel | None,
-) -> Floats:
-    """Return [session, check]. `trusted` are the answers to sound items, whose ℓ is given.
+def timing(exam: Exam, block: SessionBlock, times: TimeModel | None) -> tuple[Floats, Floats]:
+    """Return each session's speed and the fit of its times, as normal deviates.
 
     Times are taken as they are. Extra time makes nobody quicker, and the fit of times allows for
     each person's own speed, so neither check can flag a candidate for an accommodation.
     """
-    speed = time_fit = np.full(len(trusted), np.nan)
-    if times:
-        fit = times.fit(exam.item[block.rows], block.log_seconds.astype(float))
-        speed = (fit.speed - times.median_speed) / times.observed_sd
-        time_fit = (fit.z - times.median_fit) / times.fit_sd
-    gain = preknowledge(exam, block.rows, is_compromised, log_likelihood)
-    return np.column_stack([gain, speed, time_fit, person_fit(exam, trusted, log_likelihood)])
+    if times is None:
+        return np.full(len(block.rows), np.nan), np.full(len(block.rows), np.nan)
+    fit = times.fit(exam.item[block.rows], block.log_seconds.astype(float))
+    speed = (fit.speed - times.median_speed) / times.observed_sd
+    return speed, (fit.z - times.median_fit) / times.fit_sd
 
 
-def session_limits(simulated: Floats) -> Floats:
-    """Return each check's limit, from the statistics of simulated sessions; NaN if it has none."""
-    is_made = ~np.isnan(simulated).all(axis=0)
-    suspicion = np.where(np.isnan(simulated), -np.inf, simulated * _SIGNS)
+def session_limits(gains: Floats, fits: Floats, simulated_fits: Floats, has_times: bool) -> Floats:
+    """Return each check's limit, or NaN if it is not made.
+
+    `gains` and `fits` are the preknowledge and person fit of many sessions whose scores were drawn
+    again. Their items did not follow those scores, as a real test's do, which widens the fit. So
+    they give only the shape of its tail, and the fewer simulated tests give its mean and spread.
+    """
+    fits, simulated_fits = (own[~np.isnan(own)] for own in (fits, simulated_fits))
+    has_fit = min(len(fits), len(simulated_fits)) > 1 and fits.std() > 0
+    is_made = np.array([not np.isnan(gains).all(), has_times, has_times, has_fit])
     share = FLAGGED_SHARE / max(is_made.sum(), 1)
-    limits = np.quantile(suspicion, 1 - share, axis=0, method="higher")
+    limits = np.full(len(CHECKS), NormalDist().inv_cdf(1 - share))
+    limits[0] = np.quantile(np.nan_to_num(gains), 1 - share, method="higher")
+    if has_fit:
+        z = (np.quantile(fits, share) - fits.mean()) / fits.std()
+        limits[-1] = -(simulated_fits.mean() + z * simulated_fits.std())
     # Where a check applies to very few, its share must not be spent on ordinary values.
     return np.asarray(np.where(is_made, np.maximum(limits, 1.645), np.nan) * _SIGNS)
 

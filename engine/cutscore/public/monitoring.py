@@ -5,14 +5,20 @@ from datetime import date
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+
 from cutscore.arguments import FileName, OneOrMany, file_errors, file_path, listed, milliseconds
 from cutscore.audit.findings import Finding
 from cutscore.audit.seals import PublicKeys, read_trust
+from cutscore.design.design import Design
+from cutscore.files.banks.attributes import AttributeFile
 from cutscore.files.disk import refuse_overwriting, refuse_read_only
 from cutscore.monitoring.groups import Groups
-from cutscore.monitoring.review import TABLES, Review, figures_table, write_tables
+from cutscore.monitoring.next_version import BANK_FILE, DESIGN_FILE
+from cutscore.monitoring.review import TABLES, InUse, Review, figures_table, write_tables
 from cutscore.public.results import TabularResult, first_findings
-from cutscore.records.exports import ExportFile, ShardRunner
+from cutscore.records.archives import Archives
+from cutscore.records.exports import ExportFile
 from cutscore.records.sources import SessionFilter, SessionSource
 from cutscore.reports.monitoring import headlines, monitoring_page
 from cutscore.table import Table
@@ -30,6 +36,8 @@ class MonitorResult(TabularResult):
     Attributes:
         items, figures, groups, dif: Tables, with the columns of the files of the same names.
         pretest: A bank of the pretest items that were calibrated; None if none was.
+        next_bank, next_design: What to publish next. The design is None if it cannot take that
+            bank as it stands, and the summary then says why.
         faults: The findings on the sessions that failed audit, and on a damaged export.
         is_sound: Whether there was no fault, so that no ended session was left out.
     """
@@ -40,7 +48,9 @@ class MonitorResult(TabularResult):
         self.figures: Table = figures_table(review)
         self.groups: Table = review.analysis.fairness.groups
         self.dif: Table = review.analysis.fairness.dif
-        self.pretest: Bank | None = review.analysis.pretest.bank
+        self.pretest: Bank | None = review.analysis.estimates.pretest
+        self.next_bank: Bank | None = review.next.bank
+        self.next_design: Design | None = review.next.design
         self.faults: list[Finding] = review.faults
         self.is_sound = not review.faults
 
@@ -52,18 +62,19 @@ class MonitorResult(TabularResult):
     @property
     def flagged_items(self) -> Table:
         """The rows of `items` that have a flag."""
-        return self.items[: len(self.review.analysis.changes)]
+        return self.items[: np.count_nonzero(self.items["flag"] != "")]
 
     def page(self) -> str:
         """Return the report as HTML."""
         return monitoring_page(self.review)
 
     def write(self, out: FileName) -> None:
-        """Write the report and the tables into a folder. Only its owner can read a new one."""
+        """Write all the files into a folder. Only its owner can read a new one."""
         folder = output_folder(out)
         with file_errors():
             write_tables(self.review, folder)
             (folder / REPORT).write_text(self.page(), "utf-8")
+            self.review.next.write(folder)
 
     def _summary(self) -> str:
         sentences = (printable(headline.text) for headline in headlines(self.review))
@@ -81,10 +92,11 @@ def monitor(
     before: str | date | None = None,
     groups: FileName | None = None,
     compromised: OneOrMany[str] = None,
+    attributes: FileName | None = None,
     public_key: PublicKeys = None,
     out: FileName | None = None,
 ) -> MonitorResult:
-    """Check a live exam's items and sessions, calibrate its pretest items, and give its figures.
+    """Check a live exam's items and sessions, give its figures, and make its next bank.
 
     Args:
         path: A file that `cutscore export` or `cutscore archive` wrote, or a list of them.
@@ -95,23 +107,27 @@ def monitor(
         before: Take only sessions that started before this.
         groups: A table with the column `reference`, and one or more columns of groups.
         compromised: The id of an item that is known to have leaked, or a list of them.
+        attributes: A table of `id` and the bank's other columns, for pretest items that lack them.
         public_key: A PEM file of keys to trust, or a list of them.
-        out: A folder for `report.html` and the tables.
+        out: A folder for `report.html`, the tables, `next_bank.csv` and `next_design.toml`.
 
     Returns:
         A `MonitorResult`. A session that fails audit is left out, so check `is_sound`.
 
     Raises:
-        CutscoreError: If a file is missing or of the wrong kind, or no session is left to watch.
+        CutscoreError: If a file is missing or of the wrong kind, no session is left to watch, or
+            the versions do not share a scale.
     """
     wanted = session_filter(design, since, before)
     files, keys = [file_path(entry, "path") for entry in listed(path)], listed(public_key)
     if not files:
         raise CutscoreError("path: give at least one export")
     trust = read_trust(keys)
-    exports = [ExportFile(file, trust) for file in dict.fromkeys(files)]
+    exports = Archives([ExportFile(file, trust) for file in dict.fromkeys(files)])
     key_files = [Path(key) for key in keys if not isinstance(key, bytes)]
-    return monitor_sources(exports, wanted, groups, listed(compromised), key_files, out)
+    return monitor_sources(
+        [exports], files, wanted, groups, listed(compromised), attributes, key_files, out
+    )
 
 
 def session_filter(
@@ -125,15 +141,17 @@ def session_filter(
 
 def monitor_sources(
     sources: Sequence[SessionSource],
+    files: Sequence[Path],
     wanted: SessionFilter,
     groups: FileName | None,
     compromised: Sequence[str],
+    attributes: FileName | None,
     key_files: Sequence[Path],
     out: FileName | None,
     own_key: Path | None = None,
-    for_simulation: ShardRunner | None = None,
+    in_use: InUse | None = None,
 ) -> MonitorResult:
-    """Do as `monitor` does, on sources that are already open.
+    """Do as `monitor` does, on sources that are already open, and that read `files`.
 
     The report's commands name `key_files` and `own_key`, so that they trust what the sources did.
     """
@@ -142,13 +160,14 @@ def monitor_sources(
     key_options = [f"--public-key={file.resolve()}" for file in key_files]
     key_options += [f"--key={own_key.resolve()}"] if own_key else []
     groups_file = None if groups is None else file_path(groups, "groups")
-    files = [source.path for source in sources if isinstance(source, ExportFile)]
+    attributes_file = None if attributes is None else file_path(attributes, "attributes")
     with file_errors():
         members = Groups(groups_file) if groups_file else None
+        columns = AttributeFile(attributes_file) if attributes_file else None
     if out is not None:  # before the work, so that a wrong name costs no wait
-        output_folder(out, [*files, *key_files, groups_file])
+        output_folder(out, [*files, *key_files, groups_file, attributes_file])
     result = MonitorResult(
-        Review(sources, wanted, members, compromised, key_options, for_simulation)
+        Review(sources, wanted, members, compromised, key_options, columns, in_use)
     )
     if out is not None:
         result.write(out)
@@ -158,7 +177,8 @@ def monitor_sources(
 def output_folder(out: FileName, inputs: Sequence[Path | None] = ()) -> Path:
     """Make the folder, and refuse one in which a file to be written must be kept."""
     folder = file_path(out, "out")
-    outputs = [folder / name for name in (REPORT, *(f"{table}.csv" for table in TABLES))]
+    names = REPORT, BANK_FILE, DESIGN_FILE, *(f"{table}.csv" for table in TABLES)
+    outputs = [folder / name for name in names]
     refuse_overwriting(outputs, inputs)
     for output in outputs:
         refuse_read_only(output)

@@ -16,7 +16,6 @@ import msgpack
 from cutscore.audit.findings import Finding, Verdict
 from cutscore.audit.logs import Designs, read_events
 from cutscore.audit.seals import Trust
-from cutscore.design.design import Design
 from cutscore.records.transcripts import Audited, Keep, Transcript
 from cutscore.session.clock import INTERRUPTIONS
 from cutscore.session.continuation import continuation_id
@@ -114,10 +113,6 @@ class SessionSource(ABC):
     def not_found(self, session: str) -> CutscoreError:
         """Return the error for a session that is not here."""
         return CutscoreError(f"no session {session!r:.80}")
-
-    def published(self, design: str) -> Design | None:
-        """Return the version of a design that new sessions get. Only a store has one."""
-        return None
 
     def design_names(self) -> Iterator[str]:
         """Yield the names and digests to suggest, if `read` found no session of a design."""

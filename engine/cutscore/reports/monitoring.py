@@ -1,22 +1,32 @@
 """A live exam's review as one page, which opens with what needs action."""
 
+import shlex
 from collections import Counter
 from itertools import groupby
 
 import numpy as np
 
+from cutscore.appeals.rescoring import Change
+from cutscore.design.design import Design
 from cutscore.files.banks.writer import bank_columns
-from cutscore.monitoring import drift, session_checks
+from cutscore.monitoring import drift, next_version, session_checks
 from cutscore.monitoring.analysis import FEWEST_SESSIONS
 from cutscore.monitoring.drift import ItemChange
-from cutscore.monitoring.figures import ACCURACY, DECISIONS, Figure
+from cutscore.monitoring.figures import ACCURACY, DECISIONS, PRECISION, Figure, Value
 from cutscore.monitoring.groups import FEWEST_IN_GROUP
 from cutscore.monitoring.review import Review
 from cutscore.pages import render_page
 from cutscore.pages.charts import MUTED, Axis, Chart
 from cutscore.preparation.exposure import allowed_rate
 from cutscore.records.sources import FAILED_AUDIT
-from cutscore.reports.phrases import HIGH_EXPOSURE, MOST_EXPOSED, Headline, with_cutscores
+from cutscore.reports.phrases import (
+    HIGH_EXPOSURE,
+    MOST_EXPOSED,
+    Headline,
+    place,
+    stopping_rule,
+    with_cutscores,
+)
 from cutscore.studies.bank_use import in_every_test
 from cutscore.table import Table
 from cutscore.wording import (
@@ -75,14 +85,14 @@ def headlines(review: Review) -> list[Headline]:
             "be written as in sessions.csv, with any zeros in front."
         )
         found.append(Headline(text, "fairness", review.unlisted > MOST_UNLISTED * analysis.count))
-    bank, notes = analysis.pretest
-    if bank or notes:
-        ready = len(bank or ())
-        text = f"Pretest items calibrated: {ready:,} of {ready + len(notes):,}."
-        found.append(Headline(text, "pretest"))
+    found += [*_on_pretest(review), *_on_next_bank(review)]
     if analysis.is_enough and (accuracy := review.figures.get(Figure(DECISIONS, ACCURACY))):
-        observed, predicted = (number(100 * share, 1) for share in accuracy)
-        text = f"Of 100 decisions, about {observed} are right; the design predicts {predicted}."
+        (share, margin, count), predicted = accuracy
+        low, high = (percent(min(max(end, 0), 1), 1) for end in (share - margin, share + margin))
+        text = (
+            f"Of the {counted(count, 'decision')}, an estimated {percent(share)} are right "
+            f"(between {low} and {high}). The design predicts {percent(predicted.value)}."
+        )
         found.append(Headline(text, "figures"))
     return sorted(found, key=lambda headline: not headline.needs_action)
 
@@ -96,14 +106,43 @@ def _on_items(review: Review) -> Headline:
     kinds = Counter(change.flag for change in changes).most_common()
     names = some_of([review.exam.ids[change.item] for change in changes])
     verb, them = ("is", "it") if len(changes) == 1 else ("are", "them")
+    together = review.remedies.together
     return Headline(
         f"{counted(len(changes), 'item')} {verb} not answered as the bank says "
-        f"({', '.join(f'{count} {flag}' for flag, count in kinds)}): {names}. Dropping {them} "
-        f"would change {counted(review.remedies.together.changed, 'decision')}, and leave "
-        f"{review.remedies.together.need_more:,} short of items.",
+        f"({', '.join(f'{count} {flag}' for flag, count in kinds)}): {names}. Correcting {them} "
+        f"from the change on would change {counted(together[Change.CHANGED], 'decision')}, and "
+        f"leave {together[Change.NEEDS_MORE]:,} short of items.",
         "items",
         True,
     )
+
+
+def _on_pretest(review: Review) -> list[Headline]:
+    exam, (bank, _, _, changes) = review.exam, review.analysis.estimates
+    if not (tried := len({item for item, _ in exam.pretest_rows})):
+        return []
+    text = f"Pretest items calibrated: {len(bank or ()):,} of {tried:,}."
+    if changes:
+        text += f" Flagged: {some_of([f'{exam.ids[c.item]} ({c.flag})' for c in changes])}."
+    return [Headline(text, "pretest", any(change.is_unusable for change in changes))]
+
+
+def _on_next_bank(review: Review) -> list[Headline]:
+    actions, _, design, obstacle = review.next
+    counts = Counter(action.partition(":")[0] for action in actions.values())
+    kinds = next_version.ADDED, next_version.ESTIMATED, next_version.REMOVED
+    done = ", ".join(f"{counted(counts[kind], 'item')} {kind}" for kind in kinds if counts[kind])
+    text = f"The next bank has {done or 'no item added, re-estimated or removed'}."
+    if design is None:
+        return [Headline(f"{text} The design must be edited to take it: {obstacle}.", "bank", True)]
+    if lacking := sum(why.endswith(next_version.GIVE_ATTRIBUTES) for why in actions.values()):
+        text += (
+            f" Calibrated items that cannot be scored until they have attributes, such as a "
+            f"content area: {lacking:,}. Monitor again with a table of those, as --attributes."
+        )
+        return [Headline(text, "bank", True)]
+    text += f" To use it, publish {next_version.DESIGN_FILE}."
+    return [Headline(text, "bank")] * bool(done)
 
 
 def _on_sessions(review: Review) -> Headline:
@@ -158,7 +197,7 @@ def _on_exposure(review: Review) -> list[Headline]:
 
 def monitoring_page(review: Review) -> str:
     """Render a review as one self-contained page."""
-    analysis, items, bank = review.analysis, review.items, review.analysis.pretest.bank
+    analysis, items, bank = review.analysis, review.items, review.analysis.estimates.pretest
     changed = list(zip(analysis.changes, items, strict=False))
     scored = items[~items["is_pretest"]]
     by_exposure = scored[(-scored["exposure"]).argsort(kind="stable")]
@@ -170,13 +209,14 @@ def monitoring_page(review: Review) -> str:
         review=review,
         analysis=analysis,
         headlines=headlines(review),
-        changed=[
-            (row, _size(change), _was_ever_sound(review, change))
-            for change, row in changed[:MOST_LISTED]
-        ],
+        changed=[(row, change, _size(change)) for change, row in changed[:MOST_LISTED]],
+        designs=[_in_words(design) for design in review.exam.versions],
+        actions=_by_action(review),
         plots=[_change_charts(review, change) for change, _ in changed[:MOST_PLOTTED]],
         checks=[(f, MEANINGS[f], limit) for f, limit in limits.items() if limit == limit],
         pretest=pretest[:MOST_LISTED],
+        pretest_flags=list(items[len(changed) :][items["flag"][len(changed) :] != ""]),
+        uncalibrated=_grouped(items[items["is_pretest"] & (items["note"] != "")], "note"),
         parameters=[
             name for name in pretest.columns if name == "a" or f"se_{name}" in pretest.columns
         ],
@@ -185,10 +225,17 @@ def monitoring_page(review: Review) -> str:
         figures=[
             (section, list(rows))
             for section, rows in groupby(review.figures.items(), lambda entry: entry[0].section)
+            if section != PRECISION
         ],
         most_exposed=by_exposure[:MOST_EXPOSED],
         charts=[_precision_chart(review), _exposure_chart(review, by_exposure[:MOST_ITEMS])],
+        publish=shlex.join(
+            ["cutscore", "publish", next_version.DESIGN_FILE, *review.in_use.options]
+        ),
         drift=drift,
+        files=next_version,
+        Change=Change,
+        of_share=Value.of_share,
         fewest_in_group=FEWEST_IN_GROUP,
         flagged_share=session_checks.FLAGGED_SHARE,
         most_listed=MOST_LISTED,
@@ -200,9 +247,33 @@ def _pass_name(labels: tuple[str, ...]) -> str:
     return f"Result: {labels[1]}{' or above' * (len(labels) > 2)}" if labels else "Passed"
 
 
-def _was_ever_sound(review: Review, change: ItemChange) -> bool:
-    """Whether any answer came before the change. If none did, it may be older than the sessions."""
-    return bool(review.analysis.screen.answers[: change.period, change.item].any())
+def _in_words(design: Design) -> str:
+    """Say what a version is, as a study's report does."""
+    cutscores = " and ".join(place(design, cutscore) for cutscore in design.cutscores)
+    cap = design.exposure_cap
+    parts = [
+        f"a bank of {counted(len(design.bank), 'item')}",
+        f"cutscore at {cutscores}" if cutscores else "no cutscore",
+        f"stopping by {stopping_rule(design)}",
+        f"{design.pretest_count} of them pretest items" * bool(design.pretest),
+        "given in set modules" if design.stages else f"selected by {design.selection.label}",
+        "under a blueprint" * bool(design.blueprint),
+        f"exposure capped at {stated_percent(cap)}" if cap else "",
+        f"a limit of {limit:g} minutes" if (limit := design.time.limit_minutes) else "",
+    ]
+    return "; ".join(filter(None, parts))
+
+
+def _grouped(items: Table, column: str) -> list[tuple[str, list[str]]]:
+    """Return each value of a column, with the items that have it."""
+    return [
+        (value, list(items["item"][items[column] == value])) for value in sorted({*items[column]})
+    ]
+
+
+def _by_action(review: Review) -> list[tuple[str, list[str]]]:
+    actions = review.next.actions
+    return _grouped(Table({"item": list(actions), "action": list(actions.values())}), "action")
 
 
 def _size(change: ItemChange) -> str:
@@ -210,7 +281,8 @@ def _size(change: ItemChange) -> str:
     shift = f"{number(abs(change.shift))} {'harder' if change.shift > 0 else 'easier'} on θ"
     known = f"known to about {percent(change.known_to, 0)} of candidates"
     sizes = {drift.LEAKED: known, drift.EITHER: f"{shift}, or {known}"}
-    return (sizes | {drift.MISKEYED: "abler candidates do worse"}).get(change.flag, shift)
+    key = f"the right option is likely {change.key}" if change.key else "abler candidates do worse"
+    return (sizes | {drift.MISKEYED: key}).get(change.flag, shift)
 
 
 def _change_charts(review: Review, change: ItemChange) -> list[Chart]:
@@ -224,7 +296,9 @@ def _change_charts(review: Review, change: ItemChange) -> list[Chart]:
     )
     # Periods are pooled for steadier points, but never across the change.
     pooled = min(MOST_POINTS, max(int(answers.sum()) // (5 * FEWEST_IN_POINT), 2))
-    point = (np.arange(len(answers)) - change.period) // -(-len(answers) // pooled)
+    since = (change.since_ms - review.first_ms) / unit_ms
+    period = np.abs(edges[:-1] - since).argmin()
+    point = (np.arange(len(answers)) - period) // -(-len(answers) // pooled)
     middles = answers * (edges[:-1] + edges[1:]) / 2
     count, when, *sums = (
         np.bincount(point - point[0], x).astype(float) for x in (answers, middles, scores, expected)
@@ -233,8 +307,10 @@ def _change_charts(review: Review, change: ItemChange) -> list[Chart]:
     across = Axis(f"{unit} since {start}", 0, edges[-1] or None)
     over_time = Chart(f"{name} over time", across, SCORE, height=190)
     _compare(over_time, when / count.clip(1), count, *sums)
-    if answers[: change.period].any():  # or the change may be older than the sessions
-        over_time.vertical(edges[change.period], "change")
+    if change.is_dated:
+        over_time.vertical(min(since, edges[-1]), "change")
+    if change.has_ended:
+        over_time.vertical(min((change.until_ms - review.first_ms) / unit_ms, edges[-1]), "undone")
 
     bands = sorted(review.analysis.profiles[change.item].items())
     by_ability = Chart(
@@ -259,12 +335,13 @@ def _compare(chart: Chart, x: Floats, count: Floats, scores: Floats, expected: F
 
 
 def _precision_chart(review: Review) -> Chart:
-    bands, observed = review.analysis.observed.conditional_errors()
-    _, predicted = review.analysis.predicted.conditional_errors()
-    shown = ~(np.isnan(observed) & np.isnan(predicted))
     chart = Chart("Precision by ability", "Final θ", Axis("Mean standard error", low=0))
-    chart.line(bands[shown], predicted[shown], "Predicted")
-    chart.points(bands[shown], observed[shown], "Observed")
+    for name, figures, draw in (
+        ("Predicted", review.analysis.predicted, chart.line),
+        ("Observed", review.analysis.observed, chart.points),
+    ):
+        bands, values = figures.conditional_errors(), figures.values()
+        draw(list(bands), [values[figure].value for figure in bands.values()], name)
     return with_cutscores(chart, [review.exam.latest])
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from functools import partial
 
-from cutscore.monitoring.simulated import simulate_shard
 from cutscore.records.exports import examine_frames
 from cutscore_workers.shards.audit import AUDIT, as_job
 from cutscore_workers.shards.study_queue import STUDY, run_study_shard
@@ -14,7 +13,7 @@ from cutscore_workers.store.store import Store
 Jobs = Mapping[str, Callable[..., None]]  # each takes the store, then its arguments
 
 STUDY_JOBS: Jobs = {STUDY: run_study_shard}
-AUDIT_JOBS: Jobs = {job.kind: job.work for job in (AUDIT, as_job(simulate_shard))}
+AUDIT_JOBS: Jobs = {AUDIT.kind: AUDIT.work}
 # These open the file that they name, so only a worker on a temporary store runs them.
 EXPORT_JOBS: Jobs = {job.kind: job.work for job in [as_job(examine_frames)]}
 

@@ -166,13 +166,16 @@ def monitor(
     compromised: Annotated[
         list[str] | None, typer.Option(metavar="ITEM", help="Known to have leaked; repeatable.")
     ] = None,
+    attributes: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A table of the pretest items' attributes.")
+    ] = None,
     workers: AuditWorkers = None,
     public_key: PublicKeys = None,
     data: Data = None,
     redis: RedisUrl = None,
     key: Key = None,
 ) -> None:
-    """Flag leaked items and odd sessions, calibrate pretest items, and give the annual figures."""
+    """Flag leaked items and odd sessions, give the annual figures, and write the next bank."""
     from cutscore.public.monitoring import REPORT
     from cutscore_workers import monitoring
 
@@ -185,13 +188,14 @@ def monitor(
         before=_moment(before),
         groups=groups,
         compromised=compromised,
+        attributes=attributes,
         public_key=public_key,
         key=key,
         workers=workers,
         out=out,
     )
     print(result)
-    say(f"Wrote {out / REPORT} and the tables beside it")
+    say(f"Wrote {out / REPORT} and the tables and the next bank beside it")
     if not result.is_sound:
         raise typer.Exit(DIFFERENCE_FOUND)
 

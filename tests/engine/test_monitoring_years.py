@@ -1,0 +1,196 @@
+"""From one year to the next: what monitoring estimates, and the bank and design that it writes."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from cutscore import load_bank, load_design
+from cutscore.files.banks.attributes import AttributeFile
+from cutscore.monitoring.next_version import ACTION, BANK_FILE, DESIGN_FILE, next_version
+from cutscore.preparation.designs import prepared
+from cutscore.reports.standard import moved_standard
+from cutscore.simulation import AS_THE_BANK_SAYS as USUAL
+from cutscore.simulation import Behaviour, curves_of, simulate_cohort
+from cutscore.studies.versions import Succession
+from tests.designs import inline_bank, make_design, varied_bank
+from tests.live_exams import HOUR_MS, analysed, drifting, example, leaking, miskeying, most_used
+
+ADAPTIVE = {
+    "cutscores": [0.2],
+    "stopping": {"method": "aci", "min_items": 25, "max_items": 40},
+    "exposure": {"method": "eligibility", "max_rate": 0.4},
+}
+
+
+def people(n, mean=0.0, seed=0):
+    return np.random.default_rng([n, seed]).normal(mean, 1, n)
+
+
+def published(version, folder):
+    """The design as `publish` reads it from the files."""
+    version.write(folder)
+    return load_design(folder / DESIGN_FILE)
+
+
+def standard_and_accuracy(design, truth):
+    """The true θ at which half pass, and the share of right decisions for the first year's kind."""
+    behaviour, (cutscore,) = Behaviour(curves=curves_of(truth)), design.cutscores
+    thetas = people(12_000)
+    passed = simulate_cohort(design, 0, 0, thetas, behaviour=behaviour).category == 1
+    near = cutscore + np.random.default_rng(0).permutation(np.linspace(-0.8, 0.8, 12_000))
+    passed_near = simulate_cohort(design, 1, 0, near, behaviour=behaviour).category == 1
+    return near.max() - 1.6 * passed_near.mean(), np.mean(passed == (thetas >= cutscore))
+
+
+def test_five_years_of_publishing_what_monitor_writes_keep_the_standard(tmp_path):
+    """Each year has 12 new items, 8 that get easier and 3 that leak. The second has a wrong key."""
+    random = np.random.default_rng(0)
+    table = varied_bank(5, 210, ("2PL",), (0.9, 1.7))
+    for item in table["items"][150:]:  # written, as the items that they replace, for the cutscore
+        item["b"] = random.normal(0.2, 0.4)
+    world = make_design(bank=table).bank  # the truth, of every item that will ever be written
+    new = [world.ids[150 + 12 * year :][:12] for year in range(5)]
+    design = make_design(bank=world.only(world.ids[:150]), **ADAPTIVE)
+    design = first = design.revised(pretest={"items": new[0], "count": 4})
+    before, gone = standard_and_accuracy(design, world.only(design.bank.ids)), set()
+    for year in range(5):
+        # The simulator answers only items that are in the bank, so new ones get placeholders.
+        listed = [*design.pretest.items, *new[year]] if year else new[0]
+        design = with_placeholders(design, list(dict.fromkeys(listed)))
+        ids, popular = design.bank.ids, random.permutation(most_used(design, 30))
+        sound = Behaviour(curves=curves_of(world.only(ids)))
+        b = world.b.copy()
+        b[[world.index[ids[item]] for item in popular[:8]]] -= 0.7
+        world = replace(world, b=b)
+        faulty = leaking(design, popular[8:11], 0.6, Behaviour(curves=curves_of(world.only(ids))))
+        faulty = miskeying(design, popular[11], faulty) if year == 1 else faulty
+        gone |= {ids[item] for item in popular[8 : 12 if year == 1 else 11]}
+        early, late = people(400, 0.15 * year, year), people(1600, 0.15 * year + 0.1, year)
+        found = analysed(design, year, (early, sound), (late, faulty))
+        following = published(next_version(design, found), tmp_path)
+        assert moved_standard(Succession(design, following)) == ""
+        design = following
+    assert gone.isdisjoint(design.item_ids) and design.stopping == first.stopping
+    assert len(design.bank) - len(design.pretest.items) > 170
+    standard, accuracy = standard_and_accuracy(design, world.only(design.bank.ids))
+    assert standard == pytest.approx(before[0], abs=0.05)
+    assert accuracy > before[1] - 0.005  # twice the standard error of either
+    assert standard_and_accuracy(first, world.only(first.bank.ids))[0] < before[0] - 0.2  # if left
+
+
+def with_placeholders(design, pretest):
+    bank, fresh = design.bank, [item for item in pretest if item not in design.bank.index]
+    rows = [{"id": i, "a": a, "b": b} for i, a, (b,) in zip(bank.ids, bank.a, bank.b, strict=True)]
+    bank = load_bank([*rows, *({"id": item, "a": 1, "b": 0} for item in fresh)], D=bank.D)
+    return design.revised(bank, pretest={"items": pretest, "count": design.pretest_count})
+
+
+@pytest.mark.parametrize("kinds", [("4PL",), ("GPCM", "GRM")])
+def test_a_drifted_item_gets_its_true_difficulty_though_the_candidates_got_abler(kinds):
+    design = make_design(bank=varied_bank(2, 150, kinds, (1, 2)), **ADAPTIVE)
+    items, old = most_used(design, 10), design.bank
+    stages = (people(500), USUAL), (people(3500, 0.6), drifting(design, items, 0.8))
+    bank = next_version(design, analysed(design, 1, *stages)).bank
+    is_new = np.char.startswith(bank.attributes[ACTION], "re-estimated: harder")
+    assert bank.ids == old.ids and set(np.flatnonzero(is_new)) == set(items)
+    assert np.array_equal(bank.b[~is_new], old.b[~is_new], equal_nan=True)
+    for name in "acu":
+        assert getattr(bank, name) == pytest.approx(getattr(old, name), abs=1e-6)
+    se = np.array(bank.attributes.get("se_b") or bank.attributes["se_b1"])[items].astype(float)
+    z = (bank.b[items, 0] - old.b[items, 0] - 0.8) / se
+    assert abs(z.mean()) < 3 / 10**0.5 and 0.4 < z.std() < 1.7
+
+
+@pytest.mark.parametrize("wrong_for", [600, 900])
+def test_a_pretest_item_whose_key_was_mended_is_calibrated_on_what_followed(wrong_for):
+    items = [{"a": 1 + n % 3 / 4, "b": n / 10 - 1.29} for n in range(30)]
+    pretest, stopping = {"items": ["M11", "M12"], "count": 2}, {"method": "fixed", "max_items": 20}
+    design = make_design(bank=inline_bank(*items), pretest=pretest, stopping=stopping)
+    stages = (people(wrong_for), miskeying(design, 10)), (people(1200 - wrong_for, seed=1), USUAL)
+    bank, _, notes, (change,) = analysed(design, 1, *stages).estimates
+    assert (change.item, change.flag, notes) == (10, "key mended", {})
+    assert change.since_ms / HOUR_MS == pytest.approx(wrong_for, abs=30)
+    assert bank.b[0, 0] == pytest.approx(-0.29, abs=3 * float(bank.attributes["se_b"][0]))
+    assert float(bank.attributes["se_b"][0]) < 0.2
+
+
+def test_a_scored_item_whose_key_was_wrong_for_a_while_is_dated_at_both_ends_and_kept():
+    design = make_design(
+        bank=varied_bank(1, 60, ("2PL",), (1, 1.6)), **ADAPTIVE | {"exposure": None}
+    )
+    item = most_used(design, 1)[0]
+    stages = (people(600), USUAL), (people(200), miskeying(design, item)), (people(700), USUAL)
+    (change,) = (found := analysed(design, 1, *stages)).changes
+    assert (change.item, change.flag) == (item, "miskeyed")
+    assert (change.since_ms, change.until_ms) == pytest.approx((600 * HOUR_MS, 800 * HOUR_MS), 0.04)
+    assert set(next_version(design, found).actions.values()) == {"kept"}
+
+
+def test_a_new_item_is_scored_only_once_it_has_what_selection_reads(tmp_path):
+    areas = [{"a": 1 + n % 3 / 4, "b": n / 15 - 1, "content": "AB"[n % 2]} for n in range(30)]
+    areas[0]["enemies"], areas[1]["enemies"] = "M4;M29", "M4"
+    for new in areas[26:]:
+        new["content"] = ""
+    design = make_design(
+        bank=inline_bank(*areas),
+        stopping={"method": "fixed", "max_items": 14},
+        content={"targets": {"A": 0.5, "B": 0.5}, "opening": ["M4"]},
+        pretest={"items": ["M27", "M28", "M29", "M30", "coin"], "count": 2},
+    )
+    found = analysed(design, 2, (people(800), USUAL))
+    assert "no content, which --attributes" in next_version(design, found).actions["M27"]
+    (path := tmp_path / "new.csv").write_text("id,content\nM27,A\nM28,B\nM3,B")
+    version = next_version(design, found, ["M4"], ["M29"], AttributeFile(path))
+    assert {item: action for item, action in version.actions.items() if action != "kept"} == {
+        "M4": "removed: withdrawn",
+        "M27": "added",
+        "M28": "added",
+        "M29": "removed: compromised",
+        "M30": "on trial: it has no content, which --attributes can give",
+        "coin": "on trial: its answers show no clear link to ability",
+    }
+    following = published(version, tmp_path)
+    assert following.pretest.items == ("M30", "coin") and not following.pool.enemies
+    assert following.bank.attributes["content"][:3] == ("A", "B", "A")
+    assert load_bank(tmp_path / BANK_FILE, D=design.bank.D) == version.bank
+
+
+def test_passages_join_whole_and_the_test_keeps_its_length(tmp_path):
+    design = prepared(example("reading"))
+    found = analysed(design, 1, (people(1600), USUAL))
+    version = next_version(design, found, ["P01-1"])
+    following = prepared(published(version, tmp_path))
+    trial = following.pretest.items
+    assert len(trial) in (5, 10) and len({item[:3] for item in trial}) == len(trial) / 5
+    assert list(version.actions.values()).count("added") == 20 - len(trial)
+    for table in ("stopping", "sets", "blueprint", "estimation", "pretest_count"):
+        assert getattr(following, table) == getattr(design, table)
+
+
+def test_what_was_prepared_for_the_old_bank_is_prepared_again(tmp_path):
+    design = prepared(
+        make_design(
+            exposure={"method": "sympson-hetter", "max_rate": 0.5},
+            stopping={"method": "sprt", "max_items": 6},
+        )
+    )
+    gone = next(iter(design.exposure.admission))
+    version = next_version(design, analysed(design, 1, (people(10), USUAL)), [gone])
+    assert not published(version, tmp_path).is_prepared
+
+
+def test_a_test_that_may_use_the_whole_bank_is_cut_to_what_is_left():
+    design = make_design(stopping={"method": "sprt"})
+    version = next_version(design, analysed(design, 1, (people(10), USUAL)), design.item_ids[:1])
+    assert version.design.stopping.longest == design.stopping.longest - 1
+
+
+def test_a_form_that_loses_an_item_gets_a_bank_and_the_reason_but_no_stale_design(tmp_path):
+    ids = make_design().item_ids
+    design = make_design(stages={"form": ids[:5]}, stopping={"method": "fixed", "max_items": 5})
+    found = analysed(design, 1, (people(10), USUAL))
+    published(next_version(design, found), tmp_path)
+    (version := next_version(design, found, [ids[2]])).write(tmp_path)
+    assert f"'{ids[2]}', in form, is not in the bank" in version.obstacle
+    assert [path.name for path in tmp_path.iterdir()] == [BANK_FILE]
