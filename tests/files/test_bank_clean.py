@@ -59,6 +59,11 @@ def test_a_message_is_short_and_has_what_a_setting_settles_first(read):
     assert "D is required" in lines[0] and "skip_uncalibrated" in lines[1]
 
 
+def test_a_column_whose_values_recur_holds_no_ids(read):
+    rows = [f"{n % 3 - 1},{n % 20}" for n in range(60)]
+    assert len(read(" / ".join(["b,Seite", *rows]))) == 60
+
+
 def test_options_that_are_numbers_are_no_parameters(read):
     text = "id,Choice 1,Choice 2,Third,key,a,b / K1,1/3,0.25,1/4,1,1.1,0.2 / K2,5,1.5,12,2,0.9,0"
     assert list(read(text).attributes) == ["choice 1", "choice 2", "third", "key"]

@@ -10,11 +10,10 @@ import numpy as np
 from cutscore.files.banks.columns import (
     NAMES,
     SCALING_NAMES,
-    assign_roles,
+    Columns,
     is_row_names,
     plain_name,
     ranked_role,
-    rivals,
     role_of,
     words_of,
 )
@@ -42,7 +41,8 @@ _NO_PARAMETER = re.compile(
 # The words of such a name, unless it names a parameter too.
 _STATISTICS = (
     "pvalue pval pbis ptbis ptbiserial biserial rpb rpbis rit rir correlation infit outfit fit "
-    "msq mnsq zstd rmsea rmsd chisq df exposure seconds minutes time count rt latency duration"
+    "msq mnsq zstd rmsea rmsd chisq df exposure seconds minutes time count rt latency "
+    "duration words length"
 )
 _GROUPINGS = "content area domain topic subject standard objective group enemies precludes key stem"
 _KNOWN_WORDS = frozenset(f"{_STATISTICS} {_GROUPINGS}".split())
@@ -52,6 +52,8 @@ _TOP_SCORE = re.compile(
 )
 _CHANCE = re.compile(r"1 ?/ ?([2-9]|10)")  # of guessing among so many options
 
+_ONLY_IDS = BankSource(items=(), columns={role: "" for role in NAMES if role != "id"})
+
 Attributes = dict[str, tuple[str, ...]]
 
 SLOPE, DIFFICULTY = range(2)
@@ -59,8 +61,6 @@ SLOPE, DIFFICULTY = range(2)
 _ERROR_WORDS = frozenset(["se", "stderr", "err", "error", "sd", "modlse", "realse"])
 _FILLER = _ERROR_WORDS | {"of", "std", "standard", "model", "real"}
 _PLACES = {"a": SLOPE, "b": DIFFICULTY, "b1": DIFFICULTY}
-
-Columns = Mapping[str, Sequence[str]]
 
 
 def is_known_attribute(name: str) -> bool:
@@ -170,13 +170,11 @@ class AttributeFile:
 
     def __init__(self, source: Path | Any, name: str = "attributes") -> None:
         self._table = table = read_table(source, _weigh_header, "a column id", name)
-        path = table.source
-        unused = {role: "" for role in NAMES if role != "id"}
-        roles = assign_roles(table, unused, {})
-        refuse([(f"{path}: ", rival) for rival in rivals(table, roles, unused, {}, ())])
-        if "id" not in roles:
+        path, seen = table.source, Columns(table, _ONLY_IDS, ())
+        refuse([(f"{path}: ", rival) for rival in seen.rivals()])
+        if "id" not in seen.roles:
             raise CutscoreError(f"{path}: no column holds the items' ids; add one named id")
-        self._id_column = at = roles["id"]
+        self._id_column = at = seen.roles["id"]
         self._rows = {row[1][at]: row for row in reversed(table.rows)}
         refuse(
             [
@@ -221,7 +219,9 @@ def _is_reserved(name: str) -> bool:
     return bool(role)
 
 
-def standard_errors(bank: Bank, columns: Columns, *, all_are_errors: bool = False) -> Floats:
+def standard_errors(
+    bank: Bank, columns: Mapping[str, Sequence[str]], *, all_are_errors: bool = False
+) -> Floats:
     """Give [item, (ln a, first b)], with NaN where no column says.
 
     With `all_are_errors`, a column that is named as a parameter holds that parameter's error.

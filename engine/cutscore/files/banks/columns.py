@@ -2,10 +2,15 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping
+from copy import copy
+from types import MappingProxyType
+from typing import Self
+
+import numpy as np
 
 from cutscore.files.table import TextTable
-from cutscore_schemas.cells import is_fraction, normalised
-from cutscore_schemas.design.bank_source import ATTRIBUTE_ROLES
+from cutscore_schemas.cells import is_fraction, normalised, parse_number
+from cutscore_schemas.design.bank_source import ATTRIBUTE_ROLES, BankSource
 from cutscore_schemas.errors import CutscoreError, Message, Setting
 from cutscore_schemas.validation import suggest
 
@@ -30,8 +35,8 @@ _NUMBERED = re.compile(r"(a|ak|b|d|par|step|threshold|tau)(\d{1,3})")
 _FILLER = {"item", "items", "irt", "par", "param", "parameter", "est", "estimate", "value"}
 _ROW_NAMES = {"", "unnamed: 0", "...1", "x", "rownames", "row.names"}  # from R, pandas and readr
 
-Roles = dict[str, int]  # each role's column
 OwnNames = Mapping[str, str]  # a layout's patterns for plain names, and their roles; "" for none
+NO_NAMES: OwnNames = MappingProxyType({})
 
 
 def words_of(name: str) -> list[str]:
@@ -82,42 +87,73 @@ def weigh_header(cells: list[str], chosen: Mapping[str, str], own: OwnNames) -> 
     return len(roles) if roles - NO_PARAMETER else 0
 
 
-def assign_roles(
-    table: TextTable, chosen: Mapping[str, str], own: OwnNames, kept: Collection[int] = ()
-) -> Roles:
-    """Give each role its column.
+class Columns:
+    """A table, and the column that plays each role.
 
-    `chosen` is the user's word, where "" leaves a role to none. Next come the layout's `own`
-    names, and then the usual ones. The columns in `kept` play no role.
+    The user's word comes first, where "" leaves a role to none. Next come a layout's `own` names,
+    and then the usual ones. The columns in `kept` play no role.
     """
-    named = {role: name for role, name in chosen.items() if name and role not in ATTRIBUTE_ROLES}
-    roles = {role: find_named(table, name) for role, name in named.items()}
-    taken = {*roles.values(), *kept}
-    found = ((_claim(table, at, own), at) for at in range(len(table.names)) if at not in taken)
-    for (role, _), at in sorted((claim, at) for claim, at in found if claim):
-        if role not in chosen:
-            roles.setdefault(role, at)
-    if is_row_names(table.names[0]) and "id" not in chosen and 0 not in taken:
-        roles.setdefault("id", 0)
-    return roles
 
+    def __init__(
+        self, table: TextTable, source: BankSource, kept: Collection[int], own: OwnNames = NO_NAMES
+    ) -> None:
+        self.table, self.source, self.kept = table, source, kept
+        chosen = {r: name for r, name in source.columns.items() if r not in ATTRIBUTE_ROLES}
+        self.roles = {role: find_named(table, name) for role, name in chosen.items() if name}
+        free = set(range(len(table.names))) - {*self.roles.values(), *kept}
+        self._claims = {at: claim for at in sorted(free) if (claim := _claim(table, at, own))}
+        for at, (role, _) in sorted(self._claims.items(), key=lambda pair: pair[1]):
+            if role not in chosen:
+                self.roles.setdefault(role, at)
+        if is_row_names(table.names[0]) and "id" not in chosen and 0 in free:
+            self.roles.setdefault("id", 0)
+        self.names = set(map(plain_name, table.names))
+        self.players = {plain_name(self.name(role)) for role in self.roles}  # of those names
+        self.has_difficulty = "b" in self.roles or "b1" in self.roles
+        self.has_series = any(role[-1].isdigit() for role in self.roles)  # such as b1, b2, …
 
-def rivals(
-    table: TextTable, roles: Roles, chosen: Mapping[str, str], own: OwnNames, kept: Collection[int]
-) -> Iterator[Message]:
-    """Ask about two columns with an equal claim to one role, or one column chosen for two."""
-    players: dict[int, str] = {}
-    for role, at in roles.items():
-        if players.setdefault(at, role) != role:
-            yield f"{table.names[at]!r} cannot be both {players[at]} and {role}"
-    for at, name in enumerate(table.names):
-        if at in players or at in kept or not (claim := _claim(table, at, own)):
-            continue
-        role, is_short = claim[0], plain_name(name) in ("g", "a1")
-        if role not in chosen and (is_short or _claim(table, roles[role], own) == claim):
-            rival = table.names[roles[role]]
-            question = f"the columns {rival!r} and {name!r} could both be {role}; choose, as with "
-            yield question, Setting(f"columns.{role}", rival)
+    def rivals(self) -> Iterator[Message]:
+        """Ask about two columns with an equal claim to one role, or one column chosen for two."""
+        players: dict[int, str] = {}
+        for role, at in self.roles.items():
+            if players.setdefault(at, role) != role:
+                yield f"{self.name(role)!r} cannot be both {players[at]} and {role}"
+        for at, (role, rank) in self._claims.items():
+            if at in players or role in self.source.columns:
+                continue
+            name, rival = self.table.names[at], self.name(role)
+            if self._claims[self.roles[role]][1] == rank or plain_name(name) in ("g", "a1"):
+                question = f"the columns {rival!r} and {name!r} could both be {role}; choose with "
+                yield question, Setting(f"columns.{role}", rival)
+
+    def only(self, rows: list[int]) -> Self:
+        """Give the same columns with just these rows."""
+        some = copy(self)
+        some.table = self.table.only(np.array(rows, np.int64))
+        return some
+
+    def name(self, role: str) -> str:
+        """Give the name of a role's column, or "" if it has none."""
+        return self.table.names[self.roles[role]] if role in self.roles else ""
+
+    def cells(self, role: str) -> list[str]:
+        """Give the cells of a role's column, if it has one."""
+        return self.table.column(self.roles[role]) if role in self.roles else []
+
+    def numbers(self, role: str) -> list[float | None]:
+        """Give those cells as numbers."""
+        return list(map(parse_number, self.cells(role)))
+
+    def is_intercept(self, role: str) -> bool:
+        """Tell whether a role's column holds −a·b, to two decimals, for several items."""
+        agreeing = set()
+        for cells in zip(*map(self.cells, ("a", "b", role)), strict=False):
+            a, b, value = map(parse_number, cells)
+            if a is not None and b is not None and value is not None:
+                if abs(value + a * b) > 0.006 * (1 + abs(a) + abs(b)):
+                    return False
+                agreeing.add(round(value, 1))
+        return len(agreeing - {0}) > 1
 
 
 def is_row_names(first_name: str) -> bool:

@@ -16,6 +16,7 @@ from cutscore.files.banks.attributes import (
 )
 from cutscore.files.banks.columns import (
     NO_PARAMETER,
+    Columns,
     is_row_names,
     own_role,
     plain_name,
@@ -23,7 +24,7 @@ from cutscore.files.banks.columns import (
     words_of,
 )
 from cutscore.files.banks.items import PLAIN_TABLE, POLYTOMOUS, RATING_SCALES, Item, known_model
-from cutscore.files.banks.layouts import Columns, Layout
+from cutscore.files.banks.layouts import Layout
 from cutscore_schemas.cells import is_missing, parse_number, split_list
 from cutscore_schemas.errors import Message, Setting, joined, some_of
 
@@ -85,14 +86,12 @@ def about_parameters(seen: Columns, layout: Layout, unknown: Unknown) -> Iterato
         roles = [f"{role}…" if role[1:] else role for role in _ROLES if layout.has_use_for(role)]
         named = [Setting(f"columns.{role}", name) for name, role in doubted.items() if role]
         likeliest = min(absent & ({"a"} if seen.has_series else {"a", "c"}), default="ROLE")
+        keep = Setting("keep", (*(seen.source.keep or ()), *doubted))
         yield (
             f"no use is known for {some_of(list(map(repr, doubted)))}. Give any parameter its ",
             f"role ({', '.join(roles)}), as in ",
             joined(" and ", named) or Setting(f"columns.{likeliest}", next(iter(doubted))),
-            (
-                ", and keep any attribute, as in ",
-                Setting("keep", (*(seen.source.keep or ()), *doubted)),
-            ),
+            (", and keep any attribute, as in ", keep),
         )
 
 
@@ -128,13 +127,13 @@ def _is_telling(name: str, cells: list[str], absent: set[str]) -> bool:
 def about_ids(seen: Columns, ids: list[str], unknown: Unknown) -> Iterator[Message]:
     """Ask about a column that tells the items apart, where they would go by their row numbers."""
     name = seen.name("id")
-    is_counter = is_row_names(name) or plain_name(name) in ("number", "no", "entry")
+    is_counter = is_row_names(name) or plain_name(name) in ("number", "no", "entry", "num")
     if "id" in seen.source.columns or not (is_counter and all(map(str.isdigit, ids))):
         return
     parameters = [seen.cells(role) for role in seen.roles if role not in NO_PARAMETER]
-    items = len(set(zip(*parameters, strict=True))) or len(ids)  # rows may repeat an item
     for other, cells in unknown.items():
-        is_short = max(map(len, cells)) <= LONGEST_USUAL_ID
+        items = len(set(zip(cells, *parameters, strict=True)))  # rows may repeat an item
+        is_short = max(map(len, cells)) <= LONGEST_USUAL_ID and plain_name(other) != "question"
         is_other = is_known_attribute(other) or could_be_parameter(other, cells) or cells == ids
         if len(set(cells) - {""}) > max(0.9 * items, 1) and is_short and not is_other:
             yield (
@@ -217,13 +216,8 @@ def about_padding(
         is_typed = keeps_zeros and any(steps[item][-1] == "0" for item in padded)  # and not 0.00
         found = f"a last step of {value:g}, in {some_of(padded, 5)},"
         if is_typed or _is_rare(count, (near + (value == 0)) * rounding):
-            advice = (
-                "If it stands for no step, set ",
-                Setting("padding", value),
-                "; if not, ",
-                _REAL,
-            )
-            yield f"{found} may be padding. ", advice
+            advice = Setting("padding", value), "; if not, ", _REAL
+            yield f"{found} may be padding. If it stands for no step, set ", advice
         else:
             notes.append(f"{found.replace('a', 'A', 1)} is read as a step, and not as padding.")
     if sum(len(texts) > 2 for texts in steps.values()) > 1:

@@ -1,7 +1,7 @@
 """Read each row of a bank as an item, check it, and assemble the items into a bank."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from itertools import pairwise
@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cutscore.files.banks.columns import NO_PARAMETER, Roles
-from cutscore.files.table import Coded, TextTable
+from cutscore.files.banks.columns import NO_PARAMETER, Columns
+from cutscore.files.table import Coded
 from cutscore_schemas.cells import is_error, is_missing, parse_number
 from cutscore_schemas.design.bank import Bank, Model
 from cutscore_schemas.design.bank_source import Recipe
@@ -140,13 +140,14 @@ def _asymptote_faults(item: Item) -> Iterator[CellError]:
 class RowReader:
     """One table's roles, and what the settings or the layout say where the table is silent."""
 
-    table: TextTable
-    roles: Roles
+    columns: Columns
     polytomous_model: str  # for items with several thresholds and no model of their own
     steps: str | None  # how steps join the location: a value of the setting `steps`
     padding: float | str | None  # what stands for no step: a value of the setting `padding`
-    declined: Collection[str]  # the roles that the user gave to no column
     faults: list[CellError] = field(default_factory=list)  # of the row being read
+
+    def __post_init__(self) -> None:
+        self.table, self.roles = self.columns.table, self.columns.roles
 
     @cached_property
     def numbered(self) -> dict[str, list[str]]:
@@ -159,8 +160,9 @@ class RowReader:
             if (stem := role.rstrip("0123456789")) != role:
                 k = int(role.removeprefix(stem))
                 found.setdefault(stem, {1}).update((k - 1, k))
+        chosen = self.columns.source.columns
         return {
-            stem: [f"{stem}{k}" for k in sorted(numbers) if k > (f"{stem}1" in self.declined)]
+            stem: [f"{stem}{k}" for k in sorted(numbers) if k > (chosen.get(f"{stem}1") == "")]
             for stem, numbers in found.items()
         }
 
@@ -199,7 +201,7 @@ class RowReader:
         return model
 
 
-def is_uncalibrated(row: Row, roles: Roles) -> bool:
+def is_uncalibrated(row: Row, roles: dict[str, int]) -> bool:
     """Tell whether a row has neither a slope nor a difficulty. An asymptote may be a default."""
     ignored = {*NO_PARAMETER, "c", "u"}
     return all(is_missing(row[at]) for role, at in roles.items() if role not in ignored)

@@ -1,72 +1,21 @@
 """Each program's layout of a bank: how to recognise it, its names for columns, what it fixes."""
 
 import re
-from collections.abc import Callable, Collection, Iterator
-from copy import copy
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from types import MappingProxyType
-from typing import NamedTuple, Self
-
-import numpy as np
+from typing import NamedTuple
 
 from cutscore.files.banks import conversions
-from cutscore.files.banks.columns import NO_PARAMETER, OwnNames, assign_roles, plain_name
+from cutscore.files.banks.columns import NO_NAMES, NO_PARAMETER, Columns, OwnNames, plain_name
 from cutscore.files.banks.items import RATING_SCALES, Item, Row, RowReader
 from cutscore.files.banks.winsteps import check_measures
 from cutscore.files.table import TextTable
-from cutscore_schemas.cells import parse_number
 from cutscore_schemas.design.bank_source import BankSource
 from cutscore_schemas.errors import Message, Setting, some_of
 
 _BY_NAME = r"[abcu]|(b|d|tau)[1-9]\d*"
 _BY_POSITION = r"par[1-9]\d*"
-
-
-NO_NAMES: OwnNames = MappingProxyType({})
-
-
-class Columns:
-    """A table, and the role of each column by the settings and by a layout's `own` names."""
-
-    def __init__(
-        self, table: TextTable, source: BankSource, kept: Collection[int], own: OwnNames = NO_NAMES
-    ) -> None:
-        self.table, self.source, self.kept = table, source, kept
-        self.roles = assign_roles(table, source.columns, own, kept)
-        self.names = set(map(plain_name, table.names))
-        self.players = {plain_name(self.name(role)) for role in self.roles}  # of those names
-        self.has_difficulty = "b" in self.roles or "b1" in self.roles
-        self.has_series = any(role[-1].isdigit() for role in self.roles)  # such as b1, b2, …
-
-    def only(self, rows: list[int]) -> Self:
-        """Give the same columns with just these rows."""
-        some = copy(self)
-        some.table = self.table.only(np.array(rows, np.int64))
-        return some
-
-    def name(self, role: str) -> str:
-        """Give the name of a role's column, or "" if it has none."""
-        return self.table.names[self.roles[role]] if role in self.roles else ""
-
-    def cells(self, role: str) -> list[str]:
-        """Give the cells of a role's column, if it has one."""
-        return self.table.column(self.roles[role]) if role in self.roles else []
-
-    def numbers(self, role: str) -> list[float | None]:
-        """Give those cells as numbers."""
-        return list(map(parse_number, self.cells(role)))
-
-    def is_intercept(self, role: str) -> bool:
-        """Tell whether a role's column holds −a·b, to two decimals, for several items."""
-        agreeing = set()
-        for cells in zip(*map(self.cells, ("a", "b", role)), strict=False):
-            a, b, value = map(parse_number, cells)
-            if a is not None and b is not None and value is not None:
-                if abs(value + a * b) > 0.006 * (1 + abs(a) + abs(b)):
-                    return False
-                agreeing.add(round(value, 1))
-        return len(agreeing - {0}) > 1
 
 
 Recognise = Callable[[Columns], bool]  # tells whether a table has some layout
@@ -90,11 +39,6 @@ def is_irtq(seen: Columns) -> bool:
     return is_testdesign(seen) and ("cats" in seen.roles or any(m[-1:] == "M" for m in models))
 
 
-def is_mirt_by_difficulty(seen: Columns) -> bool:
-    """Look for what mirt writes with IRTpars = TRUE."""
-    return seen.has_difficulty and {"a", "g", "u"} <= seen.players
-
-
 def is_mirt_by_intercept(seen: Columns) -> bool:
     """Look for intercepts beside mirt's names. `a` and `d` alone could be anyone's."""
     has_intercept = bool({"d", "d1"} & seen.roles.keys()) and not seen.has_difficulty
@@ -107,16 +51,6 @@ def is_mirt_rating_scale(seen: Columns) -> bool:
         return False
     pairs = zip(seen.numbers("c"), seen.numbers("b2"), strict=False)
     return any(c and b2 is not None for c, b2 in pairs)
-
-
-def is_catr(seen: Columns) -> bool:
-    """Look for a d beside b, and no other upper asymptote."""
-    return seen.has_difficulty and "d" in seen.players and "u" not in seen.roles
-
-
-def is_irtpro(seen: Columns) -> bool:
-    """Look for IRTPRO's labels, and a c that is the intercept."""
-    return {"item", "label", "c"} <= seen.names and seen.is_intercept("c")
 
 
 def is_concerto(seen: Columns) -> bool:
@@ -216,7 +150,8 @@ LAYOUTS = (
     Layout("flexmirt", "flexMIRT", "b = −intercept/slope, and c is from its logit",
            None, conversions.flexmirt, _BY_POSITION, D=1),
     Layout("irtpro", "IRTPRO", "c is the intercept, and g the lower asymptote",
-           is_irtpro, own={r"c\d*|logitg": ""}, D=1),
+           lambda seen: {"item", "label", "c"} <= seen.names and seen.is_intercept("c"),
+           own={r"c\d*|logitg": ""}, D=1),
     Layout("irtq", "irtQ", "par.1… are a, b, c, or a and the thresholds", is_irtq,
            partial(conversions.by_position, rasch_has_slope=True), _BY_POSITION),
     Layout(
@@ -230,7 +165,8 @@ LAYOUTS = (
     _MIRT("g is the lower asymptote; an intercept d gives b = −d/a1",
           is_mirt_by_intercept, conversions.slope_intercept, r"[acu]|d\d*|ak\d+"),
     _MIRT("b is the difficulty, and g the lower asymptote",
-          is_mirt_by_difficulty, takes=r"[abcu]|b[1-9]\d*"),
+          lambda seen: seen.has_difficulty and {"a", "g", "u"} <= seen.players,  # IRTpars = TRUE
+          takes=r"[abcu]|b[1-9]\d*"),
     _CATR("betaj1… are graded thresholds", named("alphaj", "betaj1"),
           own={"alphaj": "a", r"betaj([1-9]\d?)": r"b\1"}, model="GRM"),
     _CATR("each graded threshold is bj minus its c", named("alphaj", "bj", "c1"),
@@ -239,8 +175,9 @@ LAYOUTS = (
           own={"alphaj": "a", r"deltaj([1-9]\d?)": r"b\1"}, model="GPCM"),
     _CATR("each threshold is lambdaj plus its delta", named("lambdaj", "delta1"),
           own={"lambdaj": "b", r"delta([1-9]\d?)": r"tau\1"}, steps="add", model="PCM"),
-    _CATR("d is the upper asymptote", is_catr, conversions.catr,
-          r"[abcd]|(b|tau)[1-9]\d*"),
+    _CATR("d is the upper asymptote",
+          lambda seen: seen.has_difficulty and "d" in seen.players and "u" not in seen.roles,
+          conversions.catr, r"[abcd]|(b|tau)[1-9]\d*"),
     Layout("table", "a plain table", "b is the difficulty", named()),
 )  # fmt: skip
 

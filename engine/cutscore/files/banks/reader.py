@@ -23,10 +23,10 @@ from cutscore.files.banks.attributes import (
 from cutscore.files.banks.columns import (
     NO_PARAMETER,
     SCALING_NAMES,
+    Columns,
     find_named,
     own_role,
     plain_name,
-    rivals,
     role_of,
 )
 from cutscore.files.banks.formats import QUESTIONS, read_bank_table, table_of_items
@@ -39,7 +39,7 @@ from cutscore.files.banks.items import (
     is_uncalibrated,
     read_items,
 )
-from cutscore.files.banks.layouts import Columns, Layout, choose_layout, no_difficulty
+from cutscore.files.banks.layouts import Layout, choose_layout, no_difficulty
 from cutscore.files.banks.writer import is_clean_form
 from cutscore.files.disk import locate
 from cutscore.files.table import TextTable, names_statistic, summarises
@@ -118,18 +118,15 @@ def _read_rows(
     has_difficulty = layout.key != "table" or seen.has_difficulty
 
     asked = [*_about_columns(seen, layout, has_difficulty)]
-    asked += [
-        *doubts.about_parameters(seen, layout, unknown),
-        *doubts.about_ids(seen, ids, unknown),
-    ]
+    asked += doubts.about_parameters(seen, layout, unknown)
+    asked += doubts.about_ids(seen, ids, unknown)
     faults, attributes, D = list[Message](), Attributes(), 1.0
     with gathered(asked):
         D = _settle_scaling(seen, layout, scaling, notes)
     with gathered(faults):
         attributes = attributes_of(seen.table, {*seen.roles.values(), *unused}, _KEEP_UNNAMED)
-        attributes = with_roles(
-            more.added_to(attributes, ids) if more else attributes, source, place
-        )
+        attributes = more.added_to(attributes, ids) if more else attributes
+        attributes = with_roles(attributes, source, place)
     if not (source.layout or is_clean):
         asked += doubts.about_classical_statistics(seen) if layout.key == "table" else ()
         asked += doubts.about_enemies(attributes, ids) if "enemies" not in source.columns else ()
@@ -166,7 +163,7 @@ def _other_columns(seen: Columns, layout: Layout) -> tuple[set[int], doubts.Unkn
 def _about_columns(seen: Columns, layout: Layout, has_difficulty: bool) -> Iterator[Message]:
     source = seen.source
     yield from doubts.about_roles(seen, layout) if has_difficulty else [no_difficulty(seen)]
-    yield from rivals(seen.table, seen.roles, source.columns, layout.own, seen.kept)
+    yield from seen.rivals()
     yield from layout.check(seen.table, source) if layout.check else ()
     # A layout that fixes its steps fixes its model too.
     models = {POLYTOMOUS[model] for model in (source.model, layout.model) if model}
@@ -180,13 +177,9 @@ def _row_reader(seen: Columns, layout: Layout, is_clean: bool) -> RowReader:
     source = seen.source
     has_lists = any(isinstance(item.get("b"), list | tuple) for item in source.items or ())
     counts_steps = is_clean or has_lists or layout.key in ("winsteps", "parscale")
+    padding = "none" if counts_steps and source.padding is None else source.padding
     return RowReader(
-        seen.table,
-        seen.roles,
-        polytomous_model=source.model or layout.model or "",
-        steps=layout.steps or source.steps,
-        padding="none" if counts_steps and source.padding is None else source.padding,
-        declined={role for role, name in source.columns.items() if not name},
+        seen, source.model or layout.model or "", layout.steps or source.steps, padding
     )
 
 
