@@ -125,6 +125,13 @@ def test_a_second_name_for_a_bank_takes_on_its_withdrawals(cutscore, publish, si
     assert [site.designs.withdrawn(name) for name in ("next", "unrelated")] == [{"M2"}, set()]
 
 
+def test_a_section_that_holds_the_same_bank_takes_on_its_withdrawals(publish, site):
+    publish(exam())
+    site.withdrawals.withdraw(site.designs.resolve("exam"), ["M1"])
+    background.configure_section(site, json.dumps(exam(name="section")).encode())
+    assert site.designs.withdrawn("section") == {"M1"}
+
+
 def test_a_practice_test_can_be_made_of_withdrawn_items(publish, site):
     publish(exam())
     site.withdrawals.withdraw(site.designs.resolve("exam"), [item["id"] for item in ITEMS[:30]])

@@ -67,9 +67,12 @@ class DesignStore:
         self._banks: WeakValueDictionary[str, Bank] = WeakValueDictionary()
 
     def put(self, design: Design) -> None:
-        """Store a design and its bank, without publishing it."""
+        """Store a design and its bank, without publishing it. A new one takes on withdrawals."""
+        is_new = not self._redis.hexists(keys.DESIGNS, design.digest)
+        inherited = self._withdrawn_elsewhere(design, _items(design)) if is_new else {}
+        withdrawals = Publication(None, inherited, set()).withdrawals(design.name)
         with self._redis.pipeline() as transaction:
-            for write in _storing(design):
+            for write in (*_storing(design), *withdrawals):
                 transaction.execute_command(*write)
             transaction.execute()
 
