@@ -71,8 +71,9 @@ class Analysis:
         self.session_limits = np.full(len(session_checks.CHECKS), np.nan)
         if self.is_enough:
             usual = map(self._answer_statistics, redrawn(exam, self.posteriors, count))
+            gains, redrawn_fits = np.concatenate(list(usual)).T
             self.session_limits = session_checks.session_limits(
-                *np.concatenate(list(usual)).T, np.concatenate(fits), self.times is not None
+                gains, redrawn_fits, np.concatenate(fits), self.times is not None
             )
 
         self.fairness = Fairness()
