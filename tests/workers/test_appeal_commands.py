@@ -199,7 +199,13 @@ def test_rescore_says_so_when_an_export_has_lost_a_session(cutscore, filled):
 
 
 @pytest.mark.parametrize(
-    "command", ["audit new", "explain s --file new", "rescore --drop I1 --file new"]
+    "command",
+    [
+        "audit new",
+        "explain s --file new",
+        "rescore --drop I1 --file new",
+        "monitor exam --file new --out out",
+    ],
 )
 def test_an_export_of_a_later_format_gets_its_own_verdict(cutscore, tmp_path, monkeypatch, command):
     monkeypatch.chdir(tmp_path)

@@ -11,6 +11,8 @@ import pytest
 from cutscore.audit.seals import Trust
 from cutscore.records import exports
 from cutscore.records.transcripts import Keep
+from cutscore_schemas.stored.amendments import unpack_seals
+from cutscore_schemas.stored.seal import Receipt
 from cutscore_workers.shards import audit, runs
 from cutscore_workers.shards.audit import audit_here, audit_in_shards
 from cutscore_workers.store import keys
@@ -87,7 +89,13 @@ def test_shards_find_the_same_with_workers_without_and_when_they_die(filled, req
 
 
 def test_archive_moves_ended_sessions_and_nothing_replaces_its_file(cutscore, filled):
+    (log,) = filled.events.read(["s1"])
+    Path("receipt").write_text(
+        Receipt.from_seal("s1", unpack_seals(log.seal).seals[0]).model_dump_json()
+    )
     assert "Moved 5 sessions" in cutscore("archive", "--out", "2026", *filled.at)
+    for option, status in (("--session=s1", 2), ("--receipts=receipt", 1)):
+        assert "moved to the archive 2026" in cutscore("audit", option, *filled.at, status=status)
     assert list(filled.catalog.sessions()) == ["s5"]
     for command in ("archive", "export"):
         cutscore(command, "--out", "2026", *filled.at, status=2)

@@ -132,6 +132,18 @@ class StoreSource(SessionSource):
         where = f"The store in {folder.resolve()}" if folder else "A store on a Redis server"
         return f"{where}, without any sessions that have been archived"
 
+    def audit(self, ids: Sequence[str] = ()) -> Iterator[Finding]:
+        """Do as any source does, but say which archive holds a session that has left the store."""
+        retired, advice = self.store.retired, "give that file to `cutscore audit`"
+        for session, is_here in zip(ids, self.store.catalog.exist(ids), strict=True):
+            if not is_here and retired.archived([session]):
+                raise NotFoundError(f"{retired.not_found(session)}; {advice}")
+        for finding in super().audit(ids):
+            is_missing = finding.verdict is Verdict.MISSING
+            for archived in retired.archived([str(finding.session)]) if is_missing else ():
+                finding = finding._replace(detail=f"it has been moved to {archived}; {advice}")
+            yield finding
+
     def not_found(self, session: str) -> CutscoreError:
         absence = self.store.retired.not_found(session)
         return NotFoundError(f"{absence}; `cutscore explain --file` reads an archive")

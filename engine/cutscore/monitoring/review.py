@@ -30,7 +30,7 @@ from cutscore.records.transcripts import Keep
 from cutscore.studies.versions import Succession
 from cutscore.table import Table
 from cutscore.wording import number, timestamp
-from cutscore_schemas.errors import CutscoreError, some_of
+from cutscore_schemas.errors import CutscoreError, NewerReleaseError, some_of
 from cutscore_schemas.validation import suggest
 
 SESSION_COLUMNS = (
@@ -117,6 +117,8 @@ class Review:
     def _exam(self, versions: list[Design], sources: Sequence[SessionSource]) -> Exam:
         """Gather the versions' items, unless they are of no exam or of several."""
         if not versions:
+            for unread in (fault for fault in self.faults if fault.is_of_unread_export):
+                raise NewerReleaseError(str(unread))
             design = self.wanted.design
             which = f" of the design {design!r:.80}" if design else ""
             which += " in that span of time" if self.wanted.has_span else ""

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from cutscore.files.disk import durable_file, refuse_overwriting, refuse_read_only
-from cutscore_schemas.errors import CutscoreError
+from cutscore_schemas.errors import CutscoreError, NewerReleaseError
 from cutscore_workers.cli.options import (
     AuditWorkers,
     Before,
@@ -179,21 +179,25 @@ def monitor(
     from cutscore.public.monitoring import REPORT
     from cutscore_workers import monitoring
 
-    result = monitoring.monitor(
-        design,
-        data=data,
-        redis=beside_files(context, redis, file),
-        path=file,
-        since=_moment(since),
-        before=_moment(before),
-        groups=groups,
-        compromised=compromised,
-        attributes=attributes,
-        public_key=public_key,
-        key=key,
-        workers=workers,
-        out=out,
-    )
+    try:
+        result = monitoring.monitor(
+            design,
+            data=data,
+            redis=beside_files(context, redis, file),
+            path=file,
+            since=_moment(since),
+            before=_moment(before),
+            groups=groups,
+            compromised=compromised,
+            attributes=attributes,
+            public_key=public_key,
+            key=key,
+            workers=workers,
+            out=out,
+        )
+    except NewerReleaseError as verdict:
+        say(str(verdict))
+        raise typer.Exit(DIFFERENCE_FOUND) from None
     print(result)
     say(f"Wrote {out / REPORT} and the tables and the next bank beside it")
     if not result.is_sound:
