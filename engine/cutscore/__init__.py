@@ -16,12 +16,12 @@ if TYPE_CHECKING:
     from cutscore.public.loading import load_design as load_design
     from cutscore.public.loading import load_study as load_study
     from cutscore.public.monitoring import monitor as monitor
+    from cutscore.public.studies import simulate as simulate
     from cutscore.scoring import score as score
     from cutscore.session.stepping import warm_up as warm_up
     from cutscore.studies.simulation import examinee_items as examinee_items
     from cutscore.studies.simulation import examinee_log as examinee_log
     from cutscore.studies.simulation import examinee_results as examinee_results
-    from cutscore.studies.simulation import simulate as simulate
     from cutscore.tuning.tuning import tune as tune
     from cutscore_schemas.errors import CutscoreError as CutscoreError
 
@@ -44,7 +44,7 @@ _HOMES = {
     "rescore": "cutscore.public.appeals",
     "save_design": "cutscore.files.settings.design_writer",
     "score": "cutscore.scoring",
-    "simulate": "cutscore.studies.simulation",
+    "simulate": "cutscore.public.studies",
     "tune": "cutscore.tuning.tuning",
     "warm_up": "cutscore.session.stepping",
 }

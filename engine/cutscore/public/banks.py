@@ -5,10 +5,11 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from cutscore.arguments import FileName, advice_as_keywords, file_errors
+from cutscore.arguments import FileName, OneOrMany, advice_as_keywords, file_errors, listed
 from cutscore.files.banks.reader import read_bank
 from cutscore.files.banks.writer import bank_columns
-from cutscore.public.results import TabularResult
+from cutscore.pages import Input
+from cutscore.public.results import TabularResult, framed
 from cutscore.table import Table
 from cutscore_schemas.design.bank import Bank
 from cutscore_schemas.design.bank_source import BankSource
@@ -20,11 +21,21 @@ class LoadedBank(Bank, TabularResult):
     """A bank with a table of its items, and `notes` on how its source was read."""
 
     notes: tuple[str, ...] = ()
+    inputs: tuple[Input, ...] = (Input("Items", "a table in memory"),)
 
     @property
     def items(self) -> Table:
         """A row for each item: its id, parameters and attributes."""
         return Table(bank_columns(self))
+
+    def page(self, cutscores: OneOrMany[float] = None) -> str:
+        """Return the page of plots that `cutscore bank --plot` writes. A notebook shows it."""
+        from cutscore.reports.bank import bank_page  # which a script may never need
+
+        return bank_page(self.inputs, self, self.notes, sorted(map(float, listed(cutscores))))
+
+    def _repr_html_(self) -> str:
+        return framed(self.page(), repr(self).partition("\n")[0])
 
     def _summary(self) -> str:
         return "\n".join([repr(self), *self.notes])
@@ -57,4 +68,6 @@ def load_bank(source: FileName | Any = None, /, **settings: Any) -> LoadedBank:
         reading = read_bank(table, Path())
     bank = LoadedBank(**{field.name: getattr(reading.bank, field.name) for field in fields(Bank)})
     bank.notes = reading.notes
+    if table.file:
+        bank.inputs = (Input.of_file("Items", Path(table.file)),)
     return bank

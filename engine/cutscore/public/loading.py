@@ -12,27 +12,30 @@ from cutscore.files.settings import study as study_files
 _WAYS_TO_A_CRITERION = ("design", "grid", "selection", "method", "selection.method")
 
 
-def load_design(design: FileName | Mapping[str, Any]) -> Design:
+def load_design(design: FileName | Mapping[str, Any] | Design) -> Design:
     """Load and check a design.
 
     Args:
         design: The name of a TOML or JSON file, or a dict with the same keys. In a dict, `bank`
             may be a bank from `cutscore.load_bank`; `selection.method` a function of (items, θ)
             that gives each item's value; and `stopping.method` a function of the number of
-            answers that gives the lower and upper bounds.
+            answers that gives the lower and upper bounds. A loaded design is returned as it is.
 
     Raises:
         CutscoreError: If it is unsound or cannot be met. The message names the key at fault.
     """
-    return design_files.load_design(_with_criteria(design))
+    return (
+        design if isinstance(design, Design) else design_files.load_design(_with_criteria(design))
+    )
 
 
 def load_study(study: FileName | Mapping[str, Any]) -> Study:
     """Load and check a study.
 
     Args:
-        study: The name of a TOML or JSON file, or a dict with the same keys. In a dict, the design
-            and the grid may hold functions, as for `cutscore.load_design`.
+        study: The name of a TOML or JSON file, or a dict with the same keys. In a dict, `design`
+            may be a loaded design, a data frame may stand for a file of examinees or of `truth`,
+            and the design and the grid may hold functions, as for `cutscore.load_design`.
 
     Raises:
         CutscoreError: If any cell is unsound. The message names the cell and the key at fault.

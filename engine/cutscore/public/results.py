@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from html import escape
 from typing import Any
 
 from cutscore.audit.findings import Finding
@@ -32,6 +33,14 @@ class TabularResult(ABC):
         return render_page(
             __package__, "result.html", text=text, table=table, shown=table[:SHOWN_ROWS]
         )
+
+
+def framed(page: str, title: str) -> str:
+    """Put a whole page in a frame, so that its styles and a notebook's leave each other alone."""
+    style = "width: 100%; height: 80vh; border: 0"
+    return (
+        f'<iframe sandbox title="{escape(title)}" style="{style}" srcdoc="{escape(page)}"></iframe>'
+    )
 
 
 def first_findings(findings: Sequence[Finding]) -> list[str]:

@@ -29,12 +29,7 @@ from cutscore_schemas.validation import expect
 
 
 def simulate(study: Study, runner: Runner | None = None) -> Results:
-    """Give every cell of a study to its examinees, and return the `Results`.
-
-    Args:
-        study: From `load_study`.
-        runner: Runs the shards; by default, on all the cores of this machine.
-    """
+    """Give every cell of a study to its examinees, by default on all of this machine's cores."""
     check_study(study)
     runner = runner or InProcess()
     return evaluate(matched(study, runner), runner)
