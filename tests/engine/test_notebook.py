@@ -48,7 +48,7 @@ def test_a_bank_is_the_same_from_a_file_a_data_frame_or_rows():
         assert cutscore.load_bank(source, D=1) == bank
     assert bank.items["area"].tolist() == ["law", "tax"] and bank.items[1]["b2"] == 0.5
     assert "2 items" in repr(bank)
-    assert "&lt;i&gt;1" in bank._repr_html_() and "<i>" not in bank._repr_html_()
+    assert "&lt;i&gt;1" in bank.items._repr_html_() and "<i>" not in bank.page()
     assert len(cutscore.load_bank(recipe={"n": 7}, D=1.702)) == 7
 
 

@@ -17,7 +17,7 @@ STUDY = {"design": DESIGN, "examinees": {"n": 10}}
         (lambda _: cutscore.Session("exam.toml"), "expected a Design, .* cutscore.load_design"),
         (lambda _: cutscore.score(DESIGN, {"I01": 1}), "expected a Design"),
         (lambda design: cutscore.score(design, [1, 0]), "scores by item id"),
-        (lambda design: cutscore.load_design(design), "a file's name or a dict"),
+        (lambda design: cutscore.load_design([design]), "a file's name or a dict"),
         (lambda _: cutscore.load_study(None), "a file's name or a dict"),
         (lambda _: cutscore.load_design(STUDY), "this is a study"),
         (lambda _: cutscore.load_study(DESIGN), "this is a design"),

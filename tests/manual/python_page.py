@@ -22,7 +22,7 @@ SECTIONS = {
     "Calibration": ["cutscore.calibrate", "cutscore.public.calibration:CalibrateResult *"],
     "Banks and designs": [
         "cutscore.load_bank",
-        "cutscore.public.banks:LoadedBank items to_pandas",
+        "cutscore.public.banks:LoadedBank items page to_pandas",
         "cutscore.load_design",
         "cutscore.save_design",
         "cutscore.Design",
@@ -40,8 +40,8 @@ SECTIONS = {
         "cutscore.load_study",
         "cutscore.design.study:Study",
         "cutscore.simulate",
-        "cutscore.studies.results:Results summary conditional pass_rates standards exposure"
-        " categories content rules caps differences matches compare",
+        "cutscore.public.studies:Results summary conditional pass_rates standards exposure"
+        " categories content rules caps differences matches compare page",
         "cutscore.examinee_results",
         "cutscore.examinee_items",
         "cutscore.examinee_log",

@@ -38,6 +38,8 @@ class Design(Draft):
     """A design with its bank read, its defaults filled in and its parts checked together."""
 
     opened_from: bytes | None = Field(None, exclude=True, repr=False)  # if it was stored
+    # What its author wrote, if it was loaded: all else follows from that, when a study varies it.
+    written: dict[str, Any] | None = Field(None, exclude=True, repr=False)
     # By table, the keys that changed with `unbiased_settings`, and the values that they had.
     set_aside: dict[str, dict[str, Any]] = Field({}, exclude=True, repr=False)
     may_centre: bool = Field(False, exclude=True, repr=False)  # never true of a stored design
@@ -119,7 +121,7 @@ class Design(Draft):
             raise UnusableDesignError(f"its design cannot be run: {error!s:.300}") from None
 
 
-def design_from(written: Mapping[str, Any], bank: Bank, source: str) -> Design:
+def design_from(written: Mapping[str, Any], /, bank: Bank, source: str, **origin: Any) -> Design:
     """Complete and check settings as they are written, with `bank` in place of any `[bank]`.
 
     `source` names the settings in errors.
@@ -130,7 +132,8 @@ def design_from(written: Mapping[str, Any], bank: Bank, source: str) -> Design:
         as_written = without_stale_form(drafted(settings, bank))
         draft, set_aside = _unbiased(as_written)
         may_centre = can_be_centred(draft) and not asks_for_a_standard(as_written)
-        design = _sound(without_stale_assembly(draft), set_aside=set_aside, may_centre=may_centre)
+        origin |= {"set_aside": set_aside, "may_centre": may_centre}
+        design = _sound(without_stale_assembly(draft), **origin)
         check_design(design)
     except ValueError as error:
         raise CutscoreError(f"{source}: {error}") from None

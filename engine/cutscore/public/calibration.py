@@ -101,8 +101,8 @@ def calibrate(
     D: float | None = None,
     *,
     group: str | None = None,
-    anchor: FileName | Bank | None = None,
-    answer_key: FileName | Mapping[Any, Any] | None = None,
+    anchor: FileName | Bank | Any = None,
+    answer_key: FileName | Any = None,
     out: FileName | None = None,
     **settings: Any,
 ) -> CalibrateResult:
@@ -115,11 +115,11 @@ def calibrate(
             partial credit; or a list, such as `["3PL", "GRM", "Q7=2PL"]`.
         D: The bank's scaling constant: the anchor's, or else 1.
         group: The column that says which form each person sat.
-        anchor: A bank or its file. Its items keep their parameters, and so its scale.
-        answer_key: A file, or a dict of each item's right option.
+        anchor: A bank, its file or a data frame. Its items keep their parameters, and so its scale.
+        answer_key: A file, a data frame, or a dict of each item's right option.
         out: A CSV file for the bank. The report is written beside it.
         **settings: How to read the answers: `missing_marks`, `wrong_marks`, `ignore`, `lowest`,
-            `id_column` and `sheet`.
+            `id_column`, `people` and `sheet`.
 
     Returns:
         A `CalibrateResult`. Check `is_provisional` and `left_out`.
@@ -141,8 +141,8 @@ def calibrate_sources(
     models: Sequence[str],
     D: float | None,
     group: str | None,
-    anchor: FileName | Bank | None,
-    answer_key: FileName | Mapping[Any, Any] | None,
+    anchor: FileName | Bank | Any,
+    answer_key: FileName | Any,
     out: FileName | None,
     settings: AnswerSettings,
     progress: Progress = lambda stage, share: None,
@@ -159,7 +159,8 @@ def calibrate_sources(
         raise CutscoreError("a file of answers is given twice, which would count its people twice")
     validate(BankSource, {"file": "bank", "D": D}, "D")
     if anchor is not None and not isinstance(anchor, Bank):
-        anchor = load_bank(BankSource(file=str(file_path(anchor, "anchor")), D=D), Path())
+        origin = "file" if isinstance(anchor, str | PathLike) else "items"
+        anchor = load_bank(validate(BankSource, {origin: anchor, "D": D}, "anchor"), Path())
     if anchor and D and D != anchor.D:
         raise CutscoreError(f"D is {D:g}, but the anchor bank has {anchor.D:g}; leave D out")
     key = None if answer_key is None else read_key(answer_key)

@@ -22,7 +22,7 @@ from cutscore_workers.cli.options import advice_as_options
 from cutscore_workers.cli.terminal import say
 
 _ANSWER_OPTIONS = {"missing_marks": "missing", "wrong_marks": "wrong"} | {
-    key: key for key in ("ignore", "lowest", "id_column")
+    key: key for key in ("ignore", "lowest", "id_column", "people")
 }
 _NO_OPTION = {"sheet": "one apart, in a file of its own"}
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cutscore.files.answers.people import label_kind
 from cutscore.files.answers.reader import open_answers, read_answers
 from cutscore.files.answers.reading import ANY_TOP, Reading, loosely, spellings_of
 from cutscore.files.answers.scores import (
@@ -27,7 +28,7 @@ from cutscore.files.answers.scores import (
 )
 from cutscore.files.banks.columns import plain_name
 from cutscore.files.banks.items import MAX_CATEGORIES, MAX_ID_LENGTH
-from cutscore.files.table import Coded, TextTable, find_small_sheet, frame_table, label_kind
+from cutscore.files.table import Coded, TextTable, find_small_sheet, frame_table
 from cutscore_schemas.arrays import Ints, Scores
 from cutscore_schemas.cells import cell_text, is_error, is_missing
 from cutscore_schemas.errors import CutscoreError, Message, Setting, refuse, some_of

@@ -10,6 +10,7 @@ from cutscore.files.answers.people import (
     ask_which_ids,
     counts_rows,
     is_distinct,
+    label_kind,
     labels_in,
     may_name_groups,
     names_people,
@@ -19,7 +20,7 @@ from cutscore.files.answers.people import (
 from cutscore.files.answers.reading import ANY_TOP, Reading, column_named, compact, whole
 from cutscore.files.answers.scores import COLUMN_NAMES, ItemAnswers, column_headed
 from cutscore.files.blocks import Blocks
-from cutscore.files.table import Coded, TextTable, label_kind
+from cutscore.files.table import Coded, TextTable
 from cutscore_schemas.arrays import Indexes
 from cutscore_schemas.cells import is_error
 from cutscore_schemas.errors import MAX_FAULTS_SHOWN, CutscoreError, gathered, refuse, some_of

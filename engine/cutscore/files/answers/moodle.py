@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from cutscore.files.answers.people import label_kind
 from cutscore.files.answers.reading import Reading, compact
 from cutscore.files.answers.scores import (
     FROM_ZERO,
@@ -16,7 +17,7 @@ from cutscore.files.answers.scores import (
     code_of,
     column_headed,
 )
-from cutscore.files.table import Coded, TextTable, label_kind
+from cutscore.files.table import Coded, TextTable
 from cutscore_schemas.cells import is_missing, parse_number
 from cutscore_schemas.errors import CutscoreError, Message, refuse, some_of
 

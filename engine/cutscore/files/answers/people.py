@@ -13,7 +13,7 @@ import numpy as np
 from cutscore.files.answers.reading import Reading, column_named
 from cutscore.files.answers.scores import ItemAnswers, code_of, column_headed
 from cutscore.files.banks.columns import is_row_names
-from cutscore.files.table import Coded, TextTable, label_kind, summarises
+from cutscore.files.table import Coded, TextTable, summarises
 from cutscore_schemas.arrays import Flags
 from cutscore_schemas.cells import is_missing
 from cutscore_schemas.errors import CutscoreError, Message, Setting, joined, some_of
@@ -22,6 +22,22 @@ MAX_CHOICES = 12
 MAX_SUMMARIES = 20  # a column with more labels holds categories, such as weak, average and strong
 SURNAME = "Key"  # in other letter case, it is the key
 UNLABELLED = "total mean"  # what a row may be, whose label is absent or in an unknown language
+
+# How spreadsheets label the rows that are no person and no item: totals, means, and the key.
+_STATISTIC = "totals?|sum|mean|average|avg|median"
+_LABELS = {
+    "key": "(answer |scoring )?key|correct (answer|response|option)s?|gabarito|clave|lösung",
+    "summary": rf"(overall|group|class|grand|item|column) ({_STATISTIC})|(sub-?)?totals?"
+    rf"|({_STATISTIC}|max\.?|maximum) (score|point|mark|correct)s?|points possible|m(ax|in)imum"
+    r"|(%|#|n|percent|proportion|number) correct|p[- ]?values?|difficulty|variance"
+    r"|std?\.? ?dev\.?|standard deviation|gesamt(durchschnitt|summe)?|summe|mittelwert"
+    r"|durchschnitt|moyenne( globale)?|promedio( general)?|totale|totaal|razem|toplam"
+    r"|итого|всего|среднее|合計|合计|总计|平均|합계|평균",
+    "word": f"{_STATISTIC}|count|weight",  # or a surname, or one of weak, average and strong
+    "name": "max|min|sd|std",
+}
+_KINDS = "|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _LABELS.items())
+_LABEL = re.compile(rf"(?:{_KINDS})(?: ?\(.{{0,20}}\))?:?")
 
 _MEASUREMENT = re.compile(r"[+-]?(\d{1,3}|\d*[.,]\d+(e[+-]?\d+)?)|[\d/. -]*\d:\d\d.*")  # or a time
 _WITHOUT_DIGITS = re.compile(r"\n([^\d\n(]{2,30}(?:\(.{0,20}\):?)?)(?=\n)")
@@ -89,6 +105,11 @@ def could_be_ids(column: Coded) -> bool:
     if len(column.texts) <= max(1, len(column.codes) / 2) or not is_distinct(column):
         return False
     return not all(is_missing(text) or _MEASUREMENT.fullmatch(text) for text in column.texts)
+
+
+def label_kind(text: str) -> str:
+    """Give "key" or "summary"; "word" or "name" for a label that may be a person's; or ""."""
+    return (match.lastgroup or "") if (match := _LABEL.fullmatch(text.lower())) else ""
 
 
 def labels_in(columns: Iterable[Coded]) -> dict[int, str]:

@@ -10,6 +10,7 @@ from cutscore.files.answers.people import (
     as_person,
     find_ids,
     is_distinct,
+    label_kind,
     labels_in,
     may_name_groups,
     names_people,
@@ -21,7 +22,7 @@ from cutscore.files.banks.attributes import is_known_attribute
 from cutscore.files.banks.columns import is_row_names, plain_name
 from cutscore.files.banks.items import MAX_CATEGORIES
 from cutscore.files.blocks import HEAD_ROWS
-from cutscore.files.table import Coded, TextTable, label_kind
+from cutscore.files.table import Coded, TextTable
 from cutscore_schemas.cells import is_error, is_fraction, is_missing, parse_number
 from cutscore_schemas.errors import CutscoreError, gathered, refuse, some_of
 from cutscore_schemas.study.responses import WideResponses

@@ -45,7 +45,7 @@ class Rules(Section):
 
 def files_named(settings: Mapping[str, Any]) -> list[str]:
     """List the files that a design's `[blueprint]` and `[sets]` name."""
-    given = Rules.of(settings, "design")
+    given = Rules.of(_with_frames_read(settings), "design")
     names = given.blueprint and given.blueprint.file, given.sets and given.sets.attributes
     return [name for name in names if isinstance(name, str)]
 
@@ -54,7 +54,7 @@ def with_files_read(
     settings: Mapping[str, Any], source: str, folder: Path | None
 ) -> dict[str, Any]:
     """Return a design's settings, with the rules and the table of sets in place of their files."""
-    given, read = Rules.of(settings, source), dict(settings)
+    given = Rules.of(read := _with_frames_read(settings), source)
     blueprint, sets = given.blueprint, given.sets
     try:
         if blueprint and blueprint.file:
@@ -70,9 +70,21 @@ def with_files_read(
     return read
 
 
-def read_constraints(path: Path) -> list[dict[str, Any]]:
+def _with_frames_read(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Read each data frame that stands for one of those files."""
+    read, blueprint, sets = dict(settings), settings.get("blueprint"), settings.get("sets")
+    if isinstance(blueprint, Mapping) and hasattr(frame := blueprint.get("file"), "columns"):
+        rules = [*blueprint.get("rules", ()), *read_constraints(frame)]
+        read["blueprint"] = {**blueprint, "file": None, "rules": rules}
+    if isinstance(sets, Mapping) and hasattr(frame := sets.get("attributes"), "columns"):
+        read["sets"] = {**sets, "attributes": _read_sets(frame, str(sets.get("attribute")))}
+    return read
+
+
+def read_constraints(given: Path | Any) -> list[dict[str, Any]]:
     """Read a constraints file in TestDesign's layout, as the rules of a `[blueprint]`."""
-    table = read_table(path, lambda cells: set(NEEDED) <= set(map(_plain, cells)))
+    table = read_table(given, lambda cells: set(NEEDED) <= set(map(_plain, cells)))
+    path = table.source
     names, rules, faults = list(map(_plain, table.names)), [], []
     for name in (*NEEDED, "lb", "ub", "onoff"):
         if names.count(name) > 1:
@@ -145,11 +157,11 @@ def _checked(condition: str) -> str | None:
         raise CutscoreError(f"CONDITION: {error}") from None
 
 
-def _read_sets(path: Path, key: str) -> dict[str, list[str]]:
-    table = read_table(path, lambda cells: len({_plain(key), "id"} & set(map(_plain, cells))))
+def _read_sets(given: Path | Any, key: str) -> dict[str, list[str]]:
+    table = read_table(given, lambda cells: len({_plain(key), "id"} & set(map(_plain, cells))))
     columns = {name.lower(): table.column(at) for at, name in enumerate(table.names) if name}
     if len(columns) < sum(map(bool, table.names)):
-        raise CutscoreError(f"{path}: two columns have the same name")
+        raise CutscoreError(f"{table.source}: two columns have the same name")
     return columns
 
 

@@ -49,7 +49,9 @@ def parse_design(settings: Mapping[str, Any], source: str, folder: Path | None) 
     settings = with_files_read(settings, source, folder)
     if not isinstance(bank := settings.get("bank"), Bank):
         _, bank = read_bank_of(settings, source, folder)
-    return design_from(*reconciled(settings, bank, source), source)
+    settings, bank = reconciled(settings, bank, source)
+    tables = {key: value for key, value in settings.items() if key != "bank"}
+    return design_from(tables, bank, source, written=_respelt(tables, str))  # a copy
 
 
 def read_bank_of(

@@ -7,7 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from cutscore.design.design import design_from
+from cutscore.design.design import Design, design_from
 from cutscore.design.study import Cell, Study
 from cutscore.files.banks.writer import inline_source
 from cutscore.files.disk import sha256_of
@@ -37,6 +37,11 @@ MAX_ITEMS_IN_BANKS = 10**6
 def load_study(study: str | PathLike[str] | Mapping[str, Any]) -> Study:
     """Load a study from a TOML or JSON file, or from a dict with the same keys."""
     if isinstance(study, Mapping):
+        if isinstance(design := study.get("design"), Design):
+            study = {
+                **study,
+                "design": (design.written or design.settings()) | {"bank": design.bank},
+            }
         return parse_study(study, "study", Path())
     path = settings_path(study)
     return parse_study_file(read_settings(path), path)

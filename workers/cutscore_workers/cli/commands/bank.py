@@ -15,6 +15,7 @@ from cutscore_workers.cli.options import (
     Ignore,
     Lowest,
     Missing,
+    People,
     Wrong,
     advice_as_options,
     require_csv_name,
@@ -122,6 +123,7 @@ def bank(
     wrong: Wrong = None,
     lowest: Lowest = None,
     id_column: IdColumn = None,
+    people: People = None,
 ) -> None:
     """Check, summarise and convert an item bank."""
     from cutscore.files.banks.writer import write_bank
@@ -189,6 +191,7 @@ def init(
     wrong: Wrong = None,
     lowest: Lowest = None,
     id_column: IdColumn = None,
+    people: People = None,
 ) -> None:
     """Write a commented design and study for a bank, ready to run."""
     import tomllib
