@@ -205,12 +205,12 @@ def read_forms(
         reading = Reading(dict.fromkeys(key, ANY_TOP), scorer, group)
         # Numbering the columns of several files would make common items of them all.
         opened = open_answers(source, name, reading, needs_header=not is_alone)
-        for heading in reading.headings(opened[0]) if group is None else ():
-            if _FORM.fullmatch(plain_name(heading)):
+        for heading in reading.headings(opened[0]):
+            if _FORM.fullmatch(plain_name(heading)) and not reading.item(heading):
                 reading.ignored.add(heading.lower())
                 asked = f"{name}: does the column {heading!r} say who sat which form? If so, set "
                 advice = Setting("group", heading), "; ", reading.to_ignore(heading)
-                reading.faults += [(asked, advice)] * is_alone
+                reading.faults += [(asked, advice)] * (is_alone and group is None)
         read = read_answers(opened, reading)
         ids = respelt(list(reading.tops), list(known))
         refuse([f"{name}: the id {i!r:.40}… is too long" for i in ids if len(i) > MAX_ID_LENGTH])

@@ -1,7 +1,6 @@
 """Answers with a row for each: examinee, item, score."""
 
 import re
-from dataclasses import replace
 from itertools import chain, compress
 
 import numpy as np
@@ -46,32 +45,29 @@ def read_long(head: TextTable, blocks: Blocks, reading: Reading) -> LongResponse
     first = next(blocks, head)
     used = _find_columns(head, reading)
     _ask_about_rivals(first, used, reading)
-
-    def narrowed(block: TextTable) -> TextTable:
-        names, columns = [head.names[at] for at in used], [block.columns[at] for at in used]
-        return replace(block, names=names, columns=columns)
-
-    table = whole(narrowed(head), map(narrowed, chain([first], blocks)))
+    table = whole(head, chain([first], blocks), used)
     items = _items(table, reading)
     if "" in (who := table.columns[WHO]).texts:
         row = table.numbers[who.test("".__eq__).argmax()]
         reading.faults.append(f"{table.place(row, table.names[WHO])}: the id is blank")
-    ids, examinees = who.texts, who.codes.astype(np.int32)
-    groups = _groups(table) if len(used) > GROUP else []
-    scores = reading.scorer.scores(table.columns[SCORE])
-    rows = np.flatnonzero((items >= 0) & (scores != MISSING)).astype(np.int32)
-    rows = rows[
-        np.argsort(examinees[rows] * np.int64(len(reading.tops)) + items[rows], kind="stable")
-    ]
-    answers = _by_item(table, rows, items, examinees, reading)
+    ids, groups = who.texts, _groups(table) if len(used) > GROUP else []
+    is_given = (items >= 0) & (reading.scorer.scores(table.columns[SCORE]) != MISSING)
+    if not is_given.all():
+        table, items = table.only(is_given), items[is_given]
+    keys = table.columns[WHO].codes * np.int64(len(reading.tops)) + items
+    if (keys[1:] < keys[:-1]).any():
+        table, items = table.only(order := np.argsort(keys, kind="stable")), items[order]
+    del keys
+    examinees, answers = table.columns[WHO].codes.astype(np.int32), _by_item(table, items, reading)
     labels = labels_in([Coded(np.arange(len(ids), dtype=np.int32), ids)])
-    if not (is_person := people_among(table.source, ids, labels, answers, reading)).all():
-        rows = rows[is_person[examinees[rows]]]
-        answers = _by_item(table, rows, items, examinees, reading)
-    examinees, items, scores = examinees[rows], items[rows], scores[rows]
+    is_person = people_among(table.source, ids, examinees, labels, answers, reading)
+    if not is_person.all():
+        table, items = table.only(kept := is_person[examinees]), items[kept]
+        examinees, answers = examinees[kept], _by_item(table, items, reading)
+    scores = reading.scorer.scores(table.columns[SCORE])
     is_clash = (np.diff(examinees) == 0) & (np.diff(items) == 0) & (np.diff(scores) != 0)
     clashes = [
-        f"{table.source}, rows {table.numbers[rows[at]]} and {table.numbers[rows[at + 1]]}: "
+        f"{table.source}, rows {table.numbers[at]} and {table.numbers[at + 1]}: "
         f"{ids[examinees[at]]!r} has two different scores on {list(reading.tops)[items[at]]}"
         for at in np.flatnonzero(is_clash)[: MAX_FAULTS_SHOWN // 4]
     ]
@@ -94,6 +90,10 @@ def _items(table: TextTable, reading: Reading) -> Indexes:
     """Return the place of each row's item among those that are listed, or −1."""
     codes, texts = table.columns[WHAT]
     names = [text for text in texts if text.lower() not in reading.ignored]
+    if "" in names and all(
+        map(label_kind, table.columns[WHO].only(codes == texts.index("")).cells())
+    ):
+        names.remove("")  # a total of all the answers is of no item
     if not reading.tops:
         own = (name for name in names if name and not is_error(name))
         reading.list_items({name: ANY_TOP for name in own if label_kind(name) != "summary"})
@@ -105,20 +105,15 @@ def _items(table: TextTable, reading: Reading) -> Indexes:
     return reading.places(found).take(codes)
 
 
-def _by_item(
-    table: TextTable, rows: Indexes, items: Indexes, examinees: Indexes, reading: Reading
-) -> list[ItemAnswers]:
-    """Divide some rows, which are in order of examinee, among their items."""
-    own = items[rows].astype(np.min_scalar_type(len(reading.tops)))  # small numbers sort fastest
-    ends = np.bincount(own, minlength=len(reading.tops)).cumsum()
-    parts = np.split(rows[np.argsort(own, kind="stable")], ends)
-    heading, (codes, texts) = table.names[SCORE], table.columns[SCORE]
-    answers = []
-    for item, part in zip(reading.tops, parts, strict=False):
-        if len(part):
-            cells = compact(Coded(codes[part], texts))
-            answers.append(ItemAnswers(item, heading, cells, table.numbers[part], examinees[part]))
-    return answers
+def _by_item(table: TextTable, items: Indexes, reading: Reading) -> list[ItemAnswers]:
+    """Divide the rows among their items."""
+    order = np.argsort(items.astype(np.min_scalar_type(len(reading.tops))), kind="stable")
+    parts = np.split(order, np.bincount(items, minlength=len(reading.tops)).cumsum())
+    return [
+        ItemAnswers(item, table.names[SCORE], compact(table.columns[SCORE].only(rows)), rows)
+        for item, rows in zip(reading.tops, parts, strict=False)
+        if len(rows)
+    ]
 
 
 def _groups(table: TextTable) -> list[str]:
@@ -137,7 +132,7 @@ def _find_columns(head: TextTable, reading: Reading) -> list[int]:
     """Find the columns of the examinee, the item, the score and any group."""
     names, sample = reading.headings(head), head.columns
     who, what, score = (column_headed(role, names) for role in COLUMN_NAMES)
-    group = [] if reading.group is None else [column_named(head, reading.group, range(len(names)))]
+    group = [] if reading.group is None else [column_named(head, reading.group)]
     others = [at for at, name in enumerate(names) if name and at not in (what, score, *group)]
     if score is None:  # its rival was ignored
         others.remove(score := next(at for at in others if at != who))

@@ -74,7 +74,7 @@ def as_scores(report: TextTable, reading: Reading) -> tuple[TextTable, int | Non
         codes, texts = columns[at]
         cells = compact(Coded(np.where(is_unfinished, np.int32(len(texts)), codes), [*texts, "NA"]))
         maxima[item] = parse_number(names[at].rpartition("/")[2].strip()) or 0.0
-        points.append(ItemAnswers(item, names[at], cells, table.numbers, codes))
+        points.append(ItemAnswers(item, names[at], cells, np.arange(len(codes))))
         scores = [_score(text, maxima[item], item, reading) or "" for text in cells.texts]
         names[at], columns[at] = item, Coded(cells.codes, scores)
 

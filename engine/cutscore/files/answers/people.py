@@ -14,7 +14,7 @@ from cutscore.files.answers.reading import Reading, column_named
 from cutscore.files.answers.scores import ItemAnswers, code_of, column_headed
 from cutscore.files.banks.columns import is_row_names
 from cutscore.files.table import Coded, TextTable, summarises
-from cutscore_schemas.arrays import Flags
+from cutscore_schemas.arrays import Flags, Indexes, Ints
 from cutscore_schemas.cells import is_missing
 from cutscore_schemas.errors import CutscoreError, Message, Setting, joined, some_of
 
@@ -127,12 +127,16 @@ def labels_in(columns: Iterable[Coded]) -> dict[int, str]:
 def people_among(
     source: str,
     ids: Sequence[str],
+    examinees: Ints | Indexes,
     labels: Mapping[int, str],
     answers: Sequence[ItemAnswers],
     reading: Reading,
 ) -> Flags:
-    """Flag the examinees who are people. Note each row that is left out, and ask about a doubt."""
-    rows, is_person = _Rows(answers, reading), np.ones(len(ids), bool)
+    """Flag the examinees who are people. Note each that is left out, and ask about a doubt.
+
+    `examinees` has, in ascending order, the place in `ids` of each of the table's rows.
+    """
+    rows, is_person = _Rows(examinees, answers, reading), np.ones(len(ids), bool)
     names = dict(labels)
     for at in range(len(ids))[: -MAX_SUMMARIES - 1 : -1]:  # a summary in any language ends a table
         if at not in labels and rows.are_scores(at) and not is_missing(ids[at]):
@@ -188,16 +192,18 @@ def as_person(name: str, reading: Reading) -> Message:
 class _Rows:
     """Tells what an examinee's cells could be."""
 
-    def __init__(self, answers: Sequence[ItemAnswers], reading: Reading) -> None:
+    def __init__(
+        self, examinees: Ints | Indexes, answers: Sequence[ItemAnswers], reading: Reading
+    ) -> None:
         self._answers, self._scorer, self._tops = answers, reading.scorer, reading.tops
-        self._cells = cache(self._find)
+        self._examinees, self._cells = examinees, cache(self._find)
 
     def _find(self, examinee: int) -> list[tuple[ItemAnswers, str]]:
-        places = ((own, own.examinees.searchsorted(np.int32(examinee))) for own in self._answers)
+        first, end = self._examinees.searchsorted(np.array([examinee, examinee + 1], np.int32))
         cells = (
             (own, own.cells.texts[own.cells.codes[at]])
-            for own, at in places
-            if at < len(own.examinees) and own.examinees[at] == examinee
+            for own in self._answers
+            for at in range(*own.rows.searchsorted([first, end]))
         )
         return [(own, text) for own, text in cells if self._scorer.is_answer(text)]
 
@@ -219,7 +225,7 @@ class _Rows:
         for own, text in (cells := self._cells(examinee)):  # one by one, as there may be millions
             codes = map(code_of, own.cells.texts)
             numbers = np.array([None if isinstance(n, str) else n for n in codes], float)
-            values = numbers[own.cells.codes[others[own.examinees]], None]
+            values = numbers[own.cells.codes[others[self._examinees[own.rows]]], None]
             if not summarises(label, [text], values):
                 return False
         return bool(cells)

@@ -50,12 +50,13 @@ def read_answers(opened: Opened, reading: Reading) -> Responses:
     if is_long(reading.headings(head), reading):
         return read_long(head, blocks, reading)
     if (ids_at := item_column(head, reading)) is not None:
-        return read_wide(turned(whole(head, blocks), ids_at, reading), reading, id_column=0)
+        table = turned(whole(head, blocks), ids_at, reading)
+        return read_wide(table, iter([table]), reading, id_column=0)
     if is_moodle(head.names, reading):
         table, id_column = as_scores(whole(head, blocks), reading)
-        return read_wide(table, reading, id_column)
+        return read_wide(table, iter([table]), reading, id_column)
     if not reading.tops or any(map(reading.item, head.names)):
-        return read_wide(whole(head, blocks), reading)
+        return read_wide(head, blocks, reading)
     if len(head.numbers) == len(reading.tops) < HEAD_ROWS and len(head.names) < len(head.numbers):
         raise _not_by_position(head.source, len(head.names), len(head.numbers), reading)
     raise _no_answers(head.source, head.names, reading)

@@ -90,8 +90,9 @@ def spellings_of(ids: Iterable[str]) -> dict[str, str | None]:
     return spellings
 
 
-def column_named(table: TextTable, name: str, among: Iterable[int]) -> int:
+def column_named(table: TextTable, name: str, among: Iterable[int] | None = None) -> int:
     """Find the column that a setting names, in any letter case."""
+    among = range(len(table.names)) if among is None else among
     names = {table.names[at]: at for at in among if table.names[at]}
     for heading, at in names.items():
         if heading.lower() == normalised(name).lower():
@@ -102,30 +103,31 @@ def column_named(table: TextTable, name: str, among: Iterable[int]) -> int:
     raise CutscoreError(f"{table.source}: no column {name!r} describes the examinees; {hint}")
 
 
-def whole(head: TextTable, blocks: Blocks) -> TextTable:
-    """Join a table's blocks. A column of answers takes a byte for each cell."""
-    numbers, parts = [], [list[Coded]() for _ in head.names]
+def whole(head: TextTable, blocks: Blocks, kept: Sequence[int] | None = None) -> TextTable:
+    """Join a table's blocks, or some of their columns. Answers take a byte for each cell."""
+    kept = range(len(head.names)) if kept is None else kept
+    numbers, parts = [], [list[Coded]() for _ in kept]
     for block in blocks:
         numbers.append(block.numbers.astype(np.uint32))
-        for own, (codes, texts) in zip(parts, block.columns, strict=True):
+        for own, (codes, texts) in zip(parts, (block.columns[at] for at in kept), strict=True):
             if "" in texts and not (codes == texts.index("")).any():  # left by an empty row
                 codes, texts = compact(Coded(codes, texts))
             own.append(Coded(codes.astype(np.min_scalar_type(len(texts))), texts))
     if not sum(map(len, numbers)):
         raise CutscoreError(f"{head.source}: holds no answers")
-    columns = [joined_columns(parts.pop()) for _ in head.names][::-1]
-    return replace(head, numbers=np.concatenate(numbers), columns=columns)
+    names, columns = [head.names[at] for at in kept], [joined_columns(parts.pop()) for _ in kept]
+    return replace(head, names=names, numbers=np.concatenate(numbers), columns=columns[::-1])
 
 
 def joined_columns(parts: Sequence[Coded]) -> Coded:
     """Put columns end to end, with each text once."""
-    texts = list(dict.fromkeys(chain.from_iterable(part.texts for part in parts)))
-    sizes, kind = [len(part.texts) for part in parts], np.min_scalar_type(len(texts))
-    if sum(sizes) == len(texts):  # as of ids, which need no looking up
-        starts = accumulate(sizes, initial=0)
+    texts = list(chain.from_iterable(part.texts for part in parts))
+    kind = np.min_scalar_type(distinct := len(set(texts)))
+    if distinct == len(texts):  # as of ids, which need no looking up
+        starts = accumulate((len(part.texts) for part in parts), initial=0)
         codes = [part.codes.astype(kind) + at for part, at in zip(parts, starts, strict=False)]
     else:
-        index = {text: code for code, text in enumerate(texts)}
+        index = {text: code for code, text in enumerate(texts := list(dict.fromkeys(texts)))}
         codes = [np.array([index[t] for t in part.texts], kind).take(part.codes) for part in parts]
     return Coded(np.concatenate(codes), texts)
 

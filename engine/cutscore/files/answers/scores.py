@@ -6,14 +6,14 @@ A *mark* is what stands in place of a score: a code for no answer, or for a wron
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from cutscore.files.banks.items import MAX_CATEGORIES
 from cutscore.files.table import Coded, TextTable
-from cutscore_schemas.arrays import Indexes, Ints, Scores
+from cutscore_schemas.arrays import Ints, Scores
 from cutscore_schemas.cells import NONE_SPELLINGS, is_error, normalised, parse_number
 from cutscore_schemas.errors import MAX_FAULTS_SHOWN, CutscoreError, Message, Setting
 from cutscore_schemas.study.responses import MISSING, AnswerSettings
@@ -51,8 +51,7 @@ class ItemAnswers(NamedTuple):
     item: str
     heading: str
     cells: Coded  # with no text that no row has
-    rows: Ints  # as an editor shows them
-    examinees: Indexes  # ascending
+    rows: Ints  # their places in the table, ascending
 
 
 def code_of(text: str) -> Code:
@@ -64,8 +63,13 @@ def code_of(text: str) -> Code:
 
 def column_headed(role: str, header: Sequence[str]) -> int | None:
     """Find the column of examinees, items or scores by its heading."""
-    ranks = [_ranks(role).get(re.sub(r"[\W_]", "", name.lower())) for name in header]
+    ranks = [_ranks(role).get(_letters(name)) for name in header]
     return min(((rank, at) for at, rank in enumerate(ranks) if rank), default=(0, None))[1]
+
+
+@lru_cache(10_000)
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())
 
 
 @cache
@@ -230,12 +234,12 @@ def cell_faults(
     A wrong code tends to fill a file, so there is one line for each remedy, the commonest first.
     """
     firsts, counts = dict[Message, str](), Counter[Message]()
-    for item, heading, (codes, texts), rows, _ in answers:
+    for item, heading, (codes, texts), rows in answers:
         found = [(code, why) for code, text in enumerate(texts) if (why := fault(text, item))]
         times = np.bincount(codes).tolist() if found else []
         for code, (cause, remedy) in found:
             if remedy not in firsts and len(firsts) < MAX_FAULTS_SHOWN:
-                place = table.place(rows[(codes == code).argmax()], heading)
+                place = table.place(table.numbers[rows[(codes == code).argmax()]], heading)
                 firsts[remedy] = f"{place}: {texts[code]!r:.40} {cause}"
             if remedy in firsts:
                 counts[remedy] += times[code]

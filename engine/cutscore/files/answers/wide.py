@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import replace
+from itertools import chain, islice
 
 import numpy as np
 
@@ -16,18 +17,26 @@ from cutscore.files.answers.people import (
     names_people,
     people_among,
 )
-from cutscore.files.answers.reading import ANY_TOP, Reading, column_named, compact, joined_columns
+from cutscore.files.answers.reading import (
+    ANY_TOP,
+    Reading,
+    column_named,
+    compact,
+    joined_columns,
+    whole,
+)
 from cutscore.files.answers.scores import NO_SCORE, ItemAnswers, column_headed
 from cutscore.files.banks.attributes import is_known_attribute
 from cutscore.files.banks.columns import is_row_names, plain_name
 from cutscore.files.banks.items import MAX_CATEGORIES
-from cutscore.files.blocks import HEAD_ROWS
+from cutscore.files.blocks import HEAD_ROWS, Blocks
 from cutscore.files.table import Coded, TextTable
-from cutscore_schemas.cells import is_error, is_fraction, is_missing, parse_number
+from cutscore_schemas.cells import NONE_SPELLINGS, is_error, is_fraction, is_missing, parse_number
 from cutscore_schemas.errors import CutscoreError, gathered, refuse, some_of
 from cutscore_schemas.study.responses import WideResponses
 
 FIRST_COLUMNS = 10  # among which the items' ids are sought
+MOST_CATEGORIES = 200  # of a column that is kept, since it may label a summary
 AS_LONG = "If it has a row for each answer, name the columns examinee, item and score"
 
 _GROUPING = re.compile(
@@ -36,10 +45,14 @@ _GROUPING = re.compile(
 )
 
 
-def read_wide(table: TextTable, reading: Reading, id_column: int | None = None) -> WideResponses:
+def read_wide(
+    head: TextTable, blocks: Blocks, reading: Reading, id_column: int | None = None
+) -> WideResponses:
     """Read a wide table. `id_column` names the examinees, unless the settings give another."""
+    blocks = (block for block in blocks if len(block.numbers))
+    table = whole(head, islice(blocks, 1))  # enough to tell what each column is
     used = [at for at, name in enumerate(table.names) if name.lower() not in reading.ignored]
-    group = None if reading.group is None else column_named(table, reading.group, used)
+    group = None if reading.group is None else column_named(table, reading.group)
     if not reading.tops:
         chosen = reading.settings.id_column
         taken = [id_column, group, column_named(table, chosen, used) if chosen else None]
@@ -51,11 +64,14 @@ def read_wide(table: TextTable, reading: Reading, id_column: int | None = None) 
         with gathered(reading.faults):
             id_column = find_ids(table, others, reading)
     unused = [at for at in others if at != id_column]
+    named = [table.names[at] for at in unused if table.names[at]]
+    # Names, addresses and times would take far more memory than the answers.
+    wordy = {at for at in unused if len(table.columns[at].texts) > MOST_CATEGORIES}
+    if (second := next(blocks, None)) is not None:
+        table = whole(table, (_blanked(own, wordy) for own in chain([table, second], blocks)))
     absent = [item for item in reading.tops if item not in columns]
-    names = [
-        table.names[at] or f"#{at + 1}" for at in unused if _is_misnamed(table, at, absent, reading)
-    ]
-    reading.ask_about_unknown(f"{table.source}: the {table.field}", names, absent)
+    misnamed = [table.names[at] for at in unused if _is_misnamed(table, at, absent, reading)]
+    reading.ask_about_unknown(f"{table.source}: the {table.field}", misnamed, absent)
 
     people = _people_only(table, columns, id_column, others, reading)
     answers = _by_item(people, columns)
@@ -68,12 +84,18 @@ def read_wide(table: TextTable, reading: Reading, id_column: int | None = None) 
         reading.notes.append(
             f"{len(columns):,} of {reading.listing}'s {len(reading.tops):,} items are there."
         )
-    if named := [table.names[at] for at in unused if table.names[at]]:
+    if named:
         reading.notes.append(f"Not used: {some_of(named)}.")
     notes = f"The file is {table.description}, with {len(ids):,} examinees.", *reading.notes
     groups = [] if group is None else people.column(group)
     items = reading.places(columns)
     return WideResponses(ids, len(reading.tops), notes, items, scores, groups=groups)
+
+
+def _blanked(table: TextTable, columns: set[int]) -> TextTable:
+    blank = Coded(np.zeros(len(table.numbers), np.int32), [""])
+    kept = [blank if at in columns else own for at, own in enumerate(table.columns)]
+    return replace(table, columns=kept)
 
 
 def _may_be_item(table: TextTable, at: int, reading: Reading) -> bool:
@@ -104,10 +126,9 @@ def _is_misnamed(table: TextTable, at: int, absent: list[str], reading: Reading)
 
 
 def _by_item(table: TextTable, columns: dict[str, int]) -> list[ItemAnswers]:
-    everyone = np.arange(len(table.numbers), dtype=np.int32)
+    rows = np.arange(len(table.numbers))
     return [
-        ItemAnswers(item, table.names[at], table.columns[at], table.numbers, everyone)
-        for item, at in columns.items()
+        ItemAnswers(item, table.names[at], table.columns[at], rows) for item, at in columns.items()
     ]
 
 
@@ -122,8 +143,9 @@ def _people_only(
     ids = ["?"] * len(table.numbers) if id_column is None else table.column(id_column)
     described = sorted(others, key=lambda at: at != id_column)
     labels = labels_in(table.columns[at] for at in described)
-    is_person = people_among(table.source, ids, labels, _by_item(table, columns), reading)
-    if id_column is not None and table.columns[id_column].test(is_missing).any():
+    answers = _by_item(table, columns)
+    is_person = people_among(table.source, ids, answers[0].rows, labels, answers, reading)
+    if id_column is not None and not NONE_SPELLINGS.isdisjoint(map(str.lower, ids)):
         is_person &= ~np.all([column.test(is_missing) for column in table.columns], axis=0)
     if is_person.all():
         return table

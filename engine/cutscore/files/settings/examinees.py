@@ -66,7 +66,7 @@ def _located(folder: Path | None, key: str, given: Any) -> Any:
 def read_thetas(given: Path | Any, settings: ExamineeSource) -> Floats:
     """Read the column called theta, or a lone column with no header. Each row is a person."""
     table = _table_of_thetas(given)
-    names, everything = [name.lower() for name in table.names], range(len(table.names))
+    names = [name.lower() for name in table.names]
     at = next(names.index(name) for name in THETA_NAMES if name in names)
     thetas, counts = _numbers(table, at), np.ones(len(table.numbers))
     labels = labels_in(table.columns)
@@ -79,7 +79,7 @@ def read_thetas(given: Path | Any, settings: ExamineeSource) -> Floats:
     faults = list[Message]()
     expected = [(at, (counts > 0) & ~(np.abs(thetas) <= MAX_THETA), f"a θ within ±{MAX_THETA}")]
     if settings.count_column:
-        given_counts = _numbers(table, at := column_named(table, settings.count_column, everything))
+        given_counts = _numbers(table, at := column_named(table, settings.count_column))
         is_count = (given_counts >= 0) & (given_counts <= MAX_TABLE_ROWS) & (given_counts % 1 == 0)
         expected.append((at, (counts > 0) & ~is_count, "a whole number of people"))
         counts *= np.where(is_count, given_counts, 0)

@@ -14,8 +14,9 @@ from typing import NamedTuple
 import numpy as np
 
 from cutscore.files.answers.people import counts_rows
+from cutscore.files.answers.reading import loosely, spellings_of
 from cutscore.files.table import Coded, TextTable, read_table, summarises
-from cutscore_schemas.cells import is_missing, normalised, parse_number
+from cutscore_schemas.cells import is_error, is_missing, normalised, parse_number
 from cutscore_schemas.design.bank import Bank
 from cutscore_schemas.errors import CutscoreError, Message, Setting, refuse, some_of
 
@@ -44,8 +45,10 @@ def read_ratings(
     table = read_table(path, _weigh, "a column item, or a column judge")
     ignored = {normalised(name).lower() for name in ignore}
     cells = [r for r in _cells(table) if not ignored & {r.judge.lower(), r.item.lower()}]
+    spellings = spellings_of(bank.ids)
+    cells = [r._replace(item=spellings.get(loosely(r.item)) or r.item) for r in cells]
     ratings = [cell for cell in cells if not is_missing(cell.text)]
-    rated = [rating for rating in ratings if rating.number is not None]
+    rated = [rating for rating in ratings if rating.number is not None or is_error(rating.text)]
     judges = list(dict.fromkeys(rating.judge for rating in rated))
     unknown = list(dict.fromkeys(r.item for r in rated if r.item not in bank.index))
     known = [rating for rating in ratings if rating.item in bank.index]
