@@ -6,9 +6,9 @@ import pyarrow as arrow
 import pytest
 
 import cutscore
-from cutscore.appeals.corrections import read_scores
 from cutscore.blueprints.requirements import read_requirements
 from cutscore.design.design import Design, design_from
+from cutscore.files.answers.corrections import read_scores
 from cutscore.files.table import frame_table, summarises
 from cutscore.irt.items import Items
 from cutscore.monitoring.groups import NOT_GIVEN, Groups

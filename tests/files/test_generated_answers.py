@@ -7,6 +7,7 @@ from contextlib import suppress
 import numpy as np
 import pytest
 
+from cutscore.files.answers.corrections import read_scores
 from cutscore.files.answers.forms import read_forms, read_key
 from cutscore.files.answers.reader import read_responses
 from cutscore.files.banks.reader import load_bank
@@ -100,6 +101,7 @@ def test_noise_is_read_or_refused_within_little_memory(tmp_path):
         lambda: read_forms([path], plain, {"A": "B", "B": "", "C": "1"}),
         lambda: read_forms([path], plain, group="form"),
         lambda: read_key(path),
+        lambda: read_scores(path),
         lambda: read_ratings(path, bank),
         lambda: read_old_form(path, bank, plain, None),
         lambda: read_thetas(path, ExamineeSource(file=path)),

@@ -1,18 +1,15 @@
-"""Read corrected scores, and apply a correction to every session of a source."""
+"""Apply a correction to every session of a source."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import product
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from cutscore.appeals.rescoring import EVERYONE, Change, Correction, rescore
 from cutscore.audit.findings import Finding
 from cutscore.design.adjusted import adjusted_design
 from cutscore.design.design import Design
-from cutscore.files.answers.scores import COLUMN_NAMES, code_of, column_headed
-from cutscore.files.table import read_table
 from cutscore.outcome import design_of_record, reported_scores
 from cutscore.records.sources import (
     CONTINUED,
@@ -52,33 +49,6 @@ LEFT_OUT = {
 EARLIER = "left out, having ended before the fault"
 
 Row = Sequence[Any]  # with the values of `COLUMNS`
-
-
-def read_scores(path: Path) -> dict[tuple[str, str], int]:
-    """Read scores by session and item. With no session column, each row is for everyone."""
-    table = read_table(path, _weigh)
-    who, what, given = (column_headed(role, table.names) for role in COLUMN_NAMES)
-    sessions = [n for n, name in enumerate(table.names) if name.lower().startswith("session")]
-    who = sessions[0] if sessions else who
-    if what is None or given is None or (who is None and len(table.names) > 2):
-        raise CutscoreError(f"{path}: expected the columns session, item, score; or item, score")
-    scores, faults = dict[tuple[str, str], int](), []
-    for line, cells in table.rows:
-        answer = EVERYONE if who is None else cells[who], cells[what]
-        score = code_of(cells[given])
-        if isinstance(score, str) or score < 0 or not score.is_integer():
-            faults.append(f"{path}, row {line}: {cells[given]!r:.40} is not a score")
-        elif who is not None and not cells[who]:
-            faults.append(f"{path}, row {line}: the session is blank")
-        elif scores.setdefault(answer, int(score)) != score:
-            faults.append(f"{path}, row {line}: an earlier row gives this answer another score")
-    refuse(faults if table.rows else [f"{path}: holds no scores"])
-    return scores
-
-
-def _weigh(cells: list[str]) -> int:
-    """Count the headings that a row has, so that the table's header can be found."""
-    return sum(column_headed(role, cells) is not None for role in COLUMN_NAMES)
 
 
 def _on_theta(design: Design, passing_scores: tuple[float, ...]) -> tuple[float, ...]:

@@ -11,13 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from cutscore.appeals.corrections import CHANGE, COLUMNS, Rescoring, Row, read_scores
+from cutscore.appeals.corrections import CHANGE, COLUMNS, Rescoring, Row
 from cutscore.appeals.explanation import ExplainedItem, Explanation, explain_session
 from cutscore.appeals.rescoring import EVERYONE, Change, Correction
 from cutscore.arguments import (
     FileName,
     OneOrMany,
     advice_as_keywords,
+    design_name,
     file_errors,
     file_path,
     listed,
@@ -25,6 +26,8 @@ from cutscore.arguments import (
 )
 from cutscore.audit.findings import Finding, Verdict
 from cutscore.audit.seals import PublicKeys, Receipts
+from cutscore.design.design import Design
+from cutscore.files.answers.corrections import read_scores
 from cutscore.files.csv_writer import write_rows
 from cutscore.files.disk import refuse_overwriting, refuse_read_only
 from cutscore.outcome import Outcome, time_taken
@@ -57,7 +60,7 @@ ITEM_COLUMNS = {
 }
 
 
-CorrectedScores = FileName | Mapping[Any, int]
+CorrectedScores = FileName | Mapping[Any, int] | Any
 
 
 @dataclass(frozen=True, repr=False)
@@ -230,12 +233,13 @@ def rescore(
     correct: Mapping[str, OneOrMany[str]] | None = None,
     drop: OneOrMany[str] = None,
     scores: CorrectedScores | None = None,
+    columns: Mapping[str, str] | None = None,
     bank: FileName | Bank | Any = None,
     D: float | None = None,
     cutscores: OneOrMany[float] = None,
     passing_scores: OneOrMany[float] = None,
     since: str | date | None = None,
-    design: str | None = None,
+    design: str | Design | None = None,
     public_key: PublicKeys = None,
     out: FileName | None = None,
     changed_only: bool = False,
@@ -247,14 +251,15 @@ def rescore(
         path: A file that `cutscore export` or `cutscore archive` wrote, or a list of them.
         correct: By item, the response that is right, or a list of them, as in `{"I314": "B"}`.
         drop: The id of an item that should score nothing, or a list of them.
-        scores: Corrected scores: a file with the columns session, item and score; or a dict whose
-            keys are `(session, item)`, or just an item for everyone who answered it.
+        scores: Corrected scores: a file or a data frame with the columns session, item and score;
+            or a dict whose keys are `(session, item)`, or an item for all who answered it.
+        columns: Which columns of `scores` those are, as in `{"score": "new_score"}`.
         bank: New parameters for any of the items: a bank, or anything that `load_bank` reads.
         D: The scaling constant of `bank`.
         cutscores: Another cutscore on θ, or a list for a design that has several.
         passing_scores: The same, but on the design's reporting scale.
         since: Leave alone the answers given, and the sessions ended, before this time.
-        design: Take only the sessions of the design with this name or hash.
+        design: Take only the sessions of the design with this name or hash, or of this one's name.
         public_key: A PEM file of keys to trust, or a list of them.
         out: A CSV file to write, with a row for every session.
         changed_only: Keep no row for a session whose decision stands, to save memory.
@@ -269,14 +274,14 @@ def rescore(
     keys = listed(public_key)
     csv = None if out is None else _output(out, [*listed(path), scores, bank, *keys])
     since_ms = milliseconds(since, "since") or 0
-    rescoring = rescoring_for(correct, drop, scores, bank, D, cutscores, passing_scores, since_ms)
-    if design is not None:
-        expect(str, design, "give the design's name or its digest")
+    corrections = correct, drop, scores, bank, D, cutscores, passing_scores
+    rescoring = rescoring_for(*corrections, since_ms, columns=columns)
+    name = None if design is None else design_name(design)
     source = as_source(path, keys)
     faults, kept = list[Finding](), []
 
     def rows() -> Iterator[Row]:
-        for row in rescoring.rows(source, design, on_fault or faults.append):
+        for row in rescoring.rows(source, name, on_fault or faults.append):
             if not changed_only or row[CHANGE] != Change.SAME:
                 kept.append(row)
             yield row
@@ -317,6 +322,7 @@ def rescoring_for(
     passing_scores: Any,
     since_ms: int,
     *,
+    columns: Mapping[str, str] | None = None,
     set_aside: bool = False,
     undo: bool = False,
 ) -> Rescoring:
@@ -334,7 +340,7 @@ def rescoring_for(
     if isinstance(bank, Bank) and D not in (None, bank.D):
         raise CutscoreError(f"D: this bank was loaded with D = {bank.D:g}; leave D out")
     parameters = bank if bank is None or isinstance(bank, Bank) else _new_bank(bank, D)
-    corrected = {} if scores is None else _corrected_scores(scores)
+    corrected = {} if scores is None else _corrected_scores(scores, columns)
     correction = Correction(
         frozenset(items), corrected, parameters, thetas, keys, set_aside, since_ms > 0, undo
     )
@@ -361,11 +367,14 @@ def _new_bank(bank: Any, D: float | None) -> Bank:
         ) from None
 
 
-def _corrected_scores(scores: CorrectedScores) -> dict[tuple[str, str], int]:
-    if isinstance(scores, str | PathLike):
-        return read_scores(Path(scores))
+def _corrected_scores(
+    scores: CorrectedScores, columns: Mapping[str, str] | None
+) -> dict[tuple[str, str], int]:
+    if (is_file := isinstance(scores, str | PathLike)) or hasattr(scores, "columns"):
+        read = read_scores(file_path(scores, "scores") if is_file else scores, columns)
+        return {(session or EVERYONE, item): score for (session, item), score in read.items()}
     if not isinstance(scores, Mapping) or not scores:
-        raise CutscoreError("scores: expected a file's name, or a dict like {(session, item): 1}")
+        raise CutscoreError("scores: expected a file, a table or a dict like {(session, item): 1}")
     corrected = {}
     for key, given in scores.items():
         match key:

@@ -127,7 +127,8 @@ def joined_columns(parts: Sequence[Coded]) -> Coded:
         starts = accumulate((len(part.texts) for part in parts), initial=0)
         codes = [part.codes.astype(kind) + at for part, at in zip(parts, starts, strict=False)]
     else:
-        index = {text: code for code, text in enumerate(texts := list(dict.fromkeys(texts)))}
+        texts = list(dict.fromkeys(texts))
+        index = {text: code for code, text in enumerate(texts)}
         codes = [np.array([index[t] for t in part.texts], kind).take(part.codes) for part in parts]
     return Coded(np.concatenate(codes), texts)
 

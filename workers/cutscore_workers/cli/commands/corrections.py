@@ -39,6 +39,10 @@ Drop = Annotated[
 Scores = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Corrected scores: session, item, score.")
 ]
+Columns = Annotated[
+    list[str] | None,
+    typer.Option(metavar="ROLE=NAME", help="The column of --scores for session, item or score."),
+]
 NewBank = Annotated[
     Path | None, typer.Option(metavar="FILE", help="New parameters for any of the items.")
 ]
@@ -64,6 +68,7 @@ def rescore(
     correct: Correct = None,
     drop: Drop = None,
     scores: Scores = None,
+    column: Columns = None,
     bank: NewBank = None,
     D: Constant = None,
     cutscore: Cutscores = None,
@@ -101,6 +106,7 @@ def rescore(
             correct=_right_responses(correct),
             drop=drop,
             scores=scores,
+            columns=_columns(column),
             bank=bank,
             D=D,
             cutscores=cutscore,
@@ -121,6 +127,7 @@ def amend(
     correct: Correct = None,
     drop: Drop = None,
     scores: Scores = None,
+    column: Columns = None,
     bank: NewBank = None,
     D: Constant = None,
     cutscore: Cutscores = None,
@@ -180,7 +187,9 @@ def amend(
         open_store_source(data, redis, Credentials(own_key), workers, writes=True) as source,
     ):
         signer = signer_beside_workers(source.store, own_key)
-        rescoring = rescoring_for(*corrections, since or 0, set_aside=set_aside, undo=undo)
+        rescoring = rescoring_for(
+            *corrections, since or 0, columns=_columns(column), set_aside=set_aside, undo=undo
+        )
         archive = ExportFile(file, source.trust) if file else None
         if archive is None:
             _name_archives(source.store, "Amend")
@@ -207,6 +216,10 @@ def amend(
         say(printable(f"These changed meanwhile, so run this again: {', '.join(missed)}"))
     if faults or missed:
         raise typer.Exit(DIFFERENCE_FOUND)
+
+
+def _columns(given: list[str] | None) -> dict[str, str]:
+    return dict(text.partition("=")[::2] for text in given or ())
 
 
 def _right_responses(given: list[str] | None) -> dict[str, list[str]]:
