@@ -10,9 +10,12 @@ from pathlib import Path
 from random import Random
 from secrets import token_hex
 from tempfile import TemporaryDirectory
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
+import psutil
+import uvicorn
 import uvloop
 from rq import Queue, SimpleWorker
 
@@ -25,7 +28,7 @@ from cutscore_schemas.batches import batched
 from cutscore_workers.client import Client
 from cutscore_workers.examples import EXAMPLES
 from cutscore_workers.live import requests
-from cutscore_workers.live.clients import WorkerClient, in_process, through_workers
+from cutscore_workers.live.clients import WorkerClient, through_workers
 from cutscore_workers.live.handler import CommandHandler
 from cutscore_workers.live.requests import Request
 from cutscore_workers.opening import open_store
@@ -38,12 +41,12 @@ from tests.benchmarks.harness import Row
 from tests.designs import MAP
 from tests.load import Crowd
 from tests.logs import keep, log_of, sit
-from tests.servers import Served, wait_until
+from tests.servers import Served, free_port, wait_until
 
 FEW = 16
 EXAMINEES = 64
 CROWD = 512
-SECONDS = 8
+SECONDS = 6
 OPEN_SESSIONS = 100_000
 BANK = {"recipe": {}, "D": 1}
 DESIGNS = {
@@ -71,7 +74,6 @@ def run():
         yield from _load(served, f"{CROWD} examinees over HTTP", baseline, examinees=CROWD)
         yield from _blueprints(served)
         yield _size(store)
-        yield _by_position(store, key)
         yield from _packed_sizes()
 
         with through_workers(store.url) as client:
@@ -91,6 +93,10 @@ def ratios():
             yield from _load(
                 served, f"{examinees} examinees over HTTP", baseline, examinees=examinees
             )
+        rate = _without_http(store.url, EXAMINEES, SECONDS / 2)
+        against = f"{rate / baseline:.1f}× one job per answer"
+        yield Row(f"{EXAMINEES} examinees, no HTTP", f"{rate:,.0f} answers/s", against)
+    yield _http_alone()
     yield _by_workers()
 
 
@@ -111,32 +117,37 @@ class Load(NamedTuple):
     rate: float
     seconds: list[float]  # until each answer was acknowledged
     cpu_us: dict[str, float]  # of each part of the service, per answer, with starts and endings
+    generator_us: float  # of the process that makes the load
 
 
 def _under_load(served, design, examinees=EXAMINEES, **options):
-    parts = {"API": "api --fd", "workers": "worker --live", "store": "-server"}
-    processes = [served.processes(word) for word in parts.values()]
+    words = {"API": "api --fd", "workers": "worker --live", "store": "-server"}
+    parts = {part: served.processes(word) for part, word in words.items()}
+    return _measure(Crowd(served, design), parts, examinees, SECONDS, **options)
 
+
+def _measure(crowd, parts, examinees, seconds, **options):
     def cpu_seconds():
-        return np.array([sum(sum(p.cpu_times()[:2]) for p in some) for some in processes])
+        used = (sum(sum(p.cpu_times()[:2]) for p in some) for some in parts.values())
+        return np.array([time.process_time(), *used])
 
-    crowd, before, began = Crowd(served, design), cpu_seconds(), time.monotonic()
-    crowd.run(examinees, lambda: time.monotonic() > began + SECONDS, **options)
+    before, began = cpu_seconds(), time.monotonic()
+    crowd.run(examinees, lambda: time.monotonic() > began + seconds, **options)
     rate = len(crowd.answers) / (time.monotonic() - began)
-    each = 1e6 * (cpu_seconds() - before) / len(crowd.answers)
-    return Load(
-        rate, [seconds for _, seconds in crowd.answers], dict(zip(parts, each, strict=True))
-    )
+    own, *each = 1e6 * (cpu_seconds() - before) / len(crowd.answers)
+    waits = [waited for _, waited in crowd.answers]
+    return Load(rate, waits, dict(zip(parts, each, strict=True)), own)
 
 
 def _load(served, case, baseline, **options):
-    rate, seconds, cpu_us = _under_load(served, "W1", **options)
-    p50, p99 = 1000 * np.percentile(seconds, [50, 99])
+    load = _under_load(served, "W1", **options)
+    p50, p99 = 1000 * np.percentile(load.seconds, [50, 99])
     worker_mib = max(w.memory_info().rss for w in served.processes("worker --live")) / 2**20
-    measured = f"{rate:,.0f} answers/s, p50 {p50:.0f} ms, p99 {p99:.0f} ms"
-    yield Row(case, measured, f"{rate / baseline:.1f}× one job per answer", worker_mib)
-    parts = ", ".join(f"{part} {us:.0f}" for part, us in cpu_us.items())
-    yield Row("… CPU per answer", f"{sum(cpu_us.values()):.0f} µs", parts)
+    measured = f"{load.rate:,.0f} answers/s, p50 {p50:.0f} ms, p99 {p99:.0f} ms"
+    yield Row(case, measured, f"{load.rate / baseline:.1f}× one job per answer", worker_mib)
+    parts = ", ".join(f"{part} {us:.0f}" for part, us in load.cpu_us.items())
+    parts += f"; and {load.generator_us:.0f} to make the load"
+    yield Row("… CPU per answer", f"{sum(load.cpu_us.values()):.0f} µs", parts)
 
 
 def _blueprints(served):
@@ -151,35 +162,68 @@ def _blueprints(served):
         yield Row(f"CPU per answer over HTTP, the {name} example", f"{ruled_us:.0f} µs", against)
 
 
-def _by_workers(answers=40):
+def _without_http(url, examinees, seconds):
+    """Count the answers a second that a client gets from the workers, with no API between them."""
+    random, answered_at = Random(0), []
+
+    async def examinee(client, until):
+        while time.monotonic() < until:
+            at, right = await client.ask(requests.start("W1")), random.uniform(0.4, 0.9)
+            while at["item"] and time.monotonic() < until:
+                given = at["position"], at["item"], int(random.random() < right)
+                at = await client.ask(requests.answer(at["session"], *given))
+                answered_at.append(time.monotonic())
+
+    async def everyone():
+        async with (client := WorkerClient(url, 60)).opened():
+            await client.ask(requests.start("W1"))  # which finds the workers
+            until = time.monotonic() + 1 + seconds  # the first second goes on starts
+            await asyncio.gather(*(examinee(client, until) for _ in range(examinees)))
+        return sum(until - seconds <= at < until for at in answered_at) / seconds
+
+    return uvloop.run(everyone())
+
+
+def _by_workers():
     """Leave out HTTP, so that two cores have room for a second worker."""
     rates = []
     with TemporaryDirectory() as folder, open_store(Path(folder), None, create=True) as store:
         ensure_signer(key := key_path(Path(folder), None))
         store.designs.publish(
-            load_design({"name": "long", "bank": BANK, **DESIGNS["long"], "cutscores": [0.5]})
+            load_design({"name": "W1", "bank": BANK, **DESIGNS["W1"], "cutscores": [0.5]})
         )
-
-        async def answer_all():
-            async def examinee():
-                at = await client.ask(requests.start("long"))
-                for position in range(1, answers + 1):
-                    at = await client.ask(
-                        requests.answer(at["session"], position, at["item"], position % 2)
-                    )
-
-            async with (client := WorkerClient(store.url, 60)).opened():
-                for _ in range(2):  # the first finds the workers
-                    began = time.monotonic()
-                    await asyncio.gather(*(examinee() for _ in range(CROWD)))
-            return CROWD * answers / (time.monotonic() - began)
-
         for count in 1, 2:
             with Supervisor([live_worker(store.url, key) for _ in range(count)]):
                 wait_until(lambda count=count: len(store.live_queue.workers()) == count)
-                rates.append(uvloop.run(answer_all()))
+                rates.append(_without_http(store.url, CROWD, SECONDS / 2))
     one, two = rates
-    return Row("two workers, no HTTP", f"{two:,.0f} answers/s", f"{two / one:.2f}× one worker")
+    case = f"{CROWD} examinees, no HTTP, two workers"
+    return Row(case, f"{two:,.0f} answers/s", f"{two / one:.2f}× one worker")
+
+
+def _http_alone():
+    """Measure the floor: uvicorn giving the same examinees a reply that it has ready."""
+    port = free_port()
+    (server := get_context("spawn").Process(target=_do_nothing, args=[port])).start()
+    try:
+        crowd = Crowd(SimpleNamespace(port=port, TOKEN=Served.TOKEN), "W1")
+        crowd.run(1, lambda: crowd.answers)  # which waits for the server
+        load = _measure(crowd, {"uvicorn": [psutil.Process(server.pid)]}, EXAMINEES, SECONDS / 2)
+    finally:
+        server.terminate()
+    return Row("CPU per request, uvicorn doing nothing", f"{load.cpu_us['uvicorn']:.0f} µs")
+
+
+def _do_nothing(port):
+    body = b'{"session": "s", "position": 1, "item": "i", "outcome": null}'
+    headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+
+    async def app(scope, receive, send):
+        await receive()
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        await send({"type": "http.response.body", "body": body})
+
+    uvicorn.run(app, port=port, lifespan="off", log_level="warning", proxy_headers=False)
 
 
 def _size(store, sessions=500, answers=50):
@@ -220,18 +264,6 @@ def _packed_sizes(sessions=500):
             packed = used() - before
         case = f"an ended session of 70 items, {counted(len(cutscores), 'cutscore')}"
         yield Row(case, f"{packed:,.0f} B", f"{unpacked:,.0f} B until it is packed")
-
-
-def _by_position(store, key):
-    """Measure a worker's CPU time, reads and commits included."""
-    client, seconds = in_process(_handler(store.url, key)), []
-    sessions = client.start("long", [None] * EXAMINEES)
-    for _ in range(205):
-        began = time.process_time()
-        sessions = client.answer((at, at.position % 2) for at in sessions)
-        seconds.append((time.process_time() - began) / EXAMINEES)
-    early, late = np.median(seconds[1:6]), np.median(seconds[197:202])
-    return Row("a worker's cost at item 200", f"{1e6 * late:.0f} µs", f"{late / early:.2f}× item 2")
 
 
 def _one_job_per_answer(store, key, answers=1000):

@@ -9,6 +9,7 @@ from cutscore.state import replay
 from cutscore_schemas.errors import ConflictError
 from cutscore_workers.live import roster
 from cutscore_workers.live.clients import in_process, through_workers
+from cutscore_workers.live.drain import _in_batches
 from cutscore_workers.live.handler import CommandHandler
 from cutscore_workers.live.requests import Request
 from cutscore_workers.store import service_clock
@@ -72,6 +73,17 @@ def test_a_worker_is_dropped_for_silence_only_while_another_replies(monkeypatch)
     both.note_reply("b")
     both.drop_silent()
     assert set(owners(both)) == {"b"}
+
+
+@pytest.mark.parametrize(
+    ("waiting", "batches"),
+    [([], []), ([0], [0]), ([1, 0, 20, 5], [26]), ([32, 32], [32, 32]), ([32] * 8, [128, 128])],
+)
+def test_a_worker_takes_what_is_waiting_in_two_batches_if_it_can_fill_one(waiting, batches):
+    messages = [(f"client-{n}", [0] * count, []) for n, count in enumerate(waiting)]
+    made = _in_batches(messages)
+    assert [sum(len(ids) for _, ids, _ in batch) for batch in made] == batches
+    assert [message for batch in made for message in batch] == messages
 
 
 @pytest.fixture

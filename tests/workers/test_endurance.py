@@ -166,6 +166,18 @@ def test_headers_past_the_limit_are_refused_even_if_they_arrive_at_once(served, 
         assert reply_on(connect(stack, served.port, request)).split()[1] == status
 
 
+def test_a_reply_arrives_whole_and_one_with_no_body_is_not_held_back(served):
+    get, head = b"GET /livez HTTP/1.1\r\n\r\n", b"HEAD /docs HTTP/1.1\r\n\r\n"
+    expecting = f"POST /v1/sessions HTTP/1.1\r\nAuthorization: Bearer {served.TOKEN}\r\n"
+    expecting += "Expect: 100-continue\r\nContent-Length: 2\r\n\r\n"
+    with ExitStack() as stack:
+        assert connect(stack, served.port, get).recv(4096).endswith(b'{"status":"alive"}')
+        assert reply_on(connect(stack, served.port, expecting.encode())).split()[1] == b"100"
+        pipelined, replies = connect(stack, served.port, get + head + get + head), b""
+        while replies.count(b"HTTP/1.1 200") < 4:
+            replies += pipelined.recv(4096) or pytest.fail("the connection was closed")
+
+
 @pytest.mark.slow
 def test_it_restarts_on_a_full_store_where_one_can_withdraw_and_read(cutscore, tmp_path):
     (exam := tmp_path / "exam.json").write_text(json.dumps(EXAM))

@@ -13,7 +13,7 @@ import socket
 import time
 from collections import OrderedDict
 from contextlib import suppress
-from typing import Any, ClassVar
+from typing import ClassVar, cast
 
 import uvicorn
 from fastapi import FastAPI, Request, Response
@@ -101,31 +101,19 @@ def _make_room_for_connections() -> int:
     return MAX_CONNECTIONS
 
 
-class _PairedWrites:
-    """A transport that holds a write until the next one, or until the event loop's next turn.
+class _HeadWithBody:
+    """A transport for one reply, which holds back its head to send it with the body."""
 
-    Uvicorn writes a reply's head and its body apart, and each wakes the client.
-    """
-
-    def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
-        self._transport, self._loop, self._held = transport, loop, b""
-        self.is_closing = transport.is_closing
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport, self.close = transport, transport.close
+        self._head: bytes | None = None
 
     def write(self, data: bytes) -> None:
-        if self._held:
-            self.flush(data)
+        if self._head is None:
+            self._head = data
         else:
-            self._held = data
-            self._loop.call_soon(self.flush)
-
-    def flush(self, more: bytes = b"") -> None:
-        data, self._held = self._held + more, b""
-        if data and not self.is_closing():
-            self._transport.write(data)
-
-    def close(self) -> None:
-        self.flush()
-        self._transport.close()
+            self._transport.write(self._head + data)
+            self._head = b""
 
 
 class BoundedProtocol(HttpToolsProtocol):
@@ -140,7 +128,6 @@ class BoundedProtocol(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self._paired: Any = _PairedWrites(transport, self.loop)
         self._wait_for_client(REQUEST_SECONDS)
         if len(self.connections) > self.max_connections:
             next(iter(self._waiting))._drop()  # this one, if every other is being answered
@@ -168,7 +155,8 @@ class BoundedProtocol(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         self._held_bytes = 0
         super().on_headers_complete()
-        self.cycle.transport = self._paired
+        if self.scope["method"] != "HEAD" and not self.expect_100_continue:  # a head alone
+            self.cycle.transport = cast(asyncio.Transport, _HeadWithBody(self.transport))
 
     def on_body(self, body: bytes) -> None:
         self._held_bytes = 0
@@ -183,7 +171,6 @@ class BoundedProtocol(HttpToolsProtocol):
         super().on_message_complete()
 
     def on_response_complete(self) -> None:
-        self._paired.flush()
         if not self.transport.is_closing():
             self._wait_for_client(KEEP_ALIVE_SECONDS)
             self.flow.resume_reading()

@@ -146,7 +146,8 @@ class EventStore:
         writes = [expecting_seal(*continued[:2])] if (continued := append.continues) else []
         if seal and not records:
             writes.append(expecting_seal(started.session, seal))
-        writes += (("RPUSH", log, *some) for some in batched(records, WORDS_AT_ONCE))
+        for at in range(0, len(records), WORDS_AT_ONCE):
+            writes.append(("RPUSH", log, *records[at : at + WORDS_AT_ONCE]))
         if has_ended := is_ending(last):
             writes.append(index.unscheduling(started.session))
         elif deadline_ms is not None or not after:
