@@ -40,7 +40,8 @@ RETRY_SECONDS = 0.05
 PATIENCE_SECONDS = 3
 TICK_SECONDS = 0.05
 FULL_BATCH = 32  # requests, past which a larger batch saves little
-GATHER_SECONDS = 0.005
+GATHER_SECONDS = 0.005  # once a worker is free
+BUSY_SECONDS = 0.05  # until then, or a lost reply would hold up the requests behind it
 UNAWAITED = -1  # the request id of a heartbeat
 NO_WORKER = "no live worker answered in time"
 
@@ -129,18 +130,14 @@ class WorkerClient:
     def _is_due(self, worker: str) -> bool:
         return len(self._outboxes[worker]) >= self._wanted.get(worker, 1)
 
-    def _gather(self, worker: str, replied: int) -> None:
-        """Note that a worker is free, and wait a moment for its next batch to fill."""
-        wanted = min(replied + len(self._outboxes[worker]), FULL_BATCH)
-        self._want(worker, wanted)
-        if wanted > 1:
-            loop = asyncio.get_running_loop()
-            self._gathering[worker] = loop.call_later(GATHER_SECONDS, self._want, worker, 1)
-
-    def _want(self, worker: str, requests: int) -> None:
-        self._wanted[worker] = requests
+    def _gather(self, worker: str, requests: int, seconds: float = 0) -> None:
+        """Hold a worker's outbox until it has so many requests, or for so many seconds."""
+        self._wanted[worker] = min(requests, FULL_BATCH)
         if timer := self._gathering.pop(worker, None):
             timer.cancel()
+        if requests > 1:
+            loop = asyncio.get_running_loop()
+            self._gathering[worker] = loop.call_later(seconds, self._gather, worker, 1)
         if self._is_due(worker):
             self._may_send.set()
 
@@ -156,7 +153,7 @@ class WorkerClient:
                 )
             ]
             for worker, _ in batches:
-                self._want(worker, FULL_BATCH)
+                self._gather(worker, FULL_BATCH, BUSY_SECONDS)
             messages = [(w, self._pack(ids, map(self._request, ids))) for w, ids in batches]
             for (worker, ids), receivers in zip(batches, await self._post(messages), strict=False):
                 if not receivers:  # it has stopped
@@ -208,7 +205,7 @@ class WorkerClient:
         is_first = not self._roster.workers
         self._roster.note_reply(worker)
         if request_ids and request_ids != [UNAWAITED]:  # first, so that the worker waits least
-            self._gather(worker, len(request_ids))
+            self._gather(worker, len(request_ids) + len(self._outboxes[worker]), GATHER_SECONDS)
         for request_id, reply in zip(request_ids, map(Reply._make, replies), strict=True):
             if request_id == UNAWAITED and reply.view:
                 pong = reply.view
@@ -236,9 +233,6 @@ class WorkerClient:
                     waiting.resent += 1
                     self.resent += 1
                     self._address(request_id)
-            self._wanted.clear()  # or a lost reply would hold up the requests behind it
-            if any(self._outboxes.values()):
-                self._may_send.set()
 
 
 def _fail(waiting: _Waiting, cause: str) -> None:

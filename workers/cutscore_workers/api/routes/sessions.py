@@ -9,7 +9,7 @@ from secrets import token_hex
 from typing import Any
 
 from fastapi import APIRouter, Body, Request, Response
-from pydantic_core import to_json
+from msgspec import json
 
 from cutscore_schemas.http.api import (
     DESIGN_BODIES,
@@ -81,7 +81,7 @@ async def resume_session(request: Request, session: str) -> Response:
 
 
 def _reply(view: SessionView, status: int = 200) -> Response:
-    return Response(to_json(view, inf_nan_mode="null"), status, media_type="application/json")
+    return Response(json.encode(view), status, media_type="application/json")
 
 
 def _from_platform(name: str) -> Callable[..., Any]:
