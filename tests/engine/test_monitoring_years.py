@@ -127,6 +127,15 @@ def test_a_scored_item_whose_key_was_wrong_for_a_while_is_dated_at_both_ends_and
     assert set(next_version(design, found).actions.values()) == {"kept"}
 
 
+def test_a_miskeyed_item_that_has_been_put_on_trial_again_stays_on_trial():
+    design = make_design(stopping={"method": "fixed", "max_items": 12})
+    (item,) = most_used(design, 1)
+    found, name = analysed(design, 1, (people(400), miskeying(design, item))), design.item_ids[item]
+    assert next_version(design, found).actions[name] == "removed: miskeyed"
+    retried = design.revised(pretest={"items": [name], "count": 1})
+    assert next_version(retried, found).actions[name] == "on trial: it has no answers"
+
+
 def test_a_new_item_is_scored_only_once_it_has_what_selection_reads(tmp_path):
     areas = [{"a": 1 + n % 3 / 4, "b": n / 15 - 1, "content": "AB"[n % 2]} for n in range(30)]
     areas[0]["enemies"], areas[1]["enemies"] = "M4;M29", "M4"
@@ -160,7 +169,7 @@ def test_passages_join_whole_and_the_test_keeps_its_length(tmp_path):
     design = prepared(example("reading"))
     found = analysed(design, 1, (people(1600), USUAL))
     version = next_version(design, found, ["P01-1"])
-    following = prepared(published(version, tmp_path))
+    following = published(version, tmp_path)
     trial = following.pretest.items
     assert len(trial) in (5, 10) and len({item[:3] for item in trial}) == len(trial) / 5
     assert list(version.actions.values()).count("added") == 20 - len(trial)

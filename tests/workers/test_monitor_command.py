@@ -100,7 +100,7 @@ def test_workers_and_archives_change_no_result(cutscore, filled, design, monkeyp
 
 def test_an_export_is_monitored_by_workers_of_its_own(cutscore, design, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    write_export(Path("year"), [design], hostile_exam()[1])
+    write_export(Path("year"), [design], hostile_exam()[1][:250])
     cutscore("monitor", design.name, "--file", "year", "--out", "here")
     only_on_workers(monkeypatch)
     cutscore("monitor", design.name, "--file", "year", "--out", "shards", "--workers", 1)

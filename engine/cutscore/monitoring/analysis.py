@@ -70,10 +70,10 @@ class Analysis:
             fits.append(session_checks.person_fit(exam, block.rows, log_likelihood))
         self.session_limits = np.full(len(session_checks.CHECKS), np.nan)
         if self.is_enough:
-            usual = map(self._answer_statistics, redrawn(exam, self.posteriors, count))
-            gains, redrawn_fits = np.concatenate(list(usual)).T
+            usual = redrawn(exam, self.posteriors, count) if helping or known else ()
+            gains = np.concatenate([[np.nan], *(self._preknowledge(block)[0] for block in usual)])
             self.session_limits = session_checks.session_limits(
-                gains, redrawn_fits, np.concatenate(fits), self.times is not None
+                gains, np.concatenate(fits), self.times is not None
             )
 
         self.fairness = Fairness()
@@ -93,16 +93,15 @@ class Analysis:
 
     def _statistics(self, block: SessionBlock) -> Floats:
         """Return [session, check]."""
-        gain, fit = self._answer_statistics(block).T
-        timing = session_checks.timing(self.exam, block, self.times)
-        return np.column_stack([gain, *timing, fit])
+        gain, secure = self._preknowledge(block)
+        fit = session_checks.person_fit(self.exam, self._changed.without(block), secure)
+        return np.column_stack([gain, *session_checks.timing(self.exam, block, self.times), fit])
 
-    def _answer_statistics(self, block: SessionBlock) -> Floats:
-        """Return each session's preknowledge and person fit."""
-        exam, trusted = self.exam, self._changed.without(block)
-        secure, is_compromised = log_likelihoods(exam, trusted), self._compromised.answers(block)
-        gain = session_checks.preknowledge(exam, block.rows, is_compromised, secure)
-        return np.column_stack([gain, session_checks.person_fit(exam, trusted, secure)])
+    def _preknowledge(self, block: SessionBlock) -> tuple[Floats, Floats]:
+        """Return each session's statistic, and ℓ of its answers to sound items."""
+        secure = log_likelihoods(self.exam, self._changed.without(block))
+        is_compromised = self._compromised.answers(block)
+        return session_checks.preknowledge(self.exam, block.rows, is_compromised, secure), secure
 
     def _clock_seconds(self) -> float:
         """Return the mean time on the examinee's clock for an item of intensity 0.

@@ -52,7 +52,10 @@ def estimate(
 ) -> Estimates:
     """Estimate each item that has answers enough. The posteriors must not rest on the `changes`."""
     bank = exam.latest.bank
-    drifted = {c.item: c for c in changes if c.has_drifted and exam.ids[c.item] in bank.index}
+    scored = {
+        exam.index[item] for item in np.delete(exam.latest.item_ids, exam.latest.pool.pretest)
+    }
+    drifted = {c.item: c for c in changes if c.has_drifted and c.item in scored}
     # An item whose top score has changed is calibrated as it now stands.
     tops = {exam.index[item]: top for item, top in exam.pretest_rows}
     models = {

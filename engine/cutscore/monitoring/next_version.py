@@ -5,6 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from cutscore.blueprints.conditions import find_column, parse_condition
 from cutscore.calibration.extension import extended
 from cutscore.design.design import Design
@@ -58,6 +60,8 @@ def next_version(
     pretest = design.pretest.items if design.pretest else ()
     actions = dict.fromkeys(design.item_ids, KEPT)
     for change in analysis.changes:
+        if ids[change.item] in pretest and np.isnan(change.known_to):
+            continue  # it has since been put on trial again, which mends all but a leak
         if change.is_unusable:
             actions[ids[change.item]] = f"{REMOVED}: {change.flag}"
         elif change.has_drifted and (note := estimates.notes.get(ids[change.item])):
@@ -102,8 +106,8 @@ def _still_on_trial(
     calibrated = estimates.pretest.index if estimates.pretest else {}
     why = {i: estimates.notes.get(i, "it has no answers") for i in listed if i not in calibrated}
     for change in estimates.changes:
-        if change.helps_candidates:
-            why.setdefault(ids[change.item], "it has become easier, and so may have leaked")
+        if change.is_unusable:
+            why.setdefault(ids[change.item], f"it is flagged as {change.flag}")
     if design.stages and not isinstance(design.stages.form, int):
         return dict.fromkeys(listed, "its module has it in a pretest item's place") | why
     for name in _needed_columns(design):

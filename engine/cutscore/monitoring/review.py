@@ -23,7 +23,7 @@ from cutscore.monitoring.blocks import DiskList, recorded_blocks
 from cutscore.monitoring.exam import Exam
 from cutscore.monitoring.figures import LENGTH, SECTIONS, Figure, Value
 from cutscore.monitoring.groups import Groups
-from cutscore.monitoring.next_version import ACTION, next_version
+from cutscore.monitoring.next_version import ACTION, REMOVED, next_version
 from cutscore.monitoring.remedies import Remedies, withdrawal
 from cutscore.records.sources import SessionFilter, SessionSource, Sittings, sittings_on_disk
 from cutscore.records.transcripts import Keep
@@ -94,8 +94,9 @@ class Review:
         current = in_use.design if _share_scale(exam.latest, in_use.design) else exam.latest
         self.next = next_version(current, self.analysis, in_use.withdrawn, compromised, attributes)
         unusable = (exam.ids[c.item] for c in self.analysis.changes if c.is_unusable)
-        issued = in_use.design.pool.index.keys() - set(in_use.withdrawn)
-        self.withdraw = withdrawal(self.name, [i for i in unusable if i in issued], in_use.options)
+        leaving = (item for item in unusable if self.next.actions.get(item, "").startswith(REMOVED))
+        issued = [item for item in leaving if item not in in_use.withdrawn]
+        self.withdraw = withdrawal(self.name, issued, in_use.options)
         self.period_starts_ms: dict[int, int] = {}
         for block in blocks:
             for period, at in zip(*np.unique(block.period, return_index=True), strict=True):

@@ -1,7 +1,7 @@
 """The checks on each session: preknowledge, response times and person fit.
 
 Times follow van der Linden's lognormal model, ln t ~ N(β − τ, 1/α²), under which their statistics
-are normal. Those of the answers are not, so their limits come from answers drawn from the bank.
+are normal. Those of the answers are not, so their limits come from simulated answers.
 """
 
 from collections.abc import Iterable, Sequence
@@ -182,22 +182,22 @@ def timing(exam: Exam, block: SessionBlock, times: TimeModel | None) -> tuple[Fl
     return speed, (fit.z - times.median_fit) / times.fit_sd
 
 
-def session_limits(gains: Floats, fits: Floats, simulated_fits: Floats, has_times: bool) -> Floats:
+def session_limits(gains: Floats, fits: Floats, has_times: bool) -> Floats:
     """Return each check's limit, or NaN if it is not made.
 
-    `gains` and `fits` are the preknowledge and person fit of many sessions whose scores were drawn
-    again. Their items did not follow those scores, as a real test's do, which widens the fit. So
-    they give only the shape of its tail, and the fewer simulated tests give its mean and spread.
+    `gains` and `fits` are the preknowledge and the person fit of ordinary sessions. The fits are of
+    simulated tests, too few to count a tail in, so it comes from their skew (Cornish and Fisher).
     """
-    fits, simulated_fits = (own[~np.isnan(own)] for own in (fits, simulated_fits))
-    has_fit = min(len(fits), len(simulated_fits)) > 1 and fits.std() > 0
+    fits = fits[~np.isnan(fits)]
+    has_fit = len(fits) > 1 and fits.std() > 0
     is_made = np.array([not np.isnan(gains).all(), has_times, has_times, has_fit])
-    share = FLAGGED_SHARE / max(is_made.sum(), 1)
-    limits = np.full(len(CHECKS), NormalDist().inv_cdf(1 - share))
-    limits[0] = np.quantile(np.nan_to_num(gains), 1 - share, method="higher")
+    level = 1 - FLAGGED_SHARE / max(is_made.sum(), 1)
+    limits = np.full(len(CHECKS), z := NormalDist().inv_cdf(level))
+    if is_made[0]:
+        limits[0] = np.quantile(np.nan_to_num(gains), level, method="higher")
     if has_fit:
-        z = (np.quantile(fits, share) - fits.mean()) / fits.std()
-        limits[-1] = -(simulated_fits.mean() + z * simulated_fits.std())
+        skew = np.mean(((fits - fits.mean()) / fits.std()) ** 3)
+        limits[-1] = fits.std() * (z - skew * (z**2 - 1) / 6) - fits.mean()
     # Where a check applies to very few, its share must not be spent on ordinary values.
     return np.asarray(np.where(is_made, np.maximum(limits, 1.645), np.nan) * _SIGNS)
 

@@ -13,9 +13,10 @@ from cutscore.monitoring.session_checks import TimeModel
 from cutscore.simulation import AS_THE_BANK_SAYS, Behaviour, simulate_cohort
 from cutscore_schemas.arrays import Floats
 
-# Half as many tests are simulated as were sat, within these. One can cost half as much as an audit.
-FEWEST_SIMULATED, MOST_SIMULATED = 500, 10_000
-REDRAWN_SESSIONS = 8000  # of which 20 lie past each check's limit
+# Half as many tests are simulated as were sat, within these. Under a blueprint, one can cost half
+# as much as an audit.
+FEWEST_SIMULATED, FEWEST_WITH_BLUEPRINT, MOST_SIMULATED = 2000, 500, 10_000
+REDRAWN_SESSIONS = 8000  # of which 20 lie past the limit of preknowledge
 SEED = 1
 
 
@@ -27,7 +28,9 @@ def simulated(
     `clock_seconds` is the mean time on the examinee's clock for an item of intensity 0.
     """
     random = np.random.default_rng(SEED)
-    size = int(np.clip(population.sum() // 2, FEWEST_SIMULATED, MOST_SIMULATED))
+    has_blueprint = any(design.assembled for design in exam.versions)
+    fewest = FEWEST_WITH_BLUEPRINT if has_blueprint else FEWEST_SIMULATED
+    size = int(np.clip(population.sum() // 2, fewest, MOST_SIMULATED))
     # Evenly spaced quantiles, so that each version and ability has its true share.
     cumulative = np.cumsum(population) / population.sum()
     cells = np.searchsorted(cumulative[:-1], (np.arange(size) + 0.5) / size)

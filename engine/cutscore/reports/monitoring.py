@@ -253,7 +253,7 @@ def _in_words(design: Design) -> str:
     cap = design.exposure_cap
     parts = [
         f"a bank of {counted(len(design.bank), 'item')}",
-        f"cutscore at {cutscores}" if cutscores else "no cutscore",
+        f"its cutscore at {cutscores}" if cutscores else "no cutscore",
         f"stopping by {stopping_rule(design)}",
         f"{design.pretest_count} of them pretest items" * bool(design.pretest),
         "given in set modules" if design.stages else f"selected by {design.selection.label}",
@@ -273,7 +273,8 @@ def _grouped(items: Table, column: str) -> list[tuple[str, list[str]]]:
 
 def _by_action(review: Review) -> list[tuple[str, list[str]]]:
     actions = review.next.actions
-    return _grouped(Table({"item": list(actions), "action": list(actions.values())}), "action")
+    groups = _grouped(Table({"item": list(actions), "action": list(actions.values())}), "action")
+    return sorted(groups, key=lambda group: group[0] == next_version.KEPT)
 
 
 def _size(change: ItemChange) -> str:
