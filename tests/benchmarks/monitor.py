@@ -15,6 +15,7 @@ from cutscore.monitoring import drift, session_checks
 from cutscore.monitoring.blocks import count_periods, periods_of
 from cutscore.monitoring.estimates import estimate
 from cutscore.monitoring.exam import Exam, log_likelihoods, posteriors
+from cutscore.monitoring.figures import ACCURACY, DECISIONS, Figure
 from cutscore.simulation import AS_THE_BANK_SAYS as USUAL
 from tests.benchmarks import workloads
 from tests.benchmarks.harness import Row, command_cost
@@ -40,12 +41,16 @@ SHORT = workloads.design({"stopping": {"method": "fixed", "max_items": 10}})
 
 def run():
     with threadpool_limits(1):
-        for part in (planted, false_alarms, delay, pretest, drifted):
+        for part in (planted, false_alarms, delay, pretest, drifted, margins):
             yield from part()
+    yield from costs()
+
+
+def costs():
     with TemporaryDirectory() as folder:
         for name, design, count, leaked in (
-            ("licensure, ten items leaked", LICENSURE, 20_000, TEN),
-            ("10 items each", SHORT, 100_000, ()),
+            ("licensure, ten items leaked", LICENSURE, 2000, TEN),
+            ("10 items each", SHORT, 20_000, ()),
         ):
             path = Path(folder, "export")
             write_export(path, [design], live_sessions(design, count, leaked))
@@ -63,7 +68,7 @@ def halves(seed, before, after, rise=0.0):
     return analysed(LICENSURE, seed, (first, before), (second, after))
 
 
-def planted(runs=3):
+def planted(runs=2):
     for name, after in (
         ("leak to 30%", leaking(LICENSURE, TEN)),
         ("become 0.4 easier", drifting(LICENSURE, TEN, -0.4)),
@@ -135,7 +140,7 @@ def delay(runs=3, clean=5000):
     yield Row(case, f"median {median:.0f}", f"nine in ten by {most:.0f}, all by {max(taken):.0f}")
 
 
-def pretest(runs=10):
+def pretest(runs=8):
     """Each run has a new bank, with 40 pretest items that get 1,000 answers each."""
     for kinds in (("Rasch",), ("2PL",), ("3PL",), ("GPCM",), ("GRM",)):
         errors = {"a": [], "b": []}
@@ -170,6 +175,18 @@ def drifted(runs=10):
         yield bias(f"Drifted b, {kinds}, {rule}", pairs)
 
 
+def margins(runs=40):
+    design, covered = pretesting(("2PL",), 0, pretest=None), 0
+    for seed in range(runs):
+        found = analysed(design, seed, (thetas := people(seed, 200), USUAL))
+        right = np.mean(found.blocks[0].category == (thetas >= design.cutscores[0]))
+        accuracy = found.observed.values()[Figure(DECISIONS, ACCURACY)]
+        covered += abs(accuracy.value - right) <= accuracy.margin
+    yield Row(
+        "Accuracy of 200 sessions: margins that cover it", f"{covered} of {runs}", "95% is stated"
+    )
+
+
 def bias(case, pairs):
     gap, se = np.array(pairs).T
     mean = f"bias {gap.mean():+.3f} ± {gap.std() / len(gap) ** 0.5:.3f}"
@@ -189,4 +206,4 @@ def cost(case, design, path):
         "monitor", design.name, "--file", path, "--out", path.with_suffix(".out")
     )
     against = f"{monitor.cpu_s / audit.cpu_s:.2f} × the CPU time of its audit"
-    return Row(case, f"{monitor.cpu_s:.0f} s", against, monitor.peak_mib)
+    return Row(case, f"{monitor.cpu_s:.1f} s", against, monitor.peak_mib)
