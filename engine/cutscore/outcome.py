@@ -37,7 +37,8 @@ class Outcome(NamedTuple):
         category, label: The decision, counted from 0 and by name. None if none was earned.
         reason: Why the test ended, such as "rule" or "max-items".
         theta, se: The final estimate, and its standard error. None if nothing was answered.
-        score: The score to report, which always lies within the category.
+        score: The score to report, which always lies within the category. None if the category
+            was given for too few answers in the time, since no score would then be true.
         areas: For each content `area`, the number of scored `items` and the `result`.
     """
 
@@ -54,8 +55,27 @@ def outcome_of(design: Design, state: State) -> Outcome | None:
     """Return a session's outcome of record, or None while it is open."""
     if (ending := state.outcome) is None:
         return None
-    design = design_of_record(design, state)
-    return Outcome(*ending, reported_score(design, ending), area_results(design, state))
+    areas = area_results(design_of_record(design, state), state)
+    return Outcome(*ending, score_of_record(design, state), areas)
+
+
+def score_of_record(design: Design, state: State) -> float | None:
+    """Return the score that goes with a session's result of record, if it has one."""
+    if state.outcome is None or is_by_default(design, state, state.outcome):
+        return None
+    return reported_score(design_of_record(design, state), state.outcome)
+
+
+def is_by_default(design: Design, state: State, ending: Ending | Outcome | None) -> bool:
+    """Whether the time-out rule gave the lowest category, whatever the answers were."""
+    if ending is None or ending.category is None:
+        return False
+    return ending.reason == "time-limit" and has_too_few(design, state)
+
+
+def has_too_few(design: Design, state: State) -> bool:
+    """Whether a session has fewer answers than its time-out rule asks for."""
+    return design.pool.count_scored(state.answers[0]) < (design.time.min_answers or 0)
 
 
 def design_of_record(design: Design, state: State) -> Design:
@@ -86,6 +106,25 @@ def reported_scores(design: Design, endings: Sequence[Ending | None]) -> list[fl
 def passing_scores(design: Design) -> list[float]:
     """Return the lowest score that is reported at or above each cutscore."""
     return [lowest for lowest, _ in design.reporting_scale.bands(design.cutscores)[1:]]
+
+
+def shown_score(design: Design, state: State) -> str:
+    """Format a session's score for a person. With no result it could be read as one, so is ""."""
+    score = score_of_record(design, state)
+    if score is None or (design.cutscores and state.outcome and state.outcome.category is None):
+        return ""
+    design = design_of_record(design, state)
+    passing = passing_scores(design)
+    # With no scale, the nearest score below a cutscore differs from it in the sixth decimal.
+    if not design.scale and (above := round(score + 1e-6, 6)) in passing:
+        return f"just under {score_text(design, above)}"
+    return score_text(design, score)
+
+
+def standards_text(design: Design) -> dict[str, str]:
+    """Return, for each category but the lowest, the least score that earns it."""
+    lowest = (score_text(design, score) for score in passing_scores(design))
+    return dict(zip(design.labels[1:], lowest, strict=True))
 
 
 def score_text(design: Design, score: float) -> str:

@@ -66,6 +66,19 @@ def percent_beside(share: float, *limits: float, fewest: int = 1) -> str:
     return percent(share, telling_digits([100 * share], [100 * limit for limit in limits], fewest))
 
 
+def margin(error: float, digits: int = 2) -> str:
+    """Format an error as "±0.03", never rounded down to nothing. With no error, return "".
+
+    A sample in which nothing varied gives an error of 0, which would claim certainty.
+    """
+    return f"±{number(max(error, 10**-digits), digits)}" if error > 0 else ""
+
+
+def with_margin(figure: str, error: float, digits: int = 2) -> str:
+    """Put a figure's `margin` after it: "1.20 ± 0.03"."""
+    return figure + margin(error, digits).replace("±", " ± ")
+
+
 def stated_percent(share: float) -> str:
     """Format a share that the user set, such as a cap, with the digits that they gave it."""
     return f"{100 * share:g}%"

@@ -1,15 +1,19 @@
 """What a study's report claims, against the examinees themselves."""
 
+import re
+
 import numpy as np
 import pytest
 from pytest import approx
 
 import cutscore
-from cutscore.reports.bank import verdict
-from cutscore.reports.study import headlines
-from cutscore.reports.study_charts import accuracy_curve, by_ability
+from cutscore.design.study import Examinees
+from cutscore.pages import Input
+from cutscore.reports.bank import bank_page, summarise, verdict
+from cutscore.reports.study import describe_examinees, headlines, report
+from cutscore.reports.study_charts import StudyCharts, accuracy_curve, by_ability
 from cutscore.studies.bank_use import cap_check
-from cutscore.wording import percent_beside
+from cutscore.wording import margin, percent_beside
 from tests.designs import make_design
 from tests.studies import make_study
 
@@ -64,7 +68,7 @@ def test_a_lead_within_chance_is_not_called_a_lead():
 def test_of_cells_that_are_equally_accurate_the_shortest_is_described():
     for lengths, cell in (([20, 21], 1), ([21, 20], 2)):
         grid = {"stopping": [{"method": "fixed", "max_items": n} for n in lengths]}
-        _, accuracy, outcome, *_ = said(make_study(examinees={"n": 1000}, grid=grid))
+        accuracy, outcome, *_ = said(make_study(examinees={"n": 1000}, grid=grid))
         assert accuracy.startswith("No cell") and outcome.startswith(f"In cell {cell}, a test")
 
 
@@ -112,3 +116,63 @@ def test_the_verdict_on_a_bank_follows_its_information_at_the_cutscore(size, wor
     items = [{"id": f"i{n}", "a": 1, "b": 0} for n in range(size)]
     first = verdict(make_design(bank={"items": items, "D": 1}, stopping=SHORT).bank, [0])[0]
     assert words in first.text and first.needs_action == (size < 134)
+
+
+def test_no_verdict_on_a_bank_rests_on_a_suspect_item():
+    items = [{"id": f"i{n}", "a": 1, "b": 0} for n in range(40)] + [{"id": "x", "a": 14.5, "b": 0}]
+    bank = make_design(bank={"items": items, "D": 1}, stopping=SHORT).bank
+    first, suspect = verdict(bank, [0])
+    assert "is weak" in first.text and "leaves out its suspect items" in first.text
+    assert "1 of 41" in suspect.text and "at no ability" in verdict(bank, [])[0].text
+    assert ("cutscore 0.00", "10.00") in [row[:2] for row in summarise(bank, [0])[2].rows]
+
+
+def test_a_bank_of_nothing_but_suspects_has_a_page():
+    items = [{"id": f"i{n}", "a": 9, "b": 0} for n in range(9)]
+    bank = make_design(bank={"items": items, "D": 1}, stopping=SHORT).bank
+    assert "leaves out its suspect items" in bank_page([Input("Items", "b.csv")], bank, [], [0])
+
+
+def test_a_cell_that_the_clock_cuts_short_is_not_called_shortest_and_no_result_is_a_warning():
+    grid = {
+        "time": [
+            {"limit_minutes": 3, "at_limit": "decide", "min_answers": 1},
+            {"limit_minutes": 12},
+            {"limit_minutes": 600},
+        ],
+        "stopping.max_items": [15, 30],
+    }
+    results = cutscore.simulate(make_study(grid=grid, truth={"times": {"seconds": 60}}))
+    assert results.summary["atl"].argmin() < 2
+    shortest, *rest = (found for found in headlines(results) if found.section == "results")
+    assert shortest.text.startswith("The shortest is cell 5")
+    assert set(StudyCharts(results).frontier) <= {4, 5}
+    late, none = (found.text for found in rest if found.needs_action)
+    worst = results.summary[2 + int(results.summary["out_of_time"][2:].argmax())]
+    assert "run out of time" in late and "no such cell is ranked" in late
+    assert none.startswith(f"In cell {worst['cell']}, {worst['out_of_time']:.1%} of candidates get")
+
+
+def test_a_study_of_efficiency_opens_with_it_and_details_few_of_many_cells():
+    design = {"cutscores": [], "stopping": SHORT}
+    grid = {"selection.method": ["random", "fisher"], "stopping.max_items": list(range(3, 10))}
+    study = make_study(design, grid=grid, measures=["efficiency"], examinees={"n": 100})
+    results = cutscore.simulate(study)
+    first, *rest = (headline.text for headline in headlines(results))
+    assert first.startswith("The most efficient") and "(random, max_items" in first
+    assert not any("shortest" in text for text in rest)  # every length was set
+    assert report(results).count("<details") == 1
+
+
+def test_a_population_from_a_list_is_described_by_its_mean_and_spread():
+    listed = Examinees(3000, thetas=np.tile([-0.5, 1.5], 1000))
+    assert describe_examinees(listed).endswith("a list of 2,000 with mean 0.50 and SD 1.00")
+    fixed = Examinees(3000, thetas=np.array([-1.0, 1.0]))
+    assert describe_examinees(fixed).endswith("1,500 at each ability (θ) of −1, 1")
+
+
+def test_no_margin_claims_certainty():
+    assert [margin(error) for error in (0, np.nan, 1e-9, 0.031)] == ["", "", "±0.01", "±0.03"]
+    study = make_study(examinees={"thetas": [-3, 3], "n": 25}, grid={"stopping": [SHORT, SHORT]})
+    page = report(cutscore.simulate(study))
+    assert '0%<span class="se">of 25<' in page and not re.search(r"± ?0\.0+\b", page)

@@ -8,10 +8,11 @@ from hypothesis import strategies as st
 
 from cutscore.appeals.explanation import explain_events, figures
 from cutscore.public.appeals import ExplainResult
-from cutscore.reports.explanation import candidate_page, explanation_page
+from cutscore.reports.explanation import candidate_page, explanation_page, facts
+from cutscore.session.continuation import continued_log
 from cutscore.session.reducer import decide
 from cutscore.state import replay
-from cutscore_schemas.session.commands import CloseSession
+from cutscore_schemas.session.commands import AmendResult, CloseSession, RecordResponse
 from cutscore_schemas.session.events import EstimateUpdated
 from cutscore_schemas.stored.log import head_after
 from tests.browser import check_accessibility, check_phone, check_print
@@ -32,6 +33,7 @@ from tests.logs import (
 )
 
 BY_INTERVAL = make_design(stopping=ACI, cutscores=[0.0])
+FIXED = make_design(cutscores=[-0.5], stopping={"method": "fixed", "max_items": 4})
 MILLIONTHS = st.integers(-3000, 3000).map(lambda n: n / 10**6)
 
 
@@ -120,7 +122,7 @@ def test_a_candidate_whose_test_was_cut_short_is_told_what_came_of_that():
 
     for text, said in (
         (told(lambda _, events: events), "There is no result yet."),
-        (told(closed), "without a result. The test ended after 7 questions, because the session"),
+        (told(closed), "has no result. The test ended after 7 questions, because the session"),
         (told(timed_out), "gives no result to a test that runs out of time"),
         (told(timed_out, at_limit="decide", min_answers=20), "Too few questions had been"),
     ):
@@ -154,3 +156,57 @@ def test_wide_pages_suit_paper_a_phone_and_a_screen_reader(browser):
         check_accessibility(page)
         check_phone(page)
         check_print(page, f"Session {finding.session}")
+
+
+@pytest.mark.parametrize("scale", [{}, {"scale": {"slope": 100, "intercept": 500}}])
+def test_a_fail_for_too_few_answers_leads_with_that_and_has_no_score(scale):
+    time = {"limit_minutes": 90, "at_limit": "estimate", "min_answers": 20, "too_few": "fail"}
+    design = real_exam(time=time, **scale)
+    finding, explanation = explained(design, timed_out(design, sit(design, right=1, answers=9)))
+    outcome, text = explanation.outcome, words(candidate_page(finding, explanation))
+    assert (outcome.label, outcome.score) == ("fail", None) and outcome.theta > 0
+    assert explanation.headline.startswith("The result is “fail”, because too few questions")
+    assert text.count("The test ended") == 1 and "standard" not in text
+    for page in (text, words(explanation_page(finding, explanation)).partition("The words on")[0]):
+        assert not re.search(r"The score is|Passing score|\b499\b|0\.000001", page)
+
+
+def test_a_time_out_with_no_result_shows_an_officer_no_score_to_take_for_one():
+    events = timed_out(SCALED, sit(SCALED, right=1, answers=20))
+    finding, explanation = explained(SCALED, events)
+    assert explanation.outcome.score > 500 and explanation.outcome.label is None
+    assert not {"Score", "Passing score"} & facts(explanation).keys()
+    assert words(candidate_page(finding, explanation)).count("The test ended") == 1
+
+
+def test_a_fail_against_theta_is_not_given_a_score_of_a_millionth():
+    events = changed(sit(BY_INTERVAL, right=0), -2, theta=0.02)
+    assert explain_events(BY_INTERVAL, events).summary[0].startswith("The score is just under 0.00")
+
+
+@pytest.mark.parametrize(("right", "advice"), [(0, True), (1, False)])
+def test_only_areas_that_were_judged_are_listed_and_only_a_fail_is_told_to_study(right, advice):
+    design = real_exam(stopping={"method": "fixed", "max_items": 15})
+    finding, explanation = explained(design, sit(design, right=right))
+    assert [area.area for area in explanation.outcome.areas if area.result] == ["law"]
+    text = words(candidate_page(finding, explanation))
+    assert "law" in text and "ethics" not in text and "to judge 2 other areas" in text
+    assert ("study" in text) == ("the others may need it as much" in text) == advice
+
+
+def test_a_result_that_was_set_aside_says_so_on_the_pages_of_both_sessions():
+    events, later_ms = sit(FIXED, right=0), NOON_MS + 10**8
+    aside = AmendResult(by="ann", note="a fault", time_ms=later_ms, set_aside=True, void_from=3)
+    events += decide(FIXED, replay(events), aside)
+    first = explain_events(FIXED, events)
+    assert first.headline == "This test has no result." and "Score" not in facts(first)
+    assert first.summary == [
+        "It was set aside after 4 questions, so that it can be taken up again."
+    ]
+    events = continued_log(FIXED, events, by="bo", time_ms=later_ms)
+    while (state := replay(events)).item:
+        answer = RecordResponse(position=state.position, item=state.item, score=1, time_ms=later_ms)
+        events += decide(FIXED, state, answer)
+    text = words(candidate_page(*explained(FIXED, events)))
+    assert "It was taken up again from session s0." in text
+    assert "The result, “fail”, was set aside, with the answers from question 3 on." in text

@@ -100,8 +100,8 @@ def test_a_time_out_is_credited_to_the_rule_that_decided_it(rule, words, has_sta
     assert ("dividing value" in explanation.decision) == has_statistic
     assert facts(explanation)["Time used"] == "1 h 30 min of the 1 h 30 min allowed"
     if "too_few" in rule:
-        assert "rests on the time-out rule" in explanation.notes[0]
-        assert "reported as 499, the nearest within “fail”" in explanation.notes[1]
+        assert "there is no score, and θ decides nothing" in explanation.decision
+        assert explanation.outcome.score is None and "Score" not in facts(explanation)
 
 
 def test_closed_abandoned_and_left_paused_are_told_apart():

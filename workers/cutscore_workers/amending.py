@@ -16,7 +16,7 @@ from cutscore.audit.findings import Finding
 from cutscore.audit.seals import Signer
 from cutscore.design.design import Design
 from cutscore.files.disk import sha256_of
-from cutscore.outcome import design_of_record, reported_score
+from cutscore.outcome import score_of_record
 from cutscore.records.archives import note_amendments
 from cutscore.records.exports import ExportFile
 from cutscore.records.sources import SessionFilter
@@ -187,8 +187,8 @@ class Amending:
 
     def _result(self, state: State) -> tuple[str | None, float | None]:
         assert state.started and state.outcome
-        design = design_of_record(self._source.designs(state.started.design), state)
-        return state.outcome.label, reported_score(design, state.outcome)
+        design = self._source.designs(state.started.design)
+        return state.outcome.label, score_of_record(design, state)
 
 
 def _can_go_on(design: Design, events: list[Event]) -> bool:

@@ -13,7 +13,13 @@ from markupsafe import Markup
 
 from cutscore.audit.findings import Verdict
 from cutscore.design.design import Design
-from cutscore.outcome import design_of_record, passing_scores, reported_score, score_text
+from cutscore.outcome import (
+    design_of_record,
+    is_by_default,
+    score_of_record,
+    shown_score,
+    standards_text,
+)
 from cutscore.state import Ending, State, replay
 from cutscore_schemas.errors import ConflictError, CutscoreError
 from cutscore_schemas.session.events import Event
@@ -27,6 +33,8 @@ if TYPE_CHECKING:
     from cutscore_workers.sources import StoreSource
 
 T = TypeVar("T")
+
+NO_RESULT = {"time-limit": "time ran out", "closed": "closed early"}
 
 
 class SessionRow(NamedTuple):
@@ -45,7 +53,8 @@ class SessionRow(NamedTuple):
     ending: Ending | None = None
     reported: float | None = None  # the score
     score: str = ""  # as it is shown
-    passing: str = ""  # the passing scores
+    passing: str = ""  # the passing scores, if there is a score to hold against them
+    is_by_default: bool = False  # the category was given for too few answers in the time
     amendments: Sequence[Amendment] = ()
 
     @property
@@ -56,12 +65,19 @@ class SessionRow(NamedTuple):
     def outcome(self) -> str:
         if not self.is_sound:
             return "not confirmed"
-        label = self.ending and self.ending.label
-        result = (label or f"none ({self.ending.reason})") if self.ending else self.status
+        if self.ending is None:
+            return self.status
+        label = self.ending.label
+        result = label or (
+            "scored"
+            if self.score
+            else f"no result ({NO_RESULT.get(self.ending.reason, 'too few items')})"
+        )
+        result += " (too few answers in the time)" * self.is_by_default
         if not self.amendments:
             return result
         was = self.amendments[0].was
-        return f"{result}, amended" + f" from {was or 'none'}" * (was != label)
+        return f"{result}, amended" + f" from {was or 'no result'}" * (was != label)
 
 
 def with_source(
@@ -82,7 +98,7 @@ def audited_rows(source: "StoreSource", ids: list[str]) -> list[SessionRow]:
         session = str(finding.session)
         if log and state and state.started:
             design = design_of_record(source.designs(state.started.design), state)
-            row = _with_result(_row(session, design, state), design, state.outcome)
+            row = _with_result(_row(session, design, state), design, state)
             amendments = history(session, state.earlier_amendments, state.amendments, log.seal)
             row = row._replace(amendments=amendments)
         else:
@@ -156,11 +172,12 @@ def _row(session: str, design: Design, state: State) -> SessionRow:
     )
 
 
-def _with_result(row: SessionRow, design: Design, ending: Ending | None) -> SessionRow:
-    score = reported_score(design, ending) if ending else None
+def _with_result(row: SessionRow, design: Design, state: State) -> SessionRow:
+    score = shown_score(design, state)
     return row._replace(
-        ending=ending,
-        reported=score,
-        score="" if score is None else score_text(design, score),
-        passing=", ".join(score_text(design, lowest) for lowest in passing_scores(design)),
+        ending=state.outcome,
+        reported=score_of_record(design, state),
+        score=score,
+        passing=score and ", ".join(standards_text(design).values()),
+        is_by_default=is_by_default(design, state, state.outcome),
     )

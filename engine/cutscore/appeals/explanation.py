@@ -189,7 +189,7 @@ def explain_events(design: Design, events: list[Event], is_sound: bool = True) -
         state.started,
         state,
         events[-1 - len(state.amendments)].time_ms,
-        summary.headline(standard, outcome) if is_sound else UNCONFIRMED,
+        summary.headline(standard, state, outcome) if is_sound else UNCONFIRMED,
         summary.summary(standard, state, outcome, closure) if is_sound else [],
         decision if is_sound else f"As recorded, and not confirmed: {decision}",
         notes + grounds.particulars(design, state),

@@ -2,10 +2,10 @@
 
 from bisect import bisect_right
 
-from cutscore.appeals.summary import has_too_few
+from cutscore.appeals.summary import cause
 from cutscore.design.design import Design
 from cutscore.kernels.stopping import ROUNDING
-from cutscore.outcome import Outcome, score_text
+from cutscore.outcome import Outcome, has_too_few, score_text, shown_score
 from cutscore.state import Ending, State
 from cutscore.wording import (
     counted,
@@ -31,8 +31,8 @@ def decision(design: Design, state: State, closure: str) -> str:
     )
     if outcome.theta is not None and not design.cutscores:
         result = f"θ is estimated at {number(outcome.theta)}"
-    cause = closure if outcome.reason == "closed" else _cause(design, state, outcome)
-    return " ".join([f"{result}, after {answered}: {cause}.", *_grounds(design, state, outcome)])
+    why = _precision(design, state, outcome) or cause(design, outcome.reason, closure)
+    return " ".join([f"{result}, after {answered}: {why}.", *_grounds(design, state, outcome)])
 
 
 def amendment_grounds(event: ResultAmended) -> str:
@@ -44,8 +44,6 @@ def amendment_grounds(event: ResultAmended) -> str:
         "Cutscores": [f"θ = {exact(cutscore)}" for cutscore in event.cutscores],
     }
     said = [f"{what}: {some_of(each)}." for what, each in listed.items() if each]
-    if event.void_from:
-        said.append(f"The answers from item {event.void_from} on are void.")
     if event.needs_more:
         then = "it was decided on those" if event.needs_more == "decide" else "it may be continued"
         said.append(f"The answers ran out before the rule stopped, so {then}.")
@@ -70,47 +68,41 @@ def cutscore_name(design: Design, k: int) -> str:
 def score_notes(design: Design, state: State, outcome: Outcome) -> list[str]:
     """Say where the score is not simply θ on the scale, and why."""
     theta, score, category = outcome.theta, outcome.score, outcome.category
-    if theta is None or score is None:
+    if theta is None or score is None or (category is None and design.cutscores):
         return []
     scale, cutscores = design.reporting_scale, design.cutscores
     plain = float(scale.model_copy(update={"range": None}).scores(theta, -1, cutscores))
     gives = f"θ = {number_beside(theta, cutscores)} gives a score of {score_text(design, plain)}"
     notes, by_theta = [], bisect_right(cutscores, theta + ROUNDING)
     if category is not None and category != by_theta:
-        is_too_few = outcome.reason == "time-limit" and has_too_few(design, state)
-        basis = "the time-out rule" if is_too_few else f"the {design.stopping.statistic}"
         notes.append(
             f"On its own, θ would fall in “{design.labels[by_theta]}”, but the decision rests on "
-            f"{basis}, not on θ."
+            f"the {design.stopping.statistic}, not on θ."
         )
     if score != plain:
         is_out_of_range = score == scale.scores(theta, -1, cutscores)
         nearest = "the scale's range" if is_out_of_range else f"“{outcome.label}”"
         why = "" if is_out_of_range else " A score never contradicts the decision."
         notes.append(
-            f"{gives}.{why} The score is reported as {score_text(design, score)}, "
+            f"{gives}.{why} The score is reported as {shown_score(design, state)}, "
             f"the nearest within {nearest}."
         )
-    if category is None and cutscores:
-        notes.append("The score is from an unfinished test, and is not a decision.")
     return notes
 
 
-def _cause(design: Design, state: State, outcome: Ending) -> str:
-    rule, estimate = design.stopping, state.estimate
-    match outcome.reason:
-        case "time-limit":
-            return "the time ran out"
-        case "pool-exhausted":
-            return "no item was left to give"
-        case "max-items":
-            return "the test reached its greatest length"
-        case "min-information":
-            least = f"{rule.min_information or 0:g}"
-            return f"no item left had information of at least {least} at the estimate"
-    if estimate and rule.se and (rule.target_se or outcome.reason == "precision"):
-        return f"the standard error, {number(estimate.se, 3)}, met its target of {rule.se:g}"
-    return "the evidence was strong enough to stop"
+def _precision(design: Design, state: State, outcome: Ending) -> str:
+    """Give the figures behind an ending by information or by the standard error."""
+    rule, reason = design.stopping, outcome.reason
+    if reason == "min-information":
+        least = f"{rule.min_information or 0:g}"
+        return f"no item left had information of at least {least} at the estimate"
+    if (
+        state.estimate
+        and rule.se
+        and (reason == "precision" or (reason == "rule" and rule.target_se))
+    ):
+        return f"the standard error, {number(state.estimate.se, 3)}, met its target of {rule.se:g}"
+    return ""
 
 
 def _grounds(design: Design, state: State, outcome: Ending) -> list[str]:
@@ -127,7 +119,7 @@ def _grounds(design: Design, state: State, outcome: Ending) -> list[str]:
         gives = "the lowest category" if time.too_few == "fail" else "no category"
         return [
             f"{had}, fewer than the {time.min_answers} required, the time-out rule gives "
-            f"{gives}, whatever the answers were."
+            f"{gives}, whatever the answers were. So there is no score, and θ decides nothing."
         ]
     rule = f"{had}, where {time.min_answers} are required, the time-out rule decides on"
     if time.at_limit == "decide":

@@ -1,33 +1,33 @@
 """The result in sentences for the candidate, which name no item and no θ."""
 
 from cutscore.design.design import Design
-from cutscore.outcome import Outcome, passing_scores, score_text
+from cutscore.outcome import Outcome, is_by_default, shown_score, standards_text
 from cutscore.session.amendment import is_set_aside
 from cutscore.session.clock import deadline
 from cutscore.state import State
-from cutscore.wording import (
-    counted,
-    duration,
-)
-from cutscore_schemas.session.events import ResultAmended
+from cutscore.wording import counted, duration
+from cutscore_schemas.session.events import Reason, ResultAmended
 
 CAUSES = {
     "time-limit": "the time ran out",
     "pool-exhausted": "no question was left to ask",
-    "max-items": "that is its full length",
+    "max-items": "the greatest length was reached",
     "min-information": "no question that was left could have added much to what the answers showed",
+    "precision": "the score was then known as precisely as this exam requires",
+    "rule": "the answers were then enough to settle the result",
 }
 
 
-def headline(design: Design, outcome: Outcome | None) -> str:
-    """Give the result in a few words."""
+def headline(design: Design, state: State, outcome: Outcome | None) -> str:
+    """Give the result in a few words, and its reason if that is not the answers."""
     if outcome is None:
         return "There is no result yet."
     if outcome.label is not None:
-        return f"The result is “{outcome.label}”."
-    if outcome.score is None or design.cutscores:
-        return "The test ended without a result."
-    return f"The score is {score_text(design, outcome.score)}."
+        why = ", because too few questions were answered in the time allowed"
+        return f"The result is “{outcome.label}”{why * is_by_default(design, state, outcome)}."
+    if score := shown_score(design, state):
+        return f"The score is {score}."
+    return "This test has no result."
 
 
 def summary(design: Design, state: State, outcome: Outcome | None, closure: str) -> list[str]:
@@ -35,17 +35,34 @@ def summary(design: Design, state: State, outcome: Outcome | None, closure: str)
     questions = counted(len(state.answers[0]), "question")
     if outcome is None:
         return [f"The test is not over, with {questions} answered so far."]
-    if state.amendments:
-        since = "set aside" if is_set_aside(state.amendments[-1]) else "amended"
-        ending = f"The test ended after {questions}, and its result has been {since} since."
-        return [*_score_against_standard(design, outcome), ending]
-    cause = closure if outcome.reason == "closed" else _plain_cause(design, outcome)
-    ending = f"The test ended after {questions}, because {cause}."
+    if state.amendments and is_set_aside(state.amendments[-1]):
+        return [f"It was set aside after {questions}, so that it can be taken up again."]
+    # An amendment can change the reason that is recorded, but not why the test stopped.
+    why = f"because {cause(design, outcome.reason, closure)}"
+    why = "and its result has been amended since" if state.amendments else why
     return [
-        *_score_against_standard(design, outcome),
-        ending,
+        *_score_against_standard(design, state, outcome),
+        f"The test ended after {questions}, {why}.",
         *_consequence(design, state, outcome),
+        *(f"It was taken up again from session {first}." for first in state.earlier_sessions[:1]),
     ]
+
+
+def cause(design: Design, reason: Reason, closure: str) -> str:
+    """Say why a test ended, to follow "because"."""
+    is_precise = reason == "rule" and design.stopping.target_se
+    return closure if reason == "closed" else CAUSES["precision" if is_precise else reason]
+
+
+def closure(design: Design, before: State, time_ms: int) -> str:
+    """Say why a session in the state `before` was closed. The log gives all three one reason."""
+    due_ms, _ = deadline(design, before)
+    if time_ms <= due_ms:
+        return "the session was closed on request"
+    allowed = duration(before.clock.at(due_ms).idle_ms)
+    if before.clock.is_running:
+        return f"the session was abandoned, with no answer for over {allowed}"
+    return f"the session was left paused for over {allowed}, and so was closed"
 
 
 def amendment(event: ResultAmended) -> str:
@@ -53,38 +70,23 @@ def amendment(event: ResultAmended) -> str:
     was, label = (f"“{name}”" if name else "no result" for name in (event.was, event.label))
     if is_set_aside(event):
         did = "The result" + f", {was}," * bool(event.was) + " was set aside"
+        did += f", with the answers from question {event.void_from} on" * bool(event.void_from)
     elif was == label:
         stayed = f", and the result stayed {label}" if event.was else ""
-        did = f"The score was worked out again{stayed}"
+        did = f"The answers were scored again{stayed}"
     else:
         did = f"The result was changed from {was} to {label}"
     return f"{did}. The reason given: “{event.note}”." if event.note else f"{did}."
 
 
-def is_given_by_default(design: Design, state: State, outcome: Outcome | None) -> bool:
-    """Whether the time-out rule gave the lowest category, whatever the answers were."""
-    if outcome is None or outcome.category is None:
-        return False
-    return outcome.reason == "time-limit" and has_too_few(design, state)
-
-
-def _score_against_standard(design: Design, outcome: Outcome) -> list[str]:
-    if outcome.category is None or outcome.score is None:
+def _score_against_standard(design: Design, state: State, outcome: Outcome) -> list[str]:
+    if outcome.category is None or not (score := shown_score(design, state)):
         return []
     needs = [
-        f"“{label}” needs {score_text(design, lowest)} or more"
-        for label, lowest in zip(design.labels[1:], passing_scores(design), strict=True)
+        f"“{label}” needs {lowest} or more" for label, lowest in standards_text(design).items()
     ]
     nearest = needs[max(outcome.category - 1, 0) : outcome.category + 1]
-    return [f"The score is {score_text(design, outcome.score)}, where {' and '.join(nearest)}."]
-
-
-def _plain_cause(design: Design, outcome: Outcome) -> str:
-    if outcome.reason in CAUSES:
-        return CAUSES[outcome.reason]
-    if design.stopping.target_se or outcome.reason == "precision":
-        return "the score was then known as precisely as this exam requires"
-    return "the answers were then enough to settle the result"
+    return [f"The score is {score}, where {' and '.join(nearest)}."]
 
 
 def _consequence(design: Design, state: State, outcome: Outcome) -> list[str]:
@@ -100,25 +102,10 @@ def _consequence(design: Design, state: State, outcome: Outcome) -> list[str]:
         ]
     if outcome.category is None:
         return ["Too few questions had been answered for a fair result."]
-    if is_given_by_default(design, state, outcome):
+    if is_by_default(design, state, outcome):
+        needed = counted(design.time.min_answers or 0, "scored question")
         return [
-            "Too few questions had been answered. This exam's rules then give the lowest result, "
-            "and a score to match it, whatever the answers were."
+            f"This exam needs answers to {needed}. With fewer, its rules give the lowest result "
+            "and no score, however good the answers were."
         ]
     return ["The result rests on the answers given by then."]
-
-
-def closure(design: Design, before: State, time_ms: int) -> str:
-    """Say why a session in the state `before` was closed. The log gives all three one reason."""
-    due_ms, _ = deadline(design, before)
-    if time_ms <= due_ms:
-        return "the session was closed on request before the test could end"
-    allowed = duration(before.clock.at(due_ms).idle_ms)
-    if before.clock.is_running:
-        return f"the session was abandoned, with no answer for over {allowed}"
-    return f"the session was left paused for over {allowed}, and so was closed"
-
-
-def has_too_few(design: Design, state: State) -> bool:
-    """Whether a test that ran out of time has fewer answers than its time-out rule asks for."""
-    return design.pool.count_scored(state.answers[0]) < (design.time.min_answers or 0)

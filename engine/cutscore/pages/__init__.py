@@ -18,11 +18,13 @@ from cutscore.files.disk import sha256_of
 from cutscore.wording import (
     counted,
     exact,
+    margin,
     number,
     percent,
     percent_beside,
     telling_digits,
     timestamp,
+    with_margin,
 )
 
 LONGEST_WORD = 24  # characters; anything longer is a key, a path or a hash
@@ -47,6 +49,7 @@ def _environment(package: str) -> Environment:
         bytecode_cache=_TemplateCache(),
     )
     environment.filters.update(exact=exact, number=number, percent=percent)
+    environment.filters.update(margin=margin, with_margin=with_margin)
     environment.filters.update(css_string=css_string, wrappable=wrappable)
     environment.globals.update(made_by=made_by, counted=counted, timestamp=timestamp)
     environment.globals.update(percent_beside=percent_beside, telling_digits=telling_digits)

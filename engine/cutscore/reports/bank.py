@@ -88,13 +88,26 @@ def verdict(bank: Bank, cutscores: Sequence[float]) -> list[Headline]:
     """Say whether the bank can support decisions at each cutscore, and if any item is suspect."""
     found = [_at_cutscore(bank, cutscore) for cutscore in sorted(set(cutscores))] or [_range(bank)]
     if count := len(suspects(bank)):
-        text = f"Items with unusual parameters, to be looked at again: {count:,} of {len(bank):,}."
+        text = (
+            f"Suspect items, whose parameters should be checked: {count:,} of {len(bank):,}. "
+            "No verdict or figure of precision counts them."
+        )
         return [*found, Headline(text, "suspects", True)]
     return [*found, Headline("No item has unusual parameters.", "suspects")]
 
 
+def sound_information(bank: Bank, thetas: Sequence[float] | Floats) -> Floats:
+    """Return information as [item, θ], with none for a suspect item.
+
+    A slip such as a = 14.5 for 1.45 would otherwise outweigh a whole bank.
+    """
+    by_item = np.array(information(bank, thetas))
+    by_item[list(suspects(bank))] = 0
+    return by_item
+
+
 def _at_cutscore(bank: Bank, cutscore: float) -> Headline:
-    totals = np.sort(information(bank, [cutscore])[:, 0])[::-1].cumsum()
+    totals = np.sort(sound_information(bank, [cutscore])[:, 0])[::-1].cumsum()
     where, whole = f"the cutscore θ = {exact(cutscore, 0)}", float(totals[-1])
     if whole < GOOD_INFORMATION:
         se = max(whole, 1e-12) ** -0.5
@@ -104,8 +117,13 @@ def _at_cutscore(bank: Bank, cutscore: float) -> Headline:
             f"The bank {how} at {where}. Even a test of every item would have a standard error "
             f"{size} there, where {GOOD_SE} is usual, and would fail about "
             f"{percent(NormalDist().cdf(-GAP / se), 0)} of those who are {GAP} above it. "
-            "Add items whose difficulty is near the cutscore, or check that it is on the θ scale."
         )
+        if information(bank, [cutscore]).sum() >= GOOD_INFORMATION:
+            text += "That leaves out its suspect items, which would change it: check them first."
+        else:
+            text += (
+                "Add items of a difficulty near the cutscore, or check that it is on the θ scale."
+            )
         return Headline(text, "precision", True)
     length, tests = (
         int(np.searchsorted(totals, GOOD_INFORMATION)) + 1,
@@ -123,7 +141,7 @@ def _at_cutscore(bank: Bank, cutscore: float) -> Headline:
 def _range(bank: Bank) -> Headline:
     """Say over what range of θ the bank is precise, for want of a cutscore."""
     thetas = np.linspace(-4, 4, 33)
-    good = thetas[information(bank, thetas).sum(axis=0) >= GOOD_INFORMATION]
+    good = thetas[sound_information(bank, thetas).sum(axis=0) >= GOOD_INFORMATION]
     advice = "Give --cutscore for a verdict on decisions."
     if not len(good):
         text = f"Even a test of every item reaches a standard error of {GOOD_SE} at no ability."
@@ -210,7 +228,7 @@ def _parameters(bank: Bank) -> Listing:
 
 
 def _areas(bank: Bank, cutscores: Sequence[float]) -> Iterator[Listing]:
-    by_item = information(bank, cutscores or [0.0])
+    by_item = sound_information(bank, cutscores or [0.0])
     header = [f"Information at {exact(theta)}" for theta in cutscores or [0.0]]
     for name, written in bank.attributes.items():
         spellings: dict[str, str] = {}  # a design's targets ignore letter case too
@@ -230,7 +248,7 @@ def _areas(bank: Bank, cutscores: Sequence[float]) -> Iterator[Listing]:
 
 def _precision(bank: Bank, cutscores: Sequence[float]) -> Listing:
     thetas = sorted({*range(-4, 5), *cutscores})
-    best = best_information(information(bank, thetas))
+    best = best_information(sound_information(bank, thetas))
     columns = np.transpose([best["All items"], *map(standard_error, best.values())])
     rows = [
         (("cutscore " if theta in cutscores else "") + exact(theta), *map(number, values))
@@ -243,7 +261,7 @@ def _precision(bank: Bank, cutscores: Sequence[float]) -> Listing:
 def _precision_charts(bank: Bank, cutscores: Sequence[float]) -> list[Chart]:
     reach = max([4.0, *(abs(cutscore) + 1 for cutscore in cutscores)])
     thetas = np.linspace(-reach, reach, 161 if len(bank) <= 10_000 else 41)
-    best = best_information(information(bank, thetas))
+    best = best_information(sound_information(bank, thetas))
     total = Chart("Information of the whole bank", "θ", Axis("Information", low=0))
     errors = Chart(
         "Standard error with the best items at each θ",

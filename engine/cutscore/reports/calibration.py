@@ -13,7 +13,7 @@ from cutscore.files.answers.forms import NOT_PRESENTED, OMITTED, Form
 from cutscore.pages import Input, render_page
 from cutscore.pages.charts import MUTED, Axis, Chart
 from cutscore.reports.phrases import Headline
-from cutscore.wording import counted, number, percent
+from cutscore.wording import counted, number, percent, with_margin
 from cutscore_schemas.errors import some_of
 from cutscore_schemas.study.responses import MISSING
 
@@ -162,7 +162,7 @@ def calibration_page(found: Calibration, files: Sequence[Input]) -> str:
             f"{found.links(form):,}",
             percent(_count(form, OMITTED) / form.codes.size),
             percent(_count(form, MISSING, NOT_PRESENTED) / form.codes.size),
-            f"{number(groups.means[at])} ± {number(groups.errors[at, 0])}",
+            with_margin(number(groups.means[at]), groups.errors[at, 0]),
             number(groups.sds[at]),
             number(1 - groups.unknown[at]),
         )

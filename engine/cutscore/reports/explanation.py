@@ -14,10 +14,17 @@ from cutscore.appeals.explanation import (
     figures,
 )
 from cutscore.appeals.grounds import amendment_grounds, cutscore_name
-from cutscore.appeals.summary import amendment, is_given_by_default
+from cutscore.appeals.summary import amendment
 from cutscore.audit.findings import Finding, Verdict
 from cutscore.design.design import Design
-from cutscore.outcome import FEWEST_IN_AREA, passing_scores, score_text, standard_of, time_taken
+from cutscore.outcome import (
+    FEWEST_IN_AREA,
+    AreaResult,
+    shown_score,
+    standard_of,
+    standards_text,
+    time_taken,
+)
 from cutscore.pages import Input, render_page
 from cutscore.pages.charts import MUTED, Axis, Chart
 from cutscore.reports.phrases import stopping_rule
@@ -31,12 +38,7 @@ LARGEST_DRAWN = 1e9  # a log that fails audit may record any number
 _ITEMS = Axis("Item number", whole=True)
 
 IN_PLAIN_WORDS = {"Log": "Your record", "Design": "The exam's rules", "Bank": "Its questions"}
-IN_AN_AREA = {
-    "above": "Above the standard",
-    "near": "Near the standard",
-    "below": "Below the standard",
-    None: "Too few questions to say",
-}
+WEAKEST_FIRST = ("below", "near", "above")
 
 
 def explanation_page(finding: Finding, explanation: Explanation | None, header: str = "") -> str:
@@ -78,29 +80,24 @@ def inputs(explanation: Explanation | None) -> list[Input]:
     return [*log, Input("Design", design.name, started.design), bank]
 
 
-def standards(design: Design) -> list[tuple[str, str]]:
-    """Pair each category but the lowest with the least score that earns it."""
-    lowest = (score_text(design, score) for score in passing_scores(design))
-    return list(zip(design.labels[1:], lowest, strict=True))
-
-
 def area_standard(explanation: Explanation) -> tuple[str, str]:
-    """Return the one of `standards` that the areas are held against."""
+    """Return the category that the areas are held against, and the least score that earns it."""
     design = explanation.standard
-    return standards(design)[design.cutscores.index(standard_of(design, explanation.state.outcome))]
+    k = design.cutscores.index(standard_of(design, explanation.state.outcome))
+    return list(standards_text(design).items())[k]
 
 
 def facts(explanation: Explanation) -> dict[str, str]:
     """Return the session's main facts by name, leaving out those that it lacks."""
     design, started, state = explanation.standard, explanation.started, explanation.state
-    score = explanation.outcome.score if explanation.outcome else None
+    score = shown_score(design, state) if explanation.outcome else ""
     labels = [f" for “{label}”" * (len(design.labels) > 2) for label in design.labels[1:]]
-    passing = [n + label for (_, n), label in zip(standards(design), labels, strict=True)]
+    passing = [n + to for n, to in zip(standards_text(design).values(), labels, strict=True)]
     cutscores = [f"θ = {exact(n)}{to}" for n, to in zip(design.cutscores, labels, strict=True)]
     estimate = state.estimate and _estimate(design, state.estimate)
     listed = {
-        "Score": None if score is None else score_text(design, score),
-        "Passing score": ", ".join(passing),
+        "Score": score,
+        "Passing score": score and ", ".join(passing),
         "Reference": started.reference,
         "Continues": ", which continues ".join(state.earlier_sessions),
         "Continued as": ", and then as ".join(explanation.continued_as),
@@ -123,7 +120,7 @@ def sections(explanation: Explanation) -> Iterator[tuple[str, str, list[tuple[st
         ]
         note = "The items and answers are shown as the log has them, since that never changes."
         yield "Amendments", note, rows
-    if (outcome := explanation.outcome) and outcome.areas:
+    if areas := _areas(explanation):
         label, score = area_standard(explanation)
         note = (
             f"The standard is a score of {score}, which “{label}” needs. "
@@ -133,12 +130,18 @@ def sections(explanation: Explanation) -> Iterator[tuple[str, str, list[tuple[st
         too_few = f"no result on fewer than {FEWEST_IN_AREA} answers"
         rows = [
             (area, f"{f'{result} the standard' if result else too_few} ({counted(items, 'item')})")
-            for area, items, result in outcome.areas
+            for area, items, result in areas
         ]
         yield "Results by area", note, rows
     if moments := [(local_time(time_ms), what) for time_ms, what in explanation.timeline]:
         note = "Breaks, pauses and time given back do not count as time used."
         yield "The clock", note, moments
+
+
+def _areas(explanation: Explanation) -> tuple[AreaResult, ...]:
+    """Return the results by area, unless there is no score for them to break down."""
+    outcome = explanation.outcome
+    return outcome.areas if outcome and shown_score(explanation.standard, explanation.state) else ()
 
 
 def _time_used(explanation: Explanation, digits: int = 0) -> str:
@@ -240,29 +243,34 @@ def candidate_page(finding: Finding, explanation: Explanation | None, header: st
 
 def _for_candidate(explanation: Explanation) -> dict[str, Any]:
     """Word all that a candidate may see. The template gets no more, so it can show no item."""
-    design, started, outcome = explanation.standard, explanation.started, explanation.outcome
-    is_decided = outcome is not None and outcome.category is not None
-    # A result that the time-out rule gave whatever the answers were has no score to interpret.
-    is_earned = not is_given_by_default(design, explanation.state, outcome)
-    areas = outcome.areas if outcome and is_decided else ()
+    design, started = explanation.standard, explanation.started
+    state, areas = explanation.state, _areas(explanation)
+    judged = [
+        (area, f"{result.capitalize()} the standard")
+        for result in WEAKEST_FIRST
+        for area, _, found in areas
+        if found == result
+    ]
     facts = {
         "Candidate's reference": started.reference,
         "Started": local_time(started.time_ms),
         "Time used": _time_used(explanation, digits=-3),
         "Session": started.session,
     }
-    has_score = bool(outcome and outcome.score is not None) and (is_decided or not design.cutscores)
     return {
         "exam": design.name,
         "headline": explanation.headline,
         "summary": explanation.summary,
         "facts": [(name, value) for name, value in facts.items() if value],
-        "history": [(local_time(a.time_ms), amendment(a)) for a in explanation.state.history],
-        "has_score": has_score and is_earned and not explanation.continued_as,
+        "history": [(local_time(a.time_ms), amendment(a)) for a in state.history],
+        "has_score": bool(shown_score(design, state)),
         "is_scaled": design.scale is not None,
-        "standards": standards(design) if is_decided else [],
-        "areas": [(area, IN_AN_AREA[result]) for area, _, result in areas],
-        "area_standard": area_standard(explanation) if any(a.result for a in areas) else None,
+        "standards": standards_text(design),
+        "areas": judged,
+        "unjudged": len(areas) - len(judged),
+        "is_top": state.outcome and state.outcome.category == len(design.cutscores),
+        "area_results": {found for *_, found in areas},
+        "area_standard": area_standard(explanation) if judged else None,
         "inputs": [
             Input(IN_PLAIN_WORDS[named.role], "", named.digest, "fingerprint")
             for named in inputs(explanation)

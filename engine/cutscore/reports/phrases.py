@@ -8,6 +8,7 @@ from cutscore.pages.charts import Chart
 from cutscore.wording import exact
 
 MOST_EXPOSED = 10  # items, in a table of those that are given most
+NOTABLE_SHARE = 0.005  # of candidates, such as those who run out of time
 HIGH_EXPOSURE = 0.5  # above this, most candidates could pass the same item on
 
 MOST_CUTSCORES_DRAWN = 12

@@ -16,6 +16,7 @@ from cutscore.reports import supply
 from cutscore.reports.phrases import (
     HIGH_EXPOSURE,
     MOST_EXPOSED,
+    NOTABLE_SHARE,
     Headline,
     place,
     reach,
@@ -28,6 +29,7 @@ from cutscore.reports.study_charts import (
     MOST_FEATURED,
     StudyCharts,
     accuracy_measure,
+    is_cut_short,
 )
 from cutscore.studies.results import Results, as_one_value, descriptions
 from cutscore.studies.strata import Z_95, window_width
@@ -35,9 +37,12 @@ from cutscore.table import Row, Table
 from cutscore.wording import (
     counted,
     exact,
+    margin,
     number,
+    number_beside,
     percent,
     percent_beside,
+    stated,
     stated_percent,
 )
 from cutscore_schemas.arrays import Floats
@@ -46,6 +51,24 @@ from cutscore_schemas.study.settings import Times
 
 MOST_SENTENCES = 8  # of assumptions
 MOST_CELLS_NAMED = 8
+MOST_DETAILED = 12  # cells; of more, only those that the headlines point to get tables of their own
+
+COLUMNS = {  # of the summary, by heading
+    "atl": "ATL",
+    "pcc": "PCC",
+    "false_pass": "False pass",
+    "false_fail": "False fail",
+    "consistency": "Consistency",
+    "efficiency_median": "Efficiency",
+    "forced": "Forced",
+    "ended_by_precision": "Ended by precision",
+    "ended_by_min_information": "Ended by information",
+    "out_of_time": "Out of time",
+    "minutes": "Minutes",
+    "bias": "Bias",
+    "rmse": "RMSE",
+}
+DECIMALS = {"atl": 1, "minutes": 1, "bias": 3, "rmse": 3}  # the other columns are shares
 
 Heading = tuple[str, tuple[str, ...]]  # of a table: its title, and the names of its columns
 
@@ -54,6 +77,7 @@ def report(results: Results) -> str:
     """Render a study's report as one self-contained page."""
     study, charts = results.study, StudyCharts(results)
     shared, own = _settings(study)
+    detailed = _detailed(results)
     return render_page(
         __package__,
         "study.html",
@@ -65,7 +89,10 @@ def report(results: Results) -> str:
         assumptions=assumptions(study),
         shared=shared,
         own=own,
-        differences=_differences(results, charts),
+        columns=columns(results),
+        figure=figure,
+        detailed=detailed,
+        differences=_differences(results),
         pass_rates=_pass_rates(results, charts),
         window=window_width(results.strata),
         inputs=inputs_of(results),
@@ -78,17 +105,38 @@ def report(results: Results) -> str:
     )
 
 
+def columns(results: Results) -> dict[str, str]:
+    """Return the heading of each of the summary's `COLUMNS` that has something to show."""
+    summary, is_real = results.summary, results.study.examinees.are_real
+    headings = COLUMNS | {"pcc": "Agreement"} if is_real else COLUMNS
+    shown = [name for name in headings if name in summary.columns]
+    return {name: headings[name] for name in shown if np.isfinite(summary[name]).any()}
+
+
+def figure(row: Row, column: str) -> tuple[str, str]:
+    """Format a figure of the summary, and its Monte Carlo error."""
+    value, se = row[column], row[f"{column}_se"]
+    if column in DECIMALS:
+        return number(value, DECIMALS[column]), margin(se, max(DECIMALS[column], 2))
+    return percent_beside(value, 0, 1), margin(100 * se)
+
+
 def describe_examinees(examinees: Examinees) -> str:
     n, thetas = f"{examinees.n:,}", examinees.thetas
     if examinees.are_real:
         missing = "simulated" if examinees.impute else "avoided"
         return f"{n} people's real answers, with unanswered items {missing}"
     if thetas is None:
-        spread = f"normal with mean {examinees.mean:g} and SD {examinees.sd:g}"
+        spread = f"normal with mean {stated(examinees.mean)} and SD {examinees.sd:g}"
         return f"{n} simulated candidates, whose ability (θ) is {spread}"
-    values = ", ".join(f"{x:g}" for x in thetas) if len(thetas) < 10 else f"{len(thetas):,} values"
-    each = f"{examinees.n // len(thetas):,} at each ability (θ) of {values}"
-    return f"{n} simulated candidates, {each}"
+    each, rest = divmod(examinees.n, len(thetas))
+    if len(set(thetas)) == len(thetas) < 10 and not rest:
+        values = ", ".join(map(stated, thetas))
+        return f"{n} simulated candidates, {each:,} at each ability (θ) of {values}"
+    return (
+        f"{n} simulated candidates, whose abilities (θ) come from a list of {len(thetas):,} with "
+        f"mean {number(thetas.mean())} and SD {number(thetas.std())}"
+    )
 
 
 def _settings(study: Study) -> tuple[dict[str, Any], list[dict[str, Any]]]:
@@ -104,13 +152,22 @@ def _settings(study: Study) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     ]
 
 
-def _differences(results: Results, charts: StudyCharts) -> list[Row]:
-    """Compare each pair of a few cells, or each of many with the most accurate."""
-    cells = [index + 1 for index in charts.drawn]
+def _detailed(results: Results) -> list[int]:
+    """Return the index of each cell that gets tables of its own."""
+    if len(results.summary) <= MOST_DETAILED:
+        return list(range(len(results.summary)))
+    broken = results.rules.where(held=False)["cell"].tolist()
+    cells = list(dict.fromkeys([leading_cell(results), *broken]))
+    return sorted(cell - 1 for cell in cells[:MOST_DETAILED])
+
+
+def _differences(results: Results) -> list[Row]:
+    """Compare each pair of a few cells, or each of several with the leading one."""
+    cells, best = range(1, len(results.summary) + 1), leading_cell(results)
     if len(cells) <= MOST_FEATURED:
         return [results.compare(a, b) for b in cells for a in cells if a > b]
-    best = leaders(results, accuracy_measure(results))[0]
-    return [results.compare(cell, best) for cell in cells if cell != best]
+    others = [cell for cell in cells if cell != best] if len(cells) <= MOST_DETAILED else []
+    return [results.compare(cell, best) for cell in others]
 
 
 def _pass_rates(results: Results, charts: StudyCharts) -> dict[Heading, dict[int, list[Row]]]:
@@ -131,9 +188,11 @@ def headlines(results: Results) -> list[Headline]:
 
     A passing standard that has moved comes before all else.
     """
-    measure, best = accuracy_measure(results), leading_cell(results)
-    ranks = [_rank(results, name) for name in ("atl", measure) if len(results.summary) > 1]
-    found = [Headline(text, "results") for text in (*ranks, _outcome(results, best))]
+    best = leading_cell(results)
+    measures = ["efficiency_median"] * ("efficiency" in results.study.measures)
+    ranks = [_rank(results, name) for name in (*measures, "atl", accuracy_measure(results))]
+    found = [Headline(text, "results") for text in (*ranks, _outcome(results, best)) if text]
+    found += [*_unfinished(results), *_matches(results)]
     if standard := _standard(results, best):
         found.insert(0 if standard.needs_action else len(found), standard)
     found += [*supply.what_to_write(results, best), *supply.retakes(results, best)]
@@ -141,9 +200,51 @@ def headlines(results: Results) -> list[Headline]:
 
 
 def leading_cell(results: Results) -> int:
-    """Return the shortest of the most accurate cells."""
-    cells = leaders(results, accuracy_measure(results))
-    return min(cells, key=lambda cell: results.summary[cell - 1]["atl"])
+    """Return the shortest of the most accurate cells, if possible one that is not cut short."""
+    cells, is_cut = leaders(results, accuracy_measure(results)), is_cut_short(results)
+    return min(cells, key=lambda cell: (is_cut[cell - 1], results.summary[cell - 1]["atl"]))
+
+
+def _unfinished(results: Results) -> Iterator[Headline]:
+    """Warn of the cells whose tests the clock cuts short, and of those that give no result."""
+    summary = results.summary
+
+    def warning(shares: Floats, fault: str, more: str = "") -> Headline:
+        worst, cells = int(shares.argmax()) + 1, np.flatnonzero(shares > NOTABLE_SHARE) + 1
+        text = f"{percent(shares.max())} of candidates {fault}"
+        if len(summary) > 1:
+            text = f"In cell {worst}, {text}"
+        if others := [cell for cell in cells.tolist() if cell != worst]:
+            text += f", as do over {stated_percent(NOTABLE_SHARE)} in {cells_named(others)}"
+        return Headline(f"{text}.{more}", "results", True)
+
+    if is_cut_short(results).any():
+        ranked = ", so no such cell is ranked for length" * (len(summary) > 1)
+        more = f" The clock makes their tests look short{ranked}."
+        yield warning(summary["out_of_time"], "run out of time", more)
+    shares = np.zeros(len(summary))
+    for row in results.categories:
+        shares[row["cell"] - 1] += row["share"] * (row["assigned"] is None)
+    if shares.max() > NOTABLE_SHARE:
+        yield warning(shares, "get no result")
+
+
+def _matches(results: Results) -> Iterator[Headline]:
+    """Say how long each matched cell is, once it is as accurate as the other."""
+    for match in results.matches:
+        cell = f"With {match['vary']} = {match['value']}, cell {match['cell']}"
+        pcc = f"the PCC of cell {match['versus']}"
+        if match["met"]:
+            low, high = (number(match[key], 1) for key in ("atl_low", "atl_high"))
+            gap = f"{number(abs(match['atl']), 1)} {'fewer' if match['atl'] < 0 else 'more'}"
+            text = (
+                f"{cell} matches {pcc}, and gives {gap} items on average. Allowing for chance in "
+                f"the match, the difference is from {low} to {high}."
+            )
+        else:
+            gap = number_beside(100 * match["pcc"], [0])
+            text = f"{cell} comes closest, but cannot match {pcc}: it differs by {gap} points."
+        yield Headline(text, "results", not match["met"])
 
 
 def _standard(results: Results, best: int) -> Headline | None:
@@ -162,10 +263,14 @@ def _standard(results: Results, best: int) -> Headline | None:
 def leaders(results: Results, measure: str) -> list[int]:
     """Return the best cell on a measure, and then those whose gap to it is within chance.
 
-    The best of many cells is lucky, so the 5% risk is shared among its comparisons.
+    The best of many cells is lucky, so the 5% risk is shared among its comparisons. A cell whose
+    tests the clock cuts short cannot lead on length.
     """
     values, errors = results.summary[measure], results.summary[f"{measure}_se"]
-    best = int(np.nanargmax(values) if measure == "pcc" else np.nanargmin(values)) + 1
+    if measure == "atl":
+        values = np.where(is_cut_short(results), np.nan, values)
+    is_gain = measure in ("pcc", "efficiency_median")
+    best = int(np.nanargmax(values) if is_gain else np.nanargmin(values)) + 1
     others = [cell for cell, value in enumerate(values, 1) if cell != best and not isnan(value)]
     z = NormalDist().inv_cdf(1 - 0.025 / max(len(others), 1))
 
@@ -178,25 +283,39 @@ def leaders(results: Results, measure: str) -> list[int]:
 
 
 def _rank(results: Results, measure: str) -> str:
-    """Say which cells lead on a measure."""
+    """Say which cells lead on a measure, if there is any contest."""
+    summary = results.summary
+    entrants = len(summary) - int(is_cut_short(results).sum()) * (measure == "atl")
+    is_set = measure == "atl" and all(
+        cell.design.stopping.method == "fixed" for cell in results.study.cells
+    )
+    if entrants < 2 or is_set:
+        return ""
     cells = sorted(leaders(results, measure))
-    values = np.sort(results.summary[measure][np.array(cells) - 1])
     better, best, form = {
         "atl": ("shorter", "shortest", "{} items on average"),
         "pcc": ("more accurate", "most accurate", "{} of decisions " + _right(results)),
         "rmse": ("more precise", "most precise", "a typical error of {} in ability"),
+        "efficiency_median": ("more efficient", "most efficient", "a median efficiency of {}"),
     }[measure]
-    ends = (
-        percent(x) if measure == "pcc" else number(x, 1 if measure == "atl" else 3)
-        for x in values[[0, -1]]
-    )
-    figure = form.format(" to ".join(dict.fromkeys(ends)))
+    rows = sorted((summary[cell - 1] for cell in cells), key=lambda row: row[measure])
+    shown = form.format(" to ".join(dict.fromkeys(figure(rows[at], measure)[0] for at in (0, -1))))
+    if len(cells) == len(summary):
+        return f"No cell is {better} than the rest by more than chance: they have {shown}."
     if len(cells) == 1:
-        words = descriptions(results.study)[cells[0] - 1]
-        return f"The {best} is cell {cells[0]}{f' ({words})' * bool(words)}, with {figure}."
-    if len(cells) == len(results.summary):
-        return f"No cell is {better} than the rest by more than chance: they have {figure}."
-    return f"The {best} are {cells_named(cells)}, with {figure}. The gaps are within chance."
+        text = f"The {best} is {_described(results, cells[0])}, with {shown}."
+    else:
+        text = f"The {best} are {cells_named(cells)}, with {shown}. The gaps are within chance."
+    if measure == "efficiency_median":
+        last = summary[int(np.nanargmin(summary[measure]))]
+        least, _ = figure(last, measure)
+        text += f" The least is {_described(results, last['cell'])}, with {least}."
+    return text
+
+
+def _described(results: Results, cell: int) -> str:
+    words = descriptions(results.study)[cell - 1]
+    return f"cell {cell}" + f" ({words})" * bool(words)
 
 
 def _right(results: Results) -> str:
@@ -208,6 +327,8 @@ def _outcome(results: Results, cell: int) -> str:
     row, design = results.summary[cell - 1], results.study.cells[cell - 1].design
     which = f"In cell {cell}, a" if len(results.summary) > 1 else "A"
     length = f"{which} test has {number(row['atl'], 1)} items on average"
+    if "efficiency" in results.study.measures:
+        length += f", chosen with a median efficiency of {percent(row['efficiency_median'])}"
     if not design.cutscores:
         return f"{length}, and measures ability with a typical error of {number(row['rmse'], 3)}."
     judge = " by the full test" * results.study.examinees.are_real

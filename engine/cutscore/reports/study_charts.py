@@ -9,14 +9,14 @@ import numpy as np
 
 from cutscore.irt.models import information
 from cutscore.pages.charts import MUTED, Axis, Chart
-from cutscore.reports.phrases import reaching, tradeoff_note, with_cutscores
+from cutscore.reports.phrases import NOTABLE_SHARE, reaching, tradeoff_note, with_cutscores
 from cutscore.studies.bank_use import scored_items
 from cutscore.studies.results import Results, cell_labels, descriptions
 from cutscore.studies.strata import Z_95
 from cutscore.studies.tally import pass_rate_name
 from cutscore.table import Table
 from cutscore.wording import stated, stated_percent
-from cutscore_schemas.arrays import Floats
+from cutscore_schemas.arrays import Flags, Floats
 
 FEWEST_IN_BAND = 20  # a band of θ with fewer examinees is only noise
 
@@ -33,6 +33,12 @@ GOLDEN_RATIO = (1 + 5**0.5) / 2
 def accuracy_measure(results: Results) -> str:
     """Name the column by which cells are compared: the PCC, or with no cutscore the RMSE."""
     return "pcc" if np.isfinite(results.summary["pcc"]).any() else "rmse"
+
+
+def is_cut_short(results: Results) -> Flags:
+    """Tell, for each cell, whether the clock ends so many of its tests that its length misleads."""
+    late = results.summary.columns.get("out_of_time", np.zeros(len(results.summary)))
+    return np.asarray(late > NOTABLE_SHARE)
 
 
 class ByAbility(NamedTuple):
@@ -200,8 +206,9 @@ class StudyCharts:
         return with_cutscores(chart, self.designs)
 
     def _frontier(self) -> list[int]:
-        """Return the cells that no shorter cell equals in accuracy, shortest first."""
+        """Return the cells, not cut short, that no shorter one equals in accuracy, by length."""
         loss = -self.summary["pcc"] if self.classifies else self.summary["rmse"]
+        loss = np.where(is_cut_short(self.results), np.inf, loss)
         order = np.lexsort((loss, self.summary["atl"]))
         best_before = np.fmin.accumulate(np.append(np.inf, loss[order]))[:-1]
         return list(order[loss[order] < best_before].tolist())

@@ -16,6 +16,7 @@ from cutscore.pages import Input, render_page
 from cutscore.pages.charts import Axis, Chart
 from cutscore.reports.phrases import (
     MOST_EXPOSED,
+    NOTABLE_SHARE,
     RULE_NAMES,
     Headline,
     place,
@@ -35,15 +36,20 @@ from cutscore.table import Row
 from cutscore.tuning.families import RULES
 from cutscore.tuning.target import ERROR_NAMES, RateRequirement
 from cutscore.tuning.tuning import Tuning
-from cutscore.wording import number, number_beside, percent, percent_beside, telling_digits
+from cutscore.wording import (
+    number,
+    number_beside,
+    percent,
+    percent_beside,
+    telling_digits,
+    with_margin,
+)
 from cutscore_schemas.design.constraints import Priced
 
 PRESENT, TUNED = ("present design", 6), ("tuned design", 0)  # a label and a style
 ON_FRONTIER = ((PRESENT[0], 6), (TUNED[0], 13))  # black, which no rule is
 NEAR = 1.0  # how far from the cutscores the closer charts reach
 TABLED = (0.05, 0.5)  # and between which distances from one the pass rates are listed
-
-NOTABLE_SHARE = 0.005  # of candidates, as in a rise in the error rate at one θ
 
 NOTABLE_RISE = 1.25  # times the present rate of an error
 
@@ -62,7 +68,6 @@ def report(tuning: Tuning) -> str:
         comparison=comparison(tuning),
         describe=describe,
         figure=figure,
-        wrong_at=wrong_at,
         effects=list(effects(tuning)),
         columns=columns,
         present=study.cells[0].design,
@@ -85,10 +90,10 @@ def figure(row: Row, column: str, limits: Sequence[float] = ()) -> str:
     """Format a figure with its standard error, in enough digits to tell it from its `limits`."""
     value, se = row[column], row[f"{column}_se"]
     if column in ("atl", "minutes"):
-        return f"{number(value)} ± {number(se)}"
+        return with_margin(number(value), se)
     digits = min(max(2, -floor(log10(100 * se))), 6) if se > 0 else 2
     digits = telling_digits([100 * value], [100 * limit for limit in limits], digits)
-    return f"{percent(value, digits)} ± {number(100 * se, digits)}"
+    return with_margin(percent(value, digits), 100 * se, digits)
 
 
 def describe(design: Design) -> str:

@@ -9,8 +9,8 @@ from cutscore.files.csv_writer import write_columns
 from cutscore.files.settings.study import load_study
 from cutscore.studies import thompson as didactic
 from cutscore.studies.results import Results
-from cutscore.table import Table
-from cutscore.wording import number, percent
+from cutscore.table import Row, Table
+from cutscore.wording import number, percent, with_margin
 from cutscore_workers.cli.simulation import run_study
 from cutscore_workers.cli.summary import print_summary
 from cutscore_workers.cli.terminal import print_table
@@ -30,11 +30,15 @@ def thompson(out: Path) -> None:
         print("Aiming at the estimate instead of the cutscore changes the ATL by")
         for rule, cell in (("SPRT", 2), ("interval rule", 4)):
             change = results.compare(cell, cell - 1)
-            print(f"  {change['atl']:+6.2f} ± {change['atl_se']:.2f} under the {rule}")
+            print(f"  {_change_in_length(change)} under the {rule}")
         print()
     _exposure_control(
         run_study(load_study(EXAMPLES / "thompson" / "exposure.toml"), out / "exposure")
     )
+
+
+def _change_in_length(change: Row) -> str:
+    return with_margin(f"{change['atl']:+.2f}", change["atl_se"])
 
 
 def _exposure_control(results: Results) -> None:
@@ -47,7 +51,7 @@ def _exposure_control(results: Results) -> None:
                 cutscore["stopping.method"],
                 percent(cap, 0) if cap else "none",
                 *(f"{row['atl']:.1f} / {row['pcc']:.1%}" for row in (cutscore, estimate)),
-                f"{change['atl']:+.2f} ± {change['atl_se']:.2f}",
+                _change_in_length(change),
             )
         )
     headings = "Rule", "Cap", "At the cutscore", "At the estimate", "Change in ATL"
