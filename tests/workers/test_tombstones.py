@@ -11,6 +11,7 @@ from cutscore_workers.live.handler import CommandHandler
 from cutscore_workers.live.requests import Request
 from cutscore_workers.opening import open_store
 from cutscore_workers.retention.backup import take_up_restore
+from cutscore_workers.retention.tombstones import ORIGIN
 from cutscore_workers.signing.custody import store_signer
 from cutscore_workers.signing.keyring import key_path
 from cutscore_workers.store import keys, tokens
@@ -91,5 +92,20 @@ def test_a_backup_that_was_out_of_reach_is_named_and_can_be_given_the_file(
 def test_a_store_whose_every_file_was_put_back_learns_from_its_backups(cutscore, data, tmp_path):
     shutil.copytree(data, snapshot := tmp_path / "disk", ignore=shutil.ignore_patterns("*.sock"))
     erase_and_revoke(cutscore, data)
-    assert "Revoked 1 token again" in cutscore("accept-loss", "--data", snapshot)
+    (tmp_path / "monday" / ORIGIN).write_bytes(bytes(snapshot))  # as if it took the store's place
+    with open_store(snapshot, None, writes=True) as store:  # as `serve` does, with no word of it
+        take_up_restore(store, (said := []).append)
+    assert "Revoked 1 token again." in said
     check_both_are_gone(snapshot)
+
+
+def test_what_is_erased_in_a_trial_copy_reaches_neither_the_store_nor_its_backups(
+    cutscore, data, tmp_path
+):
+    before = (tmp_path / "monday" / "tombstones").read_bytes()
+    restore("monday", trial := tmp_path / "trial")
+    assert erase_and_revoke(cutscore, trial).count("no backup of this directory") == 2
+    assert (tmp_path / "monday" / "tombstones").read_bytes() == before
+    with open_store(data, None, writes=True) as store:
+        take_up_restore(store, pytest.fail)
+        assert store.retired.knows(ERASED) and len(store.tokens.holders()) == 2

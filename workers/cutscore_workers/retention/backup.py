@@ -11,8 +11,9 @@ from cutscore_schemas.errors import CutscoreError
 from cutscore_workers.clock import now_ms
 from cutscore_workers.opening import OpenedStore
 from cutscore_workers.retention.tombstones import (
+    ORIGIN,
     Tombstones,
-    backups_files,
+    all_tombstones,
     is_still_there,
     leave_tombstones,
     own_files,
@@ -34,6 +35,7 @@ def back_up(store: OpenedStore, key: Path | None, out: Path) -> None:
         copy = Path(scratch) / "backup"
         copy.mkdir(mode=0o700)
         (copy / TAKEN).write_text(timestamp(now_ms()))
+        (copy / ORIGIN).write_bytes(bytes(server.folder.resolve()))
         server.snapshot(copy)
         _copy_keys(key_path(server.folder, key), key_path(copy, None))
         for path in [*copy.rglob("*"), copy]:
@@ -54,13 +56,10 @@ def _copy_keys(key: Path | None, copy: Path | None) -> None:
 
 
 def take_up_restore(store: OpenedStore, say: Callable[[str], None]) -> None:
-    """Apply a data directory's tombstones, and note it if it is a backup that is served at last.
-
-    Those in its backups are not read, since a copy that was only tried out may have left them.
-    """
+    """Apply a data directory's tombstones, and note it if it is a backup that is served at last."""
     if not store.server:
         return
-    said = _apply_tombstones(store, own_files(store))
+    said = _apply_tombstones(store)
     if (taken := store.server.folder / TAKEN).exists():
         store.clock.note_restore()
         store.removals.record("restore", None, after=(time := taken.read_text(errors="replace")))
@@ -102,13 +101,12 @@ def accept_lost_writes(store: OpenedStore, key: Path | None, note: str | None) -
 
 def make_good(store: OpenedStore) -> list[str]:
     """Apply every tombstone within reach. Return what to tell the operator."""
-    files = own_files(store) + backups_files(store)
-    return _apply_tombstones(store, files) + _steps_left(store)
+    return _apply_tombstones(store) + _steps_left(store)
 
 
-def _apply_tombstones(store: OpenedStore, files: list[Path]) -> list[str]:
-    """Do again whatever these files record, and the store does not. Say what that was."""
-    due, done, said = Tombstones.read(files), Tombstones.of(store), []
+def _apply_tombstones(store: OpenedStore) -> list[str]:
+    """Do again whatever its tombstones record, and the store does not. Say what that was."""
+    due, done, said = all_tombstones(store), Tombstones.of(store), []
     if tokens := sorted(due.token - done.token):
         store.tokens.revoke_hashes(tokens)
         said.append(f"Revoked {counted(len(tokens), 'token')} again.")

@@ -3,6 +3,9 @@
 A file of tombstones has a line for each erased session and revoked token, with the hash that the
 store keeps of it. It also has a line for each backup, so that a restored store goes on telling the
 backups that followed its own. One file lies beside the watermark, and one in each backup.
+
+A store uses only those in the backups that were made from its own directory. A copy of it knows
+them too, but either of the two may be a rehearsal, whose erasures must never reach the other.
 """
 
 import os
@@ -14,10 +17,11 @@ from platformdirs import user_data_path
 
 from cutscore.files.disk import sync
 from cutscore_workers.opening import OpenedStore
-from cutscore_workers.store.connection import address_id, folder_of, is_data_directory
+from cutscore_workers.store.connection import address_id, folder_of
 from cutscore_workers.store.removals import backup_folder
 
 FILE_NAME = "tombstones"
+ORIGIN = "backup-of"  # in a backup, holds the path of the directory that it was made from
 
 
 class Tombstones(NamedTuple):
@@ -55,15 +59,21 @@ def leave_tombstones(store: OpenedStore) -> list[str]:
     """Bring every file of tombstones up to date. Say which are out of reach, and what to do."""
     due, unreached = Tombstones.of(store), []
     own, *_ = own_files(store)
-    for file in [own, *backups_files(store)]:
+    for file in [own, *_backups_files(store)]:
         try:
-            if file != own and not is_data_directory(file.parent):
-                raise FileNotFoundError(0, "no backup is there")
+            if file != own and not _is_backup_of(own, file):
+                raise OSError(0, "no backup of this directory is there")
             due.add_to(file)
         except OSError as error:
             remedy = "Repeat this after a restore" if file == own else f"Restore it with {own}"
             unreached.append(f"Left no tombstones in {file.parent}: {error.strerror}. {remedy}.")
     return unreached
+
+
+def all_tombstones(store: OpenedStore) -> Tombstones:
+    """Read a store's own files, and those of its backups, which no restore of it takes back."""
+    own = own_files(store)
+    return Tombstones.read(own + [f for f in _backups_files(store) if _is_backup_of(own[0], f)])
 
 
 def own_files(store: OpenedStore) -> list[Path]:
@@ -84,6 +94,13 @@ def is_still_there(backup: str) -> bool:
         return True
 
 
-def backups_files(store: OpenedStore) -> list[Path]:
+def _backups_files(store: OpenedStore) -> list[Path]:
     folders = filter(None, map(backup_folder, store.removals.copies()))
     return [folder / FILE_NAME for folder in dict.fromkeys(folders)]
+
+
+def _is_backup_of(own: Path, file: Path) -> bool:
+    try:
+        return file.with_name(ORIGIN).read_bytes() == bytes(own.parent.resolve())
+    except OSError:
+        return False
