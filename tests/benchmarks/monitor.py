@@ -1,9 +1,8 @@
 """What monitoring finds and how often it is wrong; and its time and memory beside an audit's.
 
-Only `cost` writes logs. The rest hand simulated answers straight to the statistics.
+Only `costs` writes logs. The rest hand simulated answers straight to the statistics.
 """
 
-import csv
 from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,7 +16,6 @@ from cutscore.monitoring.estimates import estimate
 from cutscore.monitoring.exam import Exam, log_likelihoods, posteriors
 from cutscore.monitoring.figures import ACCURACY, DECISIONS, Figure
 from cutscore.simulation import AS_THE_BANK_SAYS as USUAL
-from tests.benchmarks import workloads
 from tests.benchmarks.harness import Row, command_cost
 from tests.designs import make_design, varied_bank
 from tests.live_exams import (
@@ -36,7 +34,6 @@ from tests.live_exams import (
 
 LICENSURE = licensure()
 TEN = most_used(LICENSURE, 10)
-SHORT = workloads.design({"stopping": {"method": "fixed", "max_items": 10}})
 
 
 def run():
@@ -48,15 +45,15 @@ def run():
 
 def costs():
     with TemporaryDirectory() as folder:
-        for name, design, count, leaked in (
-            ("licensure, ten items leaked", LICENSURE, 2000, TEN),
-            ("10 items each", SHORT, 20_000, ()),
-        ):
-            path = Path(folder, "export")
-            write_export(path, [design], live_sessions(design, count, leaked))
-            yield cost(f"{count:,} sessions, {name}", design, path)
-            if leaked:
-                yield named_from_logs(path.with_suffix(".out") / "items.csv")
+        sessions = live_sessions(LICENSURE, 2000, TEN)
+        path = write_export(Path(folder, "export"), [LICENSURE], sessions)
+        audit = command_cost("audit", path)
+        monitor = command_cost(
+            "monitor", LICENSURE.name, "--file", path, "--out", Path(folder, "out")
+        )
+    case = "2,000 sessions, licensure, ten items leaked"
+    against = f"{monitor.cpu_s / audit.cpu_s:.2f} × the CPU time of its audit"
+    yield Row(case, f"{monitor.cpu_s:.1f} s", against, monitor.peak_mib)
 
 
 def people(seed, n, mean=0.3):
@@ -192,18 +189,3 @@ def bias(case, pairs):
     mean = f"bias {gap.mean():+.3f} ± {gap.std() / len(gap) ** 0.5:.3f}"
     covered = f"95% intervals cover {np.mean(np.abs(gap) < 1.96 * se):.1%}"
     return Row(f"{case}, {len(gap):,} estimates", mean, covered)
-
-
-def named_from_logs(items):
-    with items.open(encoding="utf-8-sig") as file:
-        named = {LICENSURE.pool.index[row["item"]] for row in csv.DictReader(file) if row["flag"]}
-    return Row("… of those ten", f"{len(named & {*TEN})} named", f"{len(named - {*TEN})} others")
-
-
-def cost(case, design, path):
-    audit = command_cost("audit", path)
-    monitor = command_cost(
-        "monitor", design.name, "--file", path, "--out", path.with_suffix(".out")
-    )
-    against = f"{monitor.cpu_s / audit.cpu_s:.2f} × the CPU time of its audit"
-    return Row(case, f"{monitor.cpu_s:.1f} s", against, monitor.peak_mib)
