@@ -41,6 +41,11 @@ def file_path(given: object, argument: str) -> Path:
     return Path(given)
 
 
+def file_or_table(given: Any, argument: str) -> Any:
+    """Do as `file_path` does, but leave a data frame or None as it is."""
+    return given if given is None or hasattr(given, "columns") else file_path(given, argument)
+
+
 @contextmanager
 def file_errors() -> Iterator[None]:
     """Raise a failure to open a file as a CutscoreError that names it."""

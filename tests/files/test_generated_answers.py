@@ -83,13 +83,31 @@ HEADINGS = [
 CELLS = [*"0011012ABC-.", "", "", "Sum", "KEY", "Max", "0.5", "70%", "1e308", "#REF!", '"', "101"]
 
 
+SOUND = [
+    "id,A,B,C p,1,0,2 q,0,,1 Sum,1,1,0 Total,2,1,3",
+    "id,item,score,form p,A,1,x p,C,2,x q,A,0,y",
+    "item,p1,p2 A,1,0 B,0,1 C,2,0",
+    "name,email,Grade/2,A1/1,Q.2/1 p,p@x,1,1,- Total,,1,1,0",
+    "p*102 q*0.1",
+    "item,Ann,Bo,Mean A,50,70,60 B,40,60,50",
+    "judge,item,rating Ann,A,0.5 Bo,A,0.7",
+    "item,key A,B B,C",
+    "name,theta p,0.5 q,1.5 Mean,1",
+    "session,item,score s,A,1",
+]
+
+
 def noise(random):
-    width = random.integers(1, 6)
-    rows = [random.choice(HEADINGS, width, replace=random.random() < 0.2)][: random.integers(9)]
-    cells = random.choice(CELLS, random.integers(2, 9))
-    rows += [
-        random.choice(cells, width + (random.random() < 0.03)) for _ in range(random.integers(6))
-    ]
+    """A sound table with a few cells or rows changed."""
+    rows = [row.split(",") for row in random.choice(SOUND).split()]
+    for _ in range(random.integers(5)):
+        row, change = rows[random.integers(len(rows))], random.random()
+        if change < 0.75:
+            row[random.integers(len(row))] = random.choice(HEADINGS if row is rows[0] else CELLS)
+        elif change < 0.9 or len(rows) == 1:
+            rows.append(row[:] if change < 0.87 else row[:1])
+        else:
+            rows.remove(row)
     return "\n".join(map(random.choice([",", ",", ";", "\t", " "]).join, rows))
 
 

@@ -1,5 +1,6 @@
 """Read a table of any length, a block of rows at a time."""
 
+import re
 from collections.abc import Generator, Iterator
 from dataclasses import replace
 from itertools import chain, islice
@@ -87,7 +88,8 @@ def _arrow_blocks(
             for codes, texts in map(_csv_column, batch.columns):
                 if "\n" in (joined := "".join(texts)) or "\r" in joined or ' "' in joined:
                     return start
-                columns.append(Coded(codes, list(map(cell_text, texts))))
+                is_plain = joined.isascii() and not re.search(r"[\s']", joined)  # as most ids are
+                columns.append(Coded(codes, texts if is_plain else list(map(cell_text, texts))))
             numbers = np.arange(start, start := start + len(batch))
             yield _without_empty_rows(TextTable(str(sheet.path), names, numbers, columns))
     except arrow.ArrowInvalid:

@@ -39,15 +39,17 @@ Grouped = Iterable[tuple[SessionBlock, Ints]]  # each block with its [session, c
 class Groups:
     """The file of groups. Each column but `reference` sorts candidates, in any letter case."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, given: Path | Any) -> None:
         table = read_table(
-            path,
+            given,
             lambda cells: 2 * ("reference" in map(str.lower, cells)),
             "a column named reference",
+            "groups",
         )
+        path = table.source
         key = [name.lower() for name in table.names].index("reference")
         self.path, self.skipped = path, list[str]()  # columns such as names, which group nobody
-        self.description = described(path)
+        self.description = described(given) if isinstance(given, Path) else table.description
         self.names: list[tuple[str, str]] = []  # each group's column and value
         self._unlisted: list[int] = []  # for each column, the group of those with no value
         columns = []

@@ -4,10 +4,20 @@ from collections.abc import Sequence
 from datetime import date
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from cutscore.arguments import FileName, OneOrMany, file_errors, file_path, listed, milliseconds
+from cutscore.arguments import (
+    FileName,
+    OneOrMany,
+    design_name,
+    file_errors,
+    file_or_table,
+    file_path,
+    listed,
+    milliseconds,
+)
 from cutscore.audit.findings import Finding
 from cutscore.audit.seals import PublicKeys, read_trust
 from cutscore.design.design import Design
@@ -86,13 +96,13 @@ class MonitorResult(TabularResult):
 
 def monitor(
     path: OneOrMany[FileName],
-    design: str | None = None,
+    design: str | Design | None = None,
     *,
     since: str | date | None = None,
     before: str | date | None = None,
-    groups: FileName | None = None,
+    groups: FileName | Any = None,
     compromised: OneOrMany[str] = None,
-    attributes: FileName | None = None,
+    attributes: FileName | Any = None,
     public_key: PublicKeys = None,
     out: FileName | None = None,
 ) -> MonitorResult:
@@ -100,14 +110,14 @@ def monitor(
 
     Args:
         path: A file that `cutscore export` or `cutscore archive` wrote, or a list of them.
-        design: The name of a design, for all its versions, or the hash of one. It can be left out
+        design: A design or its name, for all its versions, or the hash of one. It can be left out
             if the files hold only one name.
         since: Take only sessions that started at or after this: ISO 8601 text, a date or a
             datetime, in UTC unless it says otherwise.
         before: Take only sessions that started before this.
-        groups: A table with the column `reference`, and one or more columns of groups.
+        groups: A file or a data frame, with the column `reference` and columns of groups.
         compromised: The id of an item that is known to have leaked, or a list of them.
-        attributes: A table of `id` and the bank's other columns, for pretest items that lack them.
+        attributes: Likewise, `id` and the bank's other columns, for pretest items that lack them.
         public_key: A PEM file of keys to trust, or a list of them.
         out: A folder for `report.html`, the tables, `next_bank.csv` and `next_design.toml`.
 
@@ -131,21 +141,20 @@ def monitor(
 
 
 def session_filter(
-    design: str | None, since: str | date | None, before: str | date | None
+    design: str | Design | None, since: str | date | None, before: str | date | None
 ) -> SessionFilter:
     """Check the arguments of `monitor` that choose the sessions."""
-    if design is not None:
-        expect(str, design, "give the design's name or its digest")
-    return SessionFilter(design, milliseconds(since, "since"), milliseconds(before, "before"))
+    name = None if design is None else design_name(design)
+    return SessionFilter(name, milliseconds(since, "since"), milliseconds(before, "before"))
 
 
 def monitor_sources(
     sources: Sequence[SessionSource],
     files: Sequence[Path],
     wanted: SessionFilter,
-    groups: FileName | None,
+    groups: FileName | Any,
     compromised: Sequence[str],
-    attributes: FileName | None,
+    attributes: FileName | Any,
     key_files: Sequence[Path],
     out: FileName | None,
     own_key: Path | None = None,
@@ -159,13 +168,13 @@ def monitor_sources(
         expect(str, item, "give each compromised id as text")
     key_options = [f"--public-key={file.resolve()}" for file in key_files]
     key_options += [f"--key={own_key.resolve()}"] if own_key else []
-    groups_file = None if groups is None else file_path(groups, "groups")
-    attributes_file = None if attributes is None else file_path(attributes, "attributes")
+    groups, attributes = file_or_table(groups, "groups"), file_or_table(attributes, "attributes")
     with file_errors():
-        members = Groups(groups_file) if groups_file else None
-        columns = AttributeFile(attributes_file) if attributes_file else None
+        members = None if groups is None else Groups(groups)
+        columns = None if attributes is None else AttributeFile(attributes)
     if out is not None:  # before the work, so that a wrong name costs no wait
-        output_folder(out, [*files, *key_files, groups_file, attributes_file])
+        tables = [given for given in (groups, attributes) if isinstance(given, Path)]
+        output_folder(out, [*files, *key_files, *tables])
     result = MonitorResult(
         Review(sources, wanted, members, compromised, key_options, columns, in_use)
     )

@@ -7,7 +7,7 @@ from itertools import accumulate, chain, compress
 
 import numpy as np
 
-from cutscore.files.answers.scores import NO_SCORE, Scorer
+from cutscore.files.answers.scores import NO_SCORE, Scorer, looked_up
 from cutscore.files.blocks import Blocks
 from cutscore.files.table import Coded, TextTable
 from cutscore_schemas.arrays import Indexes
@@ -129,7 +129,7 @@ def joined_columns(parts: Sequence[Coded]) -> Coded:
     else:
         texts = list(dict.fromkeys(texts))
         index = {text: code for code, text in enumerate(texts)}
-        codes = [np.array([index[t] for t in part.texts], kind).take(part.codes) for part in parts]
+        codes = [looked_up(np.array([index[t] for t in p.texts], kind), p.codes) for p in parts]
     return Coded(np.concatenate(codes), texts)
 
 
@@ -138,5 +138,5 @@ def compact(column: Coded) -> Coded:
     is_used = np.bincount(column.codes, minlength=len(column.texts)) > 0
     if is_used.all():
         return column
-    codes = (is_used.cumsum() - 1).astype(column.codes.dtype).take(column.codes)
+    codes = looked_up((is_used.cumsum() - 1).astype(column.codes.dtype), column.codes)
     return Coded(codes, list(compress(column.texts, is_used)))

@@ -7,9 +7,10 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cache, lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cutscore.files.banks.items import MAX_CATEGORIES
 from cutscore.files.table import Coded, TextTable
@@ -59,6 +60,13 @@ def code_of(text: str) -> Code:
     text = text.lower().translate(_DASHES)
     number = _TRUTH_VALUES.get(text, parse_number(text))
     return text if number is None else number
+
+
+def looked_up(values: NDArray[Any], codes: NDArray[Any]) -> NDArray[Any]:
+    """Return `values[codes]`. For bytes, `translate` takes a quarter of numpy's time."""
+    if values.itemsize == codes.itemsize == 1 and len(values) <= 256:
+        return np.frombuffer(codes.tobytes().translate(values.tobytes().ljust(256)), values.dtype)
+    return values.take(codes)
 
 
 def column_headed(role: str, header: Sequence[str]) -> int | None:
@@ -117,7 +125,7 @@ class Scorer:
 
     def scores(self, column: Coded) -> Scores:
         """Return `score` of each cell in a column."""
-        return np.array(list(map(self.score, column.texts)), dtype=np.int8).take(column.codes)
+        return looked_up(np.array(list(map(self.score, column.texts)), np.int8), column.codes)
 
     def faults(
         self, table: TextTable, answers: Sequence[ItemAnswers], tops: Mapping[str, int]

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import chain, compress, islice
 
 import numpy as np
 
@@ -73,13 +73,13 @@ def read_wide(
     misnamed = [table.names[at] for at in unused if _is_misnamed(table, at, absent, reading)]
     reading.ask_about_unknown(f"{table.source}: the {table.field}", misnamed, absent)
 
-    people = _people_only(table, columns, id_column, others, reading)
+    people, ids = _people_only(table, columns, id_column, others, reading)
     answers = _by_item(people, columns)
     refuse(reading.faults + reading.scorer.faults(people, answers, reading.tops))
     scores = np.empty((len(answers), len(people.numbers)), np.int8)
     for row, own_answers in zip(scores, answers, strict=True):
         row[:] = reading.scorer.scores(own_answers.cells)
-    ids = _ids(people, id_column, reading)
+    ids = _noted_ids(people, ids, id_column, reading)
     if absent:
         reading.notes.append(
             f"{len(columns):,} of {reading.listing}'s {len(reading.tops):,} items are there."
@@ -138,8 +138,8 @@ def _people_only(
     id_column: int | None,
     others: list[int],
     reading: Reading,
-) -> TextTable:
-    """Leave out the summaries and the key, and any row with no value, not even its id."""
+) -> tuple[TextTable, list[str]]:
+    """Leave out the summaries, the key and any row with no value at all. Give the ids too."""
     ids = ["?"] * len(table.numbers) if id_column is None else table.column(id_column)
     described = sorted(others, key=lambda at: at != id_column)
     labels = labels_in(table.columns[at] for at in described)
@@ -148,21 +148,24 @@ def _people_only(
     if id_column is not None and not NONE_SPELLINGS.isdisjoint(map(str.lower, ids)):
         is_person &= ~np.all([column.test(is_missing) for column in table.columns], axis=0)
     if is_person.all():
-        return table
+        return table, ids
     if not is_person.any():
         refuse(reading.faults or [f"{table.source}: holds no answers"])
     kept = [compact(column.only(is_person)) for column in table.columns]
-    return replace(table, numbers=table.numbers[is_person], columns=kept)
+    people = replace(table, numbers=table.numbers[is_person], columns=kept)
+    return people, list(compress(ids, is_person))
 
 
-def _ids(table: TextTable, id_column: int | None, reading: Reading) -> list[str]:
+def _noted_ids(
+    table: TextTable, ids: list[str], id_column: int | None, reading: Reading
+) -> list[str]:
     rows = table.numbers
     if id_column is None:
         skipped = int(rows[-1] - rows[0]) + 1 - len(rows)
         but = f", not counting {skipped:,} empty rows" if skipped else ""
         reading.notes.append(f"No id column: examinees are numbered from 1{but}.")
         return list(map(str, range(1, len(rows) + 1)))
-    ids, named_by = table.column(id_column), table.names[id_column] or f"the first {table.field}"
+    named_by = table.names[id_column] or f"the first {table.field}"
     reading.notes.append(f"Examinees are named by {named_by}.")
     counts = Counter(ids) if len(table.columns[id_column].texts) < len(ids) else {}
     if again := [name for name, n in counts.items() if n > 1 and not is_missing(name)]:
