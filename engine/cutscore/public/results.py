@@ -37,6 +37,7 @@ class TabularResult(ABC):
 
 def framed(page: str, title: str) -> str:
     """Put a whole page in a frame, so that its styles and a notebook's leave each other alone."""
+    page = '<base href="about:srcdoc">' + page  # else a link within it would open the notebook
     style = "width: 100%; height: 80vh; border: 0"
     return (
         f'<iframe sandbox title="{escape(title)}" style="{style}" srcdoc="{escape(page)}"></iframe>'
