@@ -150,7 +150,10 @@ def test_a_cell_that_the_clock_cuts_short_is_not_called_shortest_and_no_result_i
     late, none = (found.text for found in rest if found.needs_action)
     worst = results.summary[2 + int(results.summary["out_of_time"][2:].argmax())]
     assert "run out of time" in late and "no such cell is ranked" in late
-    assert none.startswith(f"In cell {worst['cell']}, {worst['out_of_time']:.1%} of candidates get")
+    assert none.startswith(
+        f"Candidates get no result: {worst['out_of_time']:.1%} in cell {worst['cell']}"
+    )
+    assert "Allow more time" in headlines(results)[0].text
 
 
 def test_a_study_of_efficiency_opens_with_it_and_details_few_of_many_cells():

@@ -167,7 +167,7 @@ def test_a_fail_for_too_few_answers_leads_with_that_and_has_no_score(scale):
     assert (outcome.label, outcome.score) == ("fail", None) and outcome.theta > 0
     assert explanation.headline.startswith("The result is “fail”, because too few questions")
     assert text.count("The test ended") == 1 and "standard" not in text
-    for page in (text, words(explanation_page(finding, explanation)).partition("The words on")[0]):
+    for page in (text, words(explanation_page(finding, explanation)).partition("The course")[0]):
         assert not re.search(r"The score is|Passing score|\b499\b|0\.000001", page)
 
 

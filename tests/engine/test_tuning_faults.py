@@ -7,7 +7,7 @@ import pytest
 from pytest import approx
 
 import cutscore
-from cutscore.reports.tuning import length_notes, report, verdict
+from cutscore.reports.tuning import length_notes, notes, report, verdict
 from cutscore.studies.shards import InProcess
 from cutscore.tuning.families import families
 from cutscore.tuning.target import Target
@@ -74,7 +74,7 @@ def test_the_target_is_met_under_the_truth():
     truth = {"drift": {"sd": 0.5}, "leak": {"items": ["I05", "I06"], "known_to": 0.3}}
     tuning = cutscore.tune(make_study(truth=truth), pcc=0.88, **QUICK)
     assert 0.878 < counted(tuning, n=200_000)["pcc"] < 0.89
-    assert "30% of examinees know 2 leaked items." in verdict(tuning)
+    assert "30% of examinees know 2 leaked items." in notes(tuning)
 
 
 def test_a_blueprint_is_kept_and_the_tuned_design_is_saved_with_it(tmp_path):

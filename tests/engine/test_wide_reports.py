@@ -101,7 +101,9 @@ def test_a_tuning_with_three_cutscores_and_many_ceilings(folder, checked):
     ceilings = {"false_pass_at": dict.fromkeys(at, 0.4), "false_fail_at": dict.fromkeys(at, 0.4)}
     tuning = cutscore.tune(study, **ceilings, rule="sprt", effort=0.01)
     page = checked(tunings.report(tuning), NAME, *folder.iterdir())
-    assert f"Of 100 candidates who belong above “{LABELS[0]}”" in page.inner_text(".callout")
+    assert f"Of 100 candidates who belong above “{LABELS[0]}”" in "".join(
+        page.locator(".callout").all_inner_texts()
+    )
     assert page.locator(".pass-rates tr", has_text="the cutscore").count() == 3
     row, highest = tuning.tuned, tuning.design.cutscores[-1]
     for theta, rate in tuning.pass_rates(row, highest).items():  # the page shows both

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from html import unescape
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from typer.testing import CliRunner
 import cutscore
 from cutscore.preparation.designs import prepared
 from cutscore_workers.cli import app
+from cutscore_workers.cli.tuning import load_for_tuning
 from cutscore_workers.client import Client
 from tests.designs import ACI, varied_bank
 from tests.servers import Served
@@ -71,6 +73,24 @@ def test_the_pool_finds_the_very_design_that_one_process_does(study, real_store,
     assert here.stdout == there.stdout and "False fails at θ = 0.9" in here.stdout
     assert Path("here.toml").read_text() == Path("there.toml").read_text()
     assert cutscore.load_design("here.toml").stopping.max_items == 20
+    said = "It is cell 2 of the study's grid, which changes the greatest length, from 30 to 20"
+    assert said in here.stdout and said in unescape(Path("here.html").read_text())
+
+
+def test_a_cap_that_the_grid_changes_is_named_in_plain_words(study):
+    design = DESIGN | {"exposure": {"method": "eligibility", "max_rate": 0.3}}
+    Path("exam.json").write_text(json.dumps(design))
+
+    def origin(cell, **grid):
+        Path("s.json").write_text(json.dumps({"design": "exam.json", "grid": grid}))
+        return load_for_tuning(Path("s.json"), cell)[2]
+
+    caps = {"exposure.max_rate": [0.3, 0.45]}
+    assert "is not the design in exam.json. It is cell 2" in origin(2, **caps)
+    assert "candidates who see an item, from 30% to 45%." in origin(2, **caps)
+    assert "from 30% to 45%" in origin(None, **{"exposure.max_rate": [0.45]})
+    assert "from 30% to none set" in origin(1, exposure=[{}])
+    assert origin(None, **caps) == "" and "cell 1" in origin(1, **caps)
 
 
 def test_a_target_out_of_reach_exits_with_1_and_leaves_the_named_file_alone(study):

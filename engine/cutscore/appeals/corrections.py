@@ -10,7 +10,7 @@ from cutscore.appeals.rescoring import EVERYONE, Change, Correction, rescore
 from cutscore.audit.findings import Finding
 from cutscore.design.adjusted import adjusted_design
 from cutscore.design.design import Design
-from cutscore.outcome import design_of_record, reported_scores
+from cutscore.outcome import design_of_record, is_by_default, reported_scores
 from cutscore.records.sources import (
     CONTINUED,
     FAILED_AUDIT,
@@ -104,13 +104,13 @@ def _check(design: Design, correction: Correction) -> None:
             )
 
 
-def _scores(endings: Sequence[tuple[Design, Ending | None]]) -> list[float | None]:
-    """Return each ending's score under its own design."""
+def _scores(endings: Sequence[tuple[Design, State, Ending | None]]) -> list[float | None]:
+    """Return the score of each session's ending, under its own design."""
     by_design = defaultdict(list)
-    for design, ending in endings:
-        by_design[design].append(ending)
+    for design, state, ending in endings:
+        by_design[design].append(None if is_by_default(design, state, ending) else ending)
     scores = {design: iter(reported_scores(design, own)) for design, own in by_design.items()}
-    return [next(scores[design]) for design, _ in endings]
+    return [next(scores[design]) for design, *_ in endings]
 
 
 class Case(NamedTuple):
@@ -128,8 +128,10 @@ def _rows(cases: Sequence[Case]) -> Iterator[Row]:
         rescore(design, state, correction, transcript.earlier_sessions, exempt)
         for transcript, design, state, correction, exempt in cases
     ]
-    befores = _scores([(design_of_record(c.design, c.state), c.state.outcome) for c in cases])
-    afters = _scores([(result.design, result.outcome) for result in results])
+    befores = _scores(
+        [(design_of_record(c.design, c.state), c.state, c.state.outcome) for c in cases]
+    )
+    afters = _scores([(r.design, c.state, r.outcome) for r, c in zip(results, cases, strict=True)])
     return (
         (
             *(transcript.session, transcript.reference, design.name, change.value),

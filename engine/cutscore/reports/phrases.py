@@ -33,6 +33,9 @@ class Headline(NamedTuple):
     section: str  # the id of the part of the page that says more
     needs_action: bool = False
 
+    def __str__(self) -> str:
+        return "Warning: " * self.needs_action + self.text
+
 
 def who_errs(design: Design) -> dict[str, tuple[str, str]]:
     """Say, for each kind of error, who can suffer it and what then happens to them."""

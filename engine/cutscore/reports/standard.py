@@ -14,7 +14,7 @@ from cutscore_schemas.errors import some_of
 MOST_NAMED = 5
 
 
-def standard_headline(design: Design, standards: Iterable[Standard]) -> Headline:
+def standard_headline(design: Design, standards: Iterable[Standard], remedy: str = "") -> Headline:
     """Say at what θ half of candidates reach each cutscore, as a warning if that is elsewhere."""
     sentences, is_moved = [], False
     for found in sorted(standards, key=lambda found: found.held):
@@ -28,7 +28,7 @@ def standard_headline(design: Design, standards: Iterable[Standard]) -> Headline
                 f"The passing standard is not the cutscore: {percent(found.pass_rate, 0)} of "
                 f"those at {cutscore} {verb}, and half do so at {where}."
             ]
-    sentences += [_remedy(design)] if is_moved else []
+    sentences += [remedy or _remedy(design)] if is_moved else []
     return Headline(" ".join(sentences), "standard", is_moved)
 
 

@@ -47,6 +47,7 @@ from cutscore.wording import (
 )
 from cutscore_schemas.arrays import Floats
 from cutscore_schemas.design.selection import typical_seconds
+from cutscore_schemas.errors import some_of
 from cutscore_schemas.study.settings import Times
 
 MOST_SENTENCES = 8  # of assumptions
@@ -78,6 +79,7 @@ def report(results: Results) -> str:
     study, charts = results.study, StudyCharts(results)
     shared, own = _settings(study)
     detailed = _detailed(results)
+    tabled = sorted({*charts.featured, *detailed})
     return render_page(
         __package__,
         "study.html",
@@ -92,8 +94,9 @@ def report(results: Results) -> str:
         columns=columns(results),
         figure=figure,
         detailed=detailed,
+        tabled=tabled,
         differences=_differences(results),
-        pass_rates=_pass_rates(results, charts),
+        pass_rates=_pass_rates(results, tabled),
         window=window_width(results.strata),
         inputs=inputs_of(results),
         fewest_in_band=FEWEST_IN_BAND,
@@ -156,24 +159,22 @@ def _detailed(results: Results) -> list[int]:
     """Return the index of each cell that gets tables of its own."""
     if len(results.summary) <= MOST_DETAILED:
         return list(range(len(results.summary)))
-    broken = results.rules.where(held=False)["cell"].tolist()
+    checks = results.standards, results.caps, results.rules
+    broken = (row["cell"] for check in checks for row in check.where(held=False))
     cells = list(dict.fromkeys([leading_cell(results), *broken]))
     return sorted(cell - 1 for cell in cells[:MOST_DETAILED])
 
 
 def _differences(results: Results) -> list[Row]:
-    """Compare each pair of a few cells, or each of several with the leading one."""
-    cells, best = range(1, len(results.summary) + 1), leading_cell(results)
-    if len(cells) <= MOST_FEATURED:
-        return [results.compare(a, b) for b in cells for a in cells if a > b]
-    others = [cell for cell in cells if cell != best] if len(cells) <= MOST_DETAILED else []
-    return [results.compare(cell, best) for cell in others]
+    """Compare each pair of cells, if they are few."""
+    cells = range(1, len(results.summary) + 1) if len(results.summary) <= MOST_FEATURED else ()
+    return [results.compare(a, b) for b in cells for a in cells if a > b]
 
 
-def _pass_rates(results: Results, charts: StudyCharts) -> dict[Heading, dict[int, list[Row]]]:
+def _pass_rates(results: Results, cells: list[int]) -> dict[Heading, dict[int, list[Row]]]:
     """Gather the pass rates near each cutscore into a table for the cells that share it."""
     tables: dict[Heading, dict[int, list[Row]]] = {}
-    for index in charts.drawn:
+    for index in cells:
         design = results.study.cells[index].design
         for cutscore in design.cutscores:
             if rows := list(results.pass_rates.where(cell=index + 1, cutscore=cutscore)):
@@ -207,26 +208,22 @@ def leading_cell(results: Results) -> int:
 
 def _unfinished(results: Results) -> Iterator[Headline]:
     """Warn of the cells whose tests the clock cuts short, and of those that give no result."""
-    summary = results.summary
 
-    def warning(shares: Floats, fault: str, more: str = "") -> Headline:
-        worst, cells = int(shares.argmax()) + 1, np.flatnonzero(shares > NOTABLE_SHARE) + 1
-        text = f"{percent(shares.max())} of candidates {fault}"
-        if len(summary) > 1:
-            text = f"In cell {worst}, {text}"
-        if others := [cell for cell in cells.tolist() if cell != worst]:
-            text += f", as do over {stated_percent(NOTABLE_SHARE)} in {cells_named(others)}"
-        return Headline(f"{text}.{more}", "results", True)
+    def listed(shares: Floats) -> str:
+        cells = [index for index in np.argsort(-shares).tolist() if shares[index] > NOTABLE_SHARE]
+        each = [percent(shares[at]) + f" in cell {at + 1}" * (len(shares) > 1) for at in cells]
+        return some_of(each, MOST_CELLS_NAMED)
 
     if is_cut_short(results).any():
-        ranked = ", so no such cell is ranked for length" * (len(summary) > 1)
-        more = f" The clock makes their tests look short{ranked}."
-        yield warning(summary["out_of_time"], "run out of time", more)
-    shares = np.zeros(len(summary))
+        ranked = ", so no such cell is ranked for length" * (len(results.summary) > 1)
+        late = listed(results.summary["out_of_time"])
+        text = f"Candidates run out of time: {late}. That makes tests look short{ranked}."
+        yield Headline(text, "results", True)
+    shares = np.zeros(len(results.summary))
     for row in results.categories:
         shares[row["cell"] - 1] += row["share"] * (row["assigned"] is None)
     if shares.max() > NOTABLE_SHARE:
-        yield warning(shares, "get no result")
+        yield Headline(f"Candidates get no result: {listed(shares)}.", "results", True)
 
 
 def _matches(results: Results) -> Iterator[Headline]:
@@ -253,7 +250,10 @@ def _standard(results: Results, best: int) -> Headline | None:
     cell = moved[int(np.abs(moved["pass_rate"] - 0.5).argmax())]["cell"] if moved else best
     if not (standards := results.standards_of(cell)):
         return None
-    headline = standard_headline(results.study.cells[cell - 1].design, standards)
+    remedy = "Allow more time, since candidates run out of it." * bool(
+        is_cut_short(results)[cell - 1]
+    )
+    headline = standard_headline(results.study.cells[cell - 1].design, standards, remedy)
     text = f"Cell {cell}: " * (len(results.summary) > 1) + headline.text
     if others := sorted(set(moved["cell"].tolist()) - {cell}):
         text += f" The standard has moved in {cells_named(others)} too."
@@ -468,6 +468,6 @@ def inputs_of(results: Results) -> Iterator[Input]:
 
 def cells_named(cells: Sequence[int]) -> str:
     """Name cells in a sentence: "cell 1", "cells 1 and 2", or a few and how many more."""
-    names, rest = list(map(str, cells[:MOST_CELLS_NAMED])), len(cells) - MOST_CELLS_NAMED
-    *first, last = names + [f"{rest:,} more"] * (rest > 0)
+    most = len(cells) if len(cells) <= MOST_CELLS_NAMED + 1 else MOST_CELLS_NAMED
+    *first, last = [*map(str, cells[:most]), *[f"{len(cells) - most:,} more"] * (len(cells) > most)]
     return f"cells {', '.join(first)} and {last}" if first else f"cell {last}"

@@ -120,8 +120,8 @@ class StudyCharts:
         ranked = list(dict.fromkeys([*_spread(self.frontier), *scattered]))
         self.featured = sorted(ranked[:MOST_FEATURED])
         self.background = sorted(ranked[MOST_FEATURED:][:MOST_IN_BACKGROUND])
-        self.drawn = sorted(self.featured + self.background)
-        self._by_ability = {index: by_ability(results, index + 1) for index in self.drawn}
+        drawn = self.featured + self.background
+        self._by_ability = {index: by_ability(results, index + 1) for index in drawn}
 
     def close_overlap(self, index: int) -> float:
         """Return a cell's highest overlap in a band of θ by a cutscore, or NaN if it has none."""
@@ -239,6 +239,7 @@ class StudyCharts:
     def _draw(self, chart: Chart, index: int, x: Floats, y: Floats) -> None:
         label = self.labels[index]
         name, style = (label, None) if index in self.featured else ("other cells", MUTED)
+        name *= len(self.labels) > 1  # one cell needs no legend
         chart.line(x, y, name, style, tip=label)
         if np.isfinite(y).sum() <= (MOST_PANELS if style is None else 1):
             chart.points(x, y, name, style)

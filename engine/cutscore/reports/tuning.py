@@ -4,10 +4,11 @@ Its sentences and its comparison also go to the terminal, and to the head of the
 """
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain
 from math import floor, hypot, isnan, log10
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,6 @@ from cutscore.design.design import Design
 from cutscore.pages import Input, render_page
 from cutscore.pages.charts import Axis, Chart
 from cutscore.reports.phrases import (
-    MOST_EXPOSED,
     NOTABLE_SHARE,
     RULE_NAMES,
     Headline,
@@ -28,8 +28,8 @@ from cutscore.reports.phrases import (
     with_cutscores,
 )
 from cutscore.reports.study import assumptions, describe_examinees, exposure_warning, inputs_of
-from cutscore.reports.study_charts import FEWEST_IN_BAND
 from cutscore.studies.posterior import ERRORS, rate_name
+from cutscore.studies.results import as_one_value
 from cutscore.studies.standard import STANDARD, is_about_half
 from cutscore.studies.strata import Z_95
 from cutscore.table import Row
@@ -41,6 +41,7 @@ from cutscore.wording import (
     number_beside,
     percent,
     percent_beside,
+    stated_percent,
     telling_digits,
     with_margin,
 )
@@ -53,22 +54,32 @@ TABLED = (0.05, 0.5)  # and between which distances from one the pass rates are 
 
 NOTABLE_RISE = 1.25  # times the present rate of an error
 
+IN_PLAIN_WORDS = {
+    "cutscores": "the cutscore",
+    "stopping.method": "the rule that ends a test",
+    "stopping.min_items": "the least length",
+    "stopping.max_items": "the greatest length",
+    "selection.method": "the way that items are chosen",
+    "selection.at": "the ability that items are aimed at",
+    "exposure.method": "the control of exposure",
+    "exposure.max_rate": "the cap on the share of candidates who see an item",
+    "time.limit_minutes": "the time limit in minutes",
+}
 
-def report(tuning: Tuning) -> str:
-    """Render a tuning's report as one self-contained page."""
+
+def report(tuning: Tuning, origin: str = "") -> str:
+    """Render a tuning's report as one page. `origin` says how it departs from the design's file."""
     needs, study = tuning.target.accuracy, tuning.results.study
-    by_theta = *_error_charts(tuning), _length_chart(tuning)
     columns = {"pcc": "PCC"} | {need.column: need.name for need in needs}
     return render_page(
         __package__,
         "tuning.html",
         tuning=tuning,
-        verdict=verdict(tuning),
-        length_notes=length_notes(tuning),
+        headlines=headlines(tuning, origin),
+        notes=notes(tuning),
         comparison=comparison(tuning),
         describe=describe,
         figure=figure,
-        effects=list(effects(tuning)),
         columns=columns,
         present=study.cells[0].design,
         who=describe_examinees(study.examinees),
@@ -76,9 +87,8 @@ def report(tuning: Tuning) -> str:
         frontiers=[
             _frontier_chart(tuning, column, name, needs) for column, name in columns.items()
         ],
-        by_theta=[with_cutscores(chart, [tuning.design]) for chart in by_theta],
+        by_theta=[with_cutscores(chart, [tuning.design]) for chart in _error_charts(tuning)],
         pass_rates=dict(_pass_rates(tuning, cutscore) for cutscore in tuning.design.cutscores),
-        most_exposed=MOST_EXPOSED,
         inputs=[
             *inputs_of(tuning.results),
             Input("Design written", tuning.design.name, tuning.design.digest),
@@ -105,13 +115,47 @@ def describe(design: Design) -> str:
     return ", ".join([stopping_rule(design), by, *aimed, *priced])
 
 
+def headlines(tuning: Tuning, origin: str = "") -> list[Headline]:
+    """Say what was tuned, whether the target is met, what would change, and for whom."""
+    said = [Headline(origin, "designs", True)] if origin else []
+    is_met, how, *details = verdict(tuning)
+    said.append(Headline(f"{is_met} {how}", "designs", not tuning.is_met))
+    if not tuning.is_unchanged:
+        before, after = (cell.settings for cell in tuning.results.study.cells)
+        changes = changes_between(before, after, IN_PLAIN_WORDS)
+        if before["stopping.method"] == after["stopping.method"]:
+            changes.append("the evidence that a test needs before it stops")
+        said.append(Headline(f"That design changes {'; '.join(changes)}.", "designs"))
+    return [*said, *effects(tuning), Headline(" ".join(details), "changes")]
+
+
+def changes_between(
+    before: Mapping[str, Any], after: Mapping[str, Any], keys: Iterable[str]
+) -> list[str]:
+    """Word each of these dotted settings that differs: "the least length, from 5 to 9"."""
+
+    def worded(key: str, value: Any) -> str:
+        if value is None:
+            return "none set"
+        if key == "exposure.max_rate":
+            return stated_percent(value)
+        text = f"{value:g}" if isinstance(value, float) else str(as_one_value(value))
+        return RULE_NAMES.get(text, text) if key == "stopping.method" else text
+
+    values = {key: [worded(key, settings.get(key)) for settings in (before, after)] for key in keys}
+    return [
+        f"{IN_PLAIN_WORDS.get(key, key)}, from {old} to {new}"
+        for key, (old, new) in values.items()
+        if old != new
+    ]
+
+
 def verdict(tuning: Tuning) -> Iterator[str]:
     """State the result in sentences, the first of which says whether the target is met."""
     yield from _gain(tuning) if tuning.is_met else _miss(tuning)
     if (late := tuning.tuned.get("out_of_time", 0)) > NOTABLE_SHARE:
         yield f"{percent(late)} of candidates run out of time."
     yield from _standard(tuning)
-    yield from assumptions(tuning.results.study)
 
 
 def _miss(tuning: Tuning) -> Iterator[str]:
@@ -187,6 +231,10 @@ def _gain(tuning: Tuning) -> Iterator[str]:
         )
 
 
+def notes(tuning: Tuning) -> list[str]:
+    return [*assumptions(tuning.results.study), *length_notes(tuning)]
+
+
 def length_notes(tuning: Tuning) -> Iterator[str]:
     """Say where a minimum length stood in the way of a shorter test."""
     shortest = tuning.design.stopping.shortest
@@ -235,19 +283,16 @@ def wrong_at(design: Design, row: Row, theta: float) -> tuple[float, float]:
 
 
 def effects(tuning: Tuning) -> Iterator[Headline]:
-    """Say who would be wrongly placed, how long tests would be, and which items are overused."""
+    """Say who would be wrongly placed, and which items are overused."""
     for error, (who, what) in who_errs(tuning.design).items():
         if not isnan(tuning.tuned[error]):
-            after, change = _change(tuning, error, 100)
+            after, change = _change(tuning, error)
             has_risen = tuning.tuned[error] > NOTABLE_RISE * tuning.present[error]
             text = f"Of 100 candidates who {who}, {after} {what}{change}."
             yield Headline(text, "changes", has_risen and _is_real(tuning, error))
-    after, change = _change(tuning, tuning.target.cost, 1)
-    text = f"A test would take {after} {tuning.target.minimise} on average{change}."
-    yield Headline(text, "designs")
     if warning := exposure_warning(tuning.results, 2):
         name = "present" if tuning.is_unchanged else "tuned" if tuning.is_met else "closest"
-        yield Headline(f"The {name} design {warning}.", "exposure", True)
+        yield Headline(f"The {name} design {warning}.", "designs", True)
 
 
 def _is_real(tuning: Tuning, column: str) -> bool:
@@ -256,12 +301,12 @@ def _is_real(tuning: Tuning, column: str) -> bool:
     return bool(abs(tuning.tuned[column] - tuning.present[column]) > Z_95 * se)
 
 
-def _change(tuning: Tuning, column: str, unit: int) -> tuple[str, str]:
-    """Give the tuned figure and how it has changed, in the fewest digits that do not mislead."""
-    before, after = (unit * row[column] for row in (tuning.present, tuning.tuned))
+def _change(tuning: Tuning, column: str) -> tuple[str, str]:
+    """Give a tuned rate per 100 and its change, in the fewest digits that do not mislead."""
+    before, after = (100 * row[column] for row in (tuning.present, tuning.tuned))
     is_real = _is_real(tuning, column)
-    limits = [unit * need.limit for need in tuning.target.accuracy if need.column == column]
-    fewest = int(unit == 1 or min(before, after) < 5)
+    limits = [100 * need.limit for need in tuning.target.accuracy if need.column == column]
+    fewest = int(min(before, after) < 5)
     digits = telling_digits([after], limits + [before] * is_real, fewest)
     if tuning.is_unchanged:
         return number(after, digits), ""
@@ -339,13 +384,3 @@ def _error_charts(tuning: Tuning) -> Iterator[Chart]:
     gap, margin = tuned[0] - present[0], Z_95 * np.hypot(tuned[1], present[1])
     change.band(thetas, gap - margin, gap + margin, style=TUNED[1])
     yield change.line(thetas, gap, style=TUNED[1]).horizontal(0)
-
-
-def _length_chart(tuning: Tuning) -> Chart:
-    chart = Chart("Test length", "True θ", Axis("Average test length (items)", low=0))
-    for cell, (label, style) in enumerate((PRESENT, TUNED), 1):
-        rows = tuning.results.conditional.where(cell=cell)
-        rows = rows[rows["n"] >= FEWEST_IN_BAND]
-        theta, atl, margin = rows["theta"], rows["atl"], Z_95 * rows["atl_se"]
-        chart.band(theta, atl - margin, atl + margin, style=style).line(theta, atl, label, style)
-    return chart

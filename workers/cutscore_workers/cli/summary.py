@@ -22,15 +22,15 @@ ONLY_ON_THE_PAGE = (
 def say_standard(design: Design) -> None:
     """Say at what θ half of candidates pass, with a warning if that is not the cutscore."""
     if design.cutscores:
-        text, _, is_moved = standard_headline(design, standards(design))
-        say("Warning: " * is_moved + printable(f"{design.name}: {text}"))
+        found = standard_headline(design, standards(design))
+        say(printable(str(found._replace(text=f"{design.name}: {found.text}"))))
 
 
 def print_summary(results: Results) -> None:
     study, summary = results.study, results.summary
     found = headlines(results)
     if found[0].needs_action:
-        print(f"Warning: {printable(found.pop(0).text)}")
+        print(printable(str(found.pop(0))))
     shown = {key: name for key, name in columns(results).items() if key not in ONLY_ON_THE_PAGE}
     learnt = ["Learnt answers"] * ("pcc" in shown)
     rows = (
@@ -45,7 +45,7 @@ def print_summary(results: Results) -> None:
     print_table(title, ("Cell", *shown.values(), *learnt), rows)
     if len(summary) > MOST_ROWS:
         print(f"{len(summary) - MOST_ROWS:,} more cells are in summary.csv.")
-    for sentence in (*(headline.text for headline in found), *assumptions(study)):
+    for sentence in (*map(str, found), *assumptions(study)):
         print(printable(sentence))
     _print_rules(results)
 

@@ -99,7 +99,7 @@ def tune(
         write_tuning,
     )
 
-    loaded, inputs = load_for_tuning(study, keep_grid=cell is not None)
+    loaded, inputs, origin = load_for_tuning(study, cell)
     check_outputs(out, inputs)
     at_thetas = (
         _upper_bounds("--false-pass-at", false_pass_at),
@@ -119,8 +119,8 @@ def tune(
             effort=effort,
             runner=with_progress(runner),
         )
-        design, report = write_tuning(tuning, out)
-    print_tuning(tuning)
+        design, report = write_tuning(tuning, origin, out)
+    print_tuning(tuning, origin)
     say(f"Wrote {design} and {report}")
     if not tuning.is_met:
         raise typer.Exit(DIFFERENCE_FOUND)
