@@ -27,6 +27,13 @@ from tests.designs import MAP
 THETAS = (-2, -1, 0, 1, 2)
 WEIGHTS = np.array([0.067, 0.242, 0.382, 0.242, 0.067])  # of N(0, 1), nearest to each
 AT_EACH_THETA = int(os.environ.get("SHADOW_EXAMINEES", 40))
+GROWING = {  # the rules beside ranges on two attributes, and the sets for each item
+    "alone": ([], 0),
+    "with a mean": ([{"mean": "words", "range": [45, 55]}], 0),
+    "with an order": ([{"order": "dok"}], 0),
+    "with whole sets": ([], 0.1),
+    "with sets to pick from": ([{"size": [2, 4]}], 0.1),
+}
 SIMULATED = {"science": 200_000, "reading": 20_000}
 
 
@@ -35,7 +42,7 @@ def run():
         for name in SIMULATED:
             yield from beside_shadow(name, *published(Path(folder), name))
     yield from variable_length()
-    yield growth()
+    yield from (growth(name, *case) for name, case in GROWING.items())
     yield from large()
     for name in ("reading", "nursing"):
         yield live(
@@ -87,19 +94,18 @@ def variable_length():
     )
 
 
-def growth():
+def growth(name, rules, sets):
     """Time a step under ranges on two attributes, on a bank and on one ten times its size."""
     stopping, each_s = {"method": "aci", "min_items": 20, "max_items": 100}, []
     for size in (800, 8000):
-        design = prepared(blueprinted(RANGES[:5], attributed_items(size), stopping=stopping)[0])
-        thetas = standard_normal(1, 0, 2000)
+        items = attributed_items(size, int(sets * size))
+        design = prepared(blueprinted([*RANGES[:5], *rules], items, stopping=stopping)[0])
+        thetas = standard_normal(1, 0, 300)
         sit = partial(simulate_cohort, design, 1, 0, thetas)
-        items = sit().length.sum()
-        each_s.append(cpu_seconds(sit) / items)
+        given = sit().length.sum()
+        each_s.append(cpu_seconds(sit) / given)
     against = f"{each_s[1] / each_s[0]:.1f} × on 800 items"
-    return Row(
-        "8,000 items, ranges on two attributes", f"{each_s[1] * 1e6:.1f} µs an item", against
-    )
+    return Row(f"8,000 items, ranges {name}", f"{each_s[1] * 1e6:.1f} µs an item", against)
 
 
 def large():

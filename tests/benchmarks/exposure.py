@@ -33,7 +33,7 @@ UNEQUAL = [
 RASCH = (800, 0.0, 0.0, 1.0, 0.15, -0.5)
 METHODS = {"No cap": None, "Lottery": "eligibility", "Prices": "priced"}
 CONFIDENCES, USUAL = (0.5, 0.7, 0.85, 0.95, 0.99), 3
-EXAMINEES = (20_000, 20_000, 20_000, 160_000, 60_000)  # most where the methods are compared
+EXAMINEES = (10_000, 10_000, 10_000, 90_000, 30_000)  # most where the methods are compared
 SHORTEST, LONGEST = 20, 100
 STRATA = 4
 

@@ -196,3 +196,6 @@ def test_an_explanation_gives_each_cost_and_it_accounts_for_the_value_that_won()
         assert value - item.issued.criterion == pytest.approx(costs[-1], abs=5e-4)  # as rounded
         assert item.runner_up[1] <= item.issued.criterion
     assert min(costs) == 0 < max(costs)
+    uncounted = design.revised(exposure=priced_by_hand(60, max_rate=0.9))
+    [item] = explain_events(uncounted, Session(uncounted, 1).events).items
+    assert "It cost nothing, since too few sessions had been counted" in item.why

@@ -94,8 +94,27 @@ def test_weighted_fisher_settles_a_chain_of_near_ties_in_order_of_peak_informati
     assert Session(design, 0).item == "T2"
 
 
+def is_alike_by_kinds(design, seed, monkeypatch):
+    """Whether walking kinds gives the tests and the swaps that valuing every item does."""
+    design, thetas = prepared(design), 1.5 * standard_normal(seed, 0, 200)
+
+    def run(design):
+        paths = simulate_cohort(design, seed, 0, thetas, keep_paths=True).items.tolist()
+        session = Session(design, seed, clock_ms=lambda: 0, excluded=design.bank.ids[20:60:3])
+        while session.item:
+            session.respond(len(session.events) % 2)
+        assert decide_again(design, session.events) == (0, None, "")
+        return len(plan_for(design).blueprint.kinds) > 0, paths, session.events[1:]
+
+    has_kinds, *valued = run(design)
+    for name, value in {"FEWEST_FOR_KINDS": 0, "UNITS_PER_KIND": 0, "UNITS_PER_BAND": 6}.items():
+        monkeypatch.setattr(f"cutscore.compiler.kinds.{name}", value)
+    assert not has_kinds
+    return run(design.revised(name="walked")) == (True, *valued)
+
+
 @pytest.mark.parametrize("seed", range(12))
-def test_walking_kinds_gives_the_tests_and_swaps_that_valuing_every_item_does(seed, monkeypatch):
+def test_walking_kinds_changes_no_choice_under_counts(seed, monkeypatch):
     items, caps = attributed_items(150, seed=seed % 2), [None, priced_by_hand(140, max_rate=0.3)]
     items[3]["enemies"], items[149]["enemies"] = "M4", "M5"
     rules = [*RANGES, {"include": 'id == "M7"'}, {"exclude": "dok == 1 & words > 80"}]
@@ -108,18 +127,24 @@ def test_walking_kinds_gives_the_tests_and_swaps_that_valuing_every_item_does(se
         selection={"at": ["estimate", "cutscore"][seed // 6]},
         exposure=[*caps, {"method": "randomesque", "size": 4}][seed % 3],
     )
-    design, thetas = prepared(design), 1.5 * standard_normal(seed, 0, 200)
+    assert is_alike_by_kinds(design, seed, monkeypatch)
 
-    def run(design):
-        paths = simulate_cohort(design, seed, 0, thetas, keep_paths=True).items.tolist()
-        session = Session(design, seed, clock_ms=lambda: 0, excluded=design.bank.ids[20:60:3])
-        while session.item:
-            session.respond(len(session.events) % 2)
-        assert decide_again(design, session.events) == (0, None, "")
-        return len(plan_for(design).blueprint.kinds) > 0, paths, session.events[1:]
 
-    has_kinds, *valued = run(design)
-    monkeypatch.setattr("cutscore.compiler.kinds.FEWEST_FOR_KINDS", 0)
-    monkeypatch.setattr("cutscore.compiler.kinds.UNITS_PER_KIND", 0)
-    assert not has_kinds
-    assert run(design.revised(name="walked")) == (True, *valued)
+@pytest.mark.parametrize(
+    ("rules", "sets"),
+    [
+        ([{"mean": "words", "range": [40, 45]}, {"all_or_none": 'id %in% c("M1", "M2")'}], 0),
+        ([{"sum": "words", "range": [300, 500]}], 0),
+        ([{"order": "words"}], 0),
+        ([{"of": "sets", "count": [1, 9]}], 15),
+        ([{"of": "sets", "count": [2, 9]}, {"size": [2, 4]}], 15),
+    ],
+)
+def test_walking_kinds_changes_no_choice_under_other_rules(rules, sets, monkeypatch):
+    design, _ = blueprinted(
+        [{"where": 'area == "A"', "count": [2, 6]}, *rules],
+        attributed_items(100, sets),
+        stopping={"method": "aci", "min_items": 8, "max_items": 12},
+        exposure=priced_by_hand(100, max_rate=0.6),
+    )
+    assert is_alike_by_kinds(design, 1, monkeypatch)

@@ -47,6 +47,8 @@ def choice(design: Design, issued: ItemAdministered) -> str:
 
 def cost(price: float, markup: float) -> str:
     """Say what an item or its set cost under priced exposure."""
+    if not markup:
+        return "It cost nothing, since too few sessions had been counted for prices to apply."
     if not price:
         return "It cost nothing, since it is not scarce."
     return (
