@@ -46,6 +46,7 @@ NO_BLUEPRINT = CompiledBlueprint(
     kind_of=np.empty(0, np.int32),
     rankings=np.empty((0, 0), RANKED),
     least_prices=np.empty((0, 0)),
+    pick_bounds=np.empty((0, 0, 0)),
     weights=np.empty((0, 0)),
     spans=np.empty((0, 0, 0)),
     graded_lookahead=np.empty(0, np.int64),

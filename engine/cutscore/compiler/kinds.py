@@ -41,6 +41,8 @@ def with_kinds(blueprint: CompiledBlueprint, assembled: Assembled) -> CompiledBl
     for bound in ("first_member", "first_pick"):
         rows[bound] = np.append(0, is_kept.cumsum())[rows[bound]]
     is_graded, ranks = rows["grade"][blueprint.lookahead] != NONE, span(programme.ranks)
+    most = _highest_values(blueprint.values)
+    pick_bounds, pick_prices = _of_picks(blueprint, programme, most)
     return blueprint._replace(
         rows=cast(Any, rows),
         members=cast(Any, members[is_kept]),
@@ -55,8 +57,9 @@ def with_kinds(blueprint: CompiledBlueprint, assembled: Assembled) -> CompiledBl
         ),
         leading_kinds=int(leading),
         kind_of=kind_of.astype(np.int32),
-        rankings=_rankings(blueprint, programme, kind_of),
-        least_prices=span(blueprint.prices)[:, :leading, 0].copy(),
+        rankings=_rankings(blueprint, programme, kind_of, most),
+        least_prices=np.hstack([span(blueprint.prices)[:, :leading, 0], pick_prices]).copy(),
+        pick_bounds=pick_bounds,
         weights=weights,
         spans=span(weights),
         lookahead=blueprint.lookahead[~is_graded],
@@ -103,14 +106,34 @@ def _kinds(programme: Programme, weights: Floats, grades: Ints) -> Ints:
     return np.unique(kind_of, return_inverse=True)[1]
 
 
-def _rankings(blueprint: CompiledBlueprint, programme: Programme, kind_of: Ints) -> Ranking:
+def _highest_values(values: Floats) -> Ints:
+    """Return [row, item]: the most that it can be worth between that row of values and the next."""
+    following = np.vstack([values[1:], values[-1]])
+    return np.maximum(values, following).astype(np.int64) + 3  # for rounding and the nudge
+
+
+def _rankings(
+    blueprint: CompiledBlueprint, programme: Programme, kind_of: Ints, most: Ints
+) -> Ranking:
     """Rank each kind's units between each two rows of values, and lastly by number."""
-    items = blueprint.values.shape[1]
-    values = np.vstack([blueprint.values, blueprint.values[-1]])
-    bounds = np.zeros((len(kind_of), len(values)), np.int64)
-    most = np.maximum(values[:-1], values[1:]).astype(np.int64).T + 3  # for rounding and the nudge
-    given = np.flatnonzero(programme.carriers[:items] != NONE)
-    np.add.at(bounds[:, :-1], programme.carriers[given], most[given])
+    bounds = np.zeros((len(kind_of), len(most) + 1), np.int64)
+    given = np.flatnonzero(programme.carriers[: most.shape[1]] != NONE)
+    np.add.at(bounds[:, :-1], programme.carriers[given], most.T[given])
     bounds[blueprint.openers, :-1] = UNBOUNDED
     order = np.argsort((kind_of << 32) - bounds.T, kind="stable")
     return listed(order, np.take_along_axis(bounds.T.astype(float), order, axis=1))
+
+
+def _of_picks(
+    blueprint: CompiledBlueprint, programme: Programme, most: Ints
+) -> tuple[Floats, Floats]:
+    """Return a blueprint's `pick_bounds`, and the least price of each opener's picks."""
+    bounds = np.empty((len(most), len(blueprint.openers), 2))
+    prices = np.empty((len(blueprint.prices), len(blueprint.openers)))
+    for k, opener in enumerate(blueprint.openers):
+        picks = np.flatnonzero(programme.openers == opener)
+        fewest = programme.requirements.sizes[opener - len(programme.leads), 0]
+        falling = -np.sort(-most[:, picks])
+        bounds[:, k, 0], bounds[:, k, 1] = falling[:, :fewest].sum(axis=1), falling[:, fewest]
+        prices[:, k] = blueprint.prices[:, picks].min(axis=1)
+    return bounds, prices

@@ -74,6 +74,7 @@ class SelectionContext(NamedTuple):
     tier: int  # of the rankings
     markup: float  # what prices are multiplied by; 0 if none is paid
     ranked_markup: float  # the part of it that the tier's upper bounds allow for
+    scarce: float
 
 
 @kernel
@@ -180,14 +181,17 @@ def _shortlist(plan: Plan, work: Workspace, context: SelectionContext, candidate
     form a chain, whose winner depends on the order of the scan.
     """
     items, values = work.shortlist, work.shortlist_values
+    prices, chances, status = plan.pricing.prices, work.admission, work.status
     listed, floor, has_near_tie = 0, -inf, False
     for rank in range(len(candidates)):
         item, upper_bound = candidates[rank]["item"], candidates[rank]["upper_bound"]
         most = upper_bound * context.bound_factor + context.bound_excess
         if most < floor:
             break
-        if context.markup and most - _cost(plan, work, context, item, True) < floor:
-            continue
+        if context.markup:  # which rules out most items, so that one branch for both tests pays
+            most -= _cost(context, prices[item], chances[item], True)
+            if (most < floor) | (status[item] != FREE):
+                continue
         if not is_eligible(work, item):
             continue
         value = _net_value(plan, work, context, item, upper_bound)
@@ -249,7 +253,9 @@ def take_aim(plan: Plan, work: Workspace) -> SelectionContext:
         markup = pricing.markups[level] * bound_factor  # so that prices keep to the scale of values
         ranked = pricing.ranked_markups[tier] * bound_factor
     state.markup = markup
-    return SelectionContext(ranking, bound_factor, bound_excess, lower, upper, tier, markup, ranked)
+    return SelectionContext(
+        ranking, bound_factor, bound_excess, lower, upper, tier, markup, ranked, pricing.scarce
+    )
 
 
 @kernel
@@ -300,14 +306,15 @@ def _net_value(
     value = value_of(plan, work, context, item, upper_bound)
     if not context.markup:
         return value
-    return value - _cost(plan, work, context, item, plan.selector.method == EXACT)
+    is_ranked = plan.selector.method == EXACT
+    return value - _cost(context, plan.pricing.prices[item], work.admission[item], is_ranked)
 
 
 @kernel
-def _cost(plan: Plan, work: Workspace, context: SelectionContext, item: int, ranked: bool) -> float:
-    """Return what an item costs this examinee or, if `ranked`, what its upper bound leaves out."""
-    markup = context.markup * surcharge(plan.pricing.scarce, work.admission[item])
-    return float((markup - context.ranked_markup * ranked) * plan.pricing.prices[item])
+def _cost(context: SelectionContext, price: float, chance: int, is_ranked: bool) -> float:
+    """Return what an item costs this examinee, or only what its upper bound leaves out of that."""
+    markup = context.markup * surcharge(context.scarce, chance)
+    return (markup - context.ranked_markup * is_ranked) * price
 
 
 @kernel

@@ -102,6 +102,7 @@ class Place:
     is_swapped: bool  # within this step
     slot: int  # in the list of those ahead
     tabu_until: int  # the move until which the search may not flip it again
+    is_depleted: bool  # it opens a set, some of whose picks are barred
     refreshed: int  # the last step in which it was, where there are kinds
 
 
@@ -164,7 +165,8 @@ class CompiledBlueprint(NamedTuple):
     leading_kinds: int  # how many can lead a turn; those of picks come after them
     kind_of: Indexes  # [unit]
     rankings: NDArray[np.void]  # [row of `values`, rank], kind by kind; the last is by number
-    least_prices: Floats  # [row of `prices`, leading kind]
+    least_prices: Floats  # [row of `prices`, leading kind and then each opener's picks]
+    pick_bounds: Floats  # [row of `values`, opener] → of its fewest best picks, and of the next
     weights: Floats  # [grade, unit]
     spans: Floats  # [grade, kind] → the least weight and the greatest
     graded_lookahead: Ints  # the graded rules, which are then not in `lookahead`
@@ -186,7 +188,7 @@ class ShadowTest(NamedTuple):
     met_by: Ints  # [unit]: the last examinee who met it
     status: Scores  # [column]
     kind_status: Scores  # [column that is first of its kind]; without kinds, `status` itself
-    least_prices: Indexes  # [leading kind]
+    least_prices: Indexes
     ceilings: Floats  # [member of a row]: the most that adding one of its kind could score
     places: Sequence[Place]
     totals: Sequence[Total]
@@ -222,7 +224,7 @@ def new_shadow_test(blueprint: CompiledBlueprint, admission: Chances, prices: Fl
         met_by=np.zeros(units, np.int64),
         status=status,
         kind_status=np.empty_like(status) if has_kinds else status,
-        least_prices=np.zeros(blueprint.leading_kinds, np.int32),
+        least_prices=np.zeros(blueprint.least_prices.shape[1], np.int32),
         ceilings=np.empty(2 * blueprint.leading_kinds),
         places=records(Place, columns),
         totals=records(Total, rows),

@@ -43,9 +43,8 @@ HORIZON = 30  # how many items to look ahead
 def value_units(plan: Plan, work: Workspace, context: SelectionContext) -> None:
     """Work out the value and the net value of each unit, in the present part of the test.
 
-    With kinds, that is left to `refresh`, for all but those ahead and the sets that are picked
-    from. Values and prices are the only figures of the search that depend on the CPU. Each is
-    rounded once, with audit's nudge added.
+    With kinds, that is left to `refresh`, for all but those ahead. Values and prices are the only
+    figures of the search that depend on the CPU. Each is rounded once, with audit's nudge added.
     """
     blueprint, shadow, state = plan.blueprint, work.shadow, work.state
     search, lattice, method = shadow.search, plan.lattice, plan.selector.method
@@ -70,7 +69,7 @@ def value_units(plan: Plan, work: Workspace, context: SelectionContext) -> None:
         for item in range(len(raw)):
             values[item] = int(raw[item] / top * TOP_VALUE + 0.5 + state.nudge)
     place = (theta - lattice.low) / (lattice.high - lattice.low) if method != RANDOM else -1.0
-    search.markup, search.scarce = context.markup / top, plan.pricing.scarce
+    search.markup, search.scarce = context.markup / top, context.scarce
     search.nudge = state.nudge
     # Prices are for the whole of the shortest test, and say ever less about its last few items.
     left = max(blueprint.shortest - search.taken, 0)
@@ -122,9 +121,8 @@ def _refresh_alone(blueprint: CompiledBlueprint, shadow: ShadowTest, unit: int, 
     shadow.status[column], shadow.places[column].refreshed = status, search.step
     shadow.net_values[column] = 0
     if start == search.offset:
-        price = _read_one(
-            blueprint.prices, search.price_row, search.price_weight, search.nudge, unit
-        )
+        row, weight = search.price_row, search.price_weight
+        price = _read_one(blueprint.prices, row, weight, search.nudge, unit) if weight else 0
         shadow.prices[unit], shadow.values[column] = price, 0
         if unit < blueprint.values.shape[1]:
             value = _read_one(blueprint.values, search.value_row, 1.0, search.nudge, unit)
@@ -180,8 +178,7 @@ def _set_net_values(blueprint: CompiledBlueprint, shadow: ShadowTest) -> None:
     row, weight = search.price_row, search.price_weight
     if len(blueprint.kinds):
         _read_between(blueprint.least_prices, row, weight, search.nudge, shadow.least_prices)
-        for unit in blueprint.openers:
-            refresh(blueprint, shadow, unit + first)
+        _bound_openers(blueprint, shadow)
         for k in range(search.ahead):
             refresh(blueprint, shadow, shadow.ahead[k])
         return
@@ -194,6 +191,23 @@ def _set_net_values(blueprint: CompiledBlueprint, shadow: ShadowTest) -> None:
         _value_set(blueprint, shadow, unit)
     for item in range(len(shadow.exposure_prices) if search.markup else 0):
         _charge(blueprint, shadow, item)
+
+
+@kernel
+def _bound_openers(blueprint: CompiledBlueprint, shadow: ShadowTest) -> None:
+    """Give each set that is picked from the most that its net value can be, until it is refreshed.
+
+    The bound counts on its fewest picks, so it does not hold once any is barred.
+    """
+    first, prices = shadow.search.offset, shadow.least_prices
+    bounds = blueprint.pick_bounds[int(shadow.search.value_row)]
+    for k, unit in enumerate(blueprint.openers):
+        about, price = blueprint.columns[unit], prices[blueprint.leading_kinds + k]
+        picks = bounds[k, 0] - about.fewest * price
+        picks += (about.most - about.fewest) * max(bounds[k, 1] - price, 0.0)
+        shadow.net_values[unit + first] = int(picks) - prices[blueprint.kind_of[unit]]
+        if shadow.places[unit + first].is_depleted:
+            refresh(blueprint, shadow, unit + first)
 
 
 @kernel

@@ -237,7 +237,10 @@ def _best_of_kinds(
         price = shadow.least_prices[number] if is_valued else 0
         for place in range(kind.start, kind.end):
             column = ranked[place]["item"] + start
-            if (ranked[place]["upper_bound"] - price + ceilings[m], -column) <= best:
+            most = ranked[place]["upper_bound"] - price
+            if is_valued and blueprint.columns[column].size == 0:
+                most = shadow.net_values[column]
+            if (most + ceilings[m], -column) <= best:
                 break
             refresh(blueprint, shadow, column)
             best = _better(blueprint, shadow, goal, best, column)
@@ -367,8 +370,11 @@ def _next_incoming(
     chosen, least = NONE, 2**62
     for unit in blueprint.openers:
         opener = unit + shadow.search.offset
+        if opener - (shadow.net_values[opener] << 20) >= least:  # which may be only a bound
+            continue
+        refresh(blueprint, shadow, opener)
         key = opener - (shadow.net_values[opener] << 20)
-        is_next = key < least and key > floor and not shadow.places[opener].is_held
+        is_next = floor < key < least and not shadow.places[opener].is_held
         if is_next and _may_add(blueprint, shadow, opener, limits):
             chosen, least = opener, key
     return chosen
