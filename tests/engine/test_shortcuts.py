@@ -145,6 +145,6 @@ def test_walking_kinds_changes_no_choice_under_other_rules(rules, sets, monkeypa
         [{"where": 'area == "A"', "count": [2, 6]}, *rules],
         attributed_items(100, sets),
         stopping={"method": "aci", "min_items": 8, "max_items": 12},
-        exposure=priced_by_hand(100, max_rate=0.6),
+        exposure=priced_by_hand(99, max_rate=0.6),
     )
     assert is_alike_by_kinds(design, 1, monkeypatch)
