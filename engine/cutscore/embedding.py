@@ -11,10 +11,10 @@ from cutscore.design.design import Design
 from cutscore.outcome import Outcome, outcome_of
 from cutscore.preparation.designs import prepared
 from cutscore.records.saved import restore_events, save_events
-from cutscore.session.clock import break_on_offer, is_paused, remaining_ms
+from cutscore.session.clock import break_on_offer, deadline, is_paused, remaining_ms
 from cutscore.session.continuation import continued_log
 from cutscore.session.reducer import advance_with_solver
-from cutscore.state import replay
+from cutscore.state import State, replay
 from cutscore_schemas.design.constraints import MINUTE_MS, in_ms
 from cutscore_schemas.errors import ConflictError, CutscoreError
 from cutscore_schemas.session.commands import (
@@ -38,7 +38,8 @@ PROCTOR = "proctor"
 class Session:
     """One examinee's test, held in memory.
 
-    Show `item`, `respond` with its score, and repeat until there is an `outcome`.
+    Show `item`, `respond` with its score, and repeat until there is an `outcome`. Once
+    its time is up, there is an outcome and no item, and an answer is too late to count.
 
     Args:
         design: From `load_design`.
@@ -54,6 +55,7 @@ class Session:
     """
 
     _continuation: tuple[int, Self] | None = None  # with the time that it added
+    _has_clock = True
 
     def __init__(
         self,
@@ -99,6 +101,7 @@ class Session:
         events = restore_events(design := _prepared(design), bytes(data))
         session = cls.__new__(cls)
         session._hold(design, events, clock_ms or _stopped_clock(design, events[-1].time_ms))
+        session._has_clock = clock_ms is not None
         return session
 
     def to_bytes(self) -> bytes:
@@ -114,12 +117,12 @@ class Session:
     @property
     def items(self) -> list[str]:
         """The ids of this turn's unanswered items; empty once the test has ended."""
-        return list(self.state.pending.values())
+        return list(self._state_now().pending.values())
 
     @property
     def item(self) -> str | None:
         """The first of `items`; None once the test has ended."""
-        return self.state.item
+        return self._state_now().item
 
     @property
     def estimate(self) -> EstimateUpdated:
@@ -133,7 +136,7 @@ class Session:
     @property
     def outcome(self) -> Outcome | None:
         """The decision, the score and the results by area; None until the test has ended."""
-        return outcome_of(self.design, self.state)
+        return outcome_of(self.design, self._state_now())
 
     @property
     def events(self) -> list[Event]:
@@ -148,12 +151,12 @@ class Session:
     @property
     def paused(self) -> bool:
         """Whether the session takes no answer for now, being paused or on a break."""
-        return is_paused(self.state, self._clock_ms())
+        return is_paused(self._state_now(), self._clock_ms())
 
     @property
     def break_minutes(self) -> float | None:
         """The length of the break that can be started now, if one can."""
-        offer = break_on_offer(self.design, self.state)
+        offer = break_on_offer(self.design, self._state_now())
         return offer.minutes if offer else None
 
     def respond(
@@ -231,6 +234,13 @@ class Session:
         expect(Real, now, "clock_ms must tell the time in milliseconds")
         return int(now)
 
+    def _state_now(self) -> State:
+        """Return the state, having ended the session if its time ran out with nobody looking."""
+        is_running = self._has_clock and not self.state.outcome
+        if is_running and self._clock_ms() > deadline(self.design, self.state)[0]:
+            self._send(ExpireSession)
+        return self.state
+
     def _intervene(self, kind: Any, **fields: Any) -> None:
         """Send a proctor's command, and say so if it came after the session was due to end."""
         self._send(kind, **fields)
@@ -240,6 +250,8 @@ class Session:
     def _answer(self, score: int | None, item: str | None, **recorded: object) -> None:
         state = self.state
         if state.outcome:
+            if state.outcome.reason == "time-limit":  # as over HTTP, whoever saw the time first
+                return
             raise ConflictError("the session has ended; it takes no answer")
         if item is None:
             position = len(state.scores) + 1

@@ -50,7 +50,7 @@ def test_a_study_gives_each_rules_least_mean_and_greatest():
 def test_a_report_would_show_a_rule_that_was_broken():
     programme = blueprinted([*RANGES[:2], {"order": "dok"}])[0].programme
     unruled, _ = simulated(blueprinted([])[0], 100)
-    assert [row[-1] for row in rule_rows(programme, *rule_tallies(programme, unruled))] == [
+    assert [row[-2] for row in rule_rows(programme, *rule_tallies(programme, unruled))] == [
         False
     ] * 3
 
@@ -60,7 +60,7 @@ def test_a_report_gives_the_sizes_of_sets_and_would_show_one_that_was_broken():
     design, _ = blueprinted([{"size": [2, 3]}], items)
     for tested, expected in ((design, (3, True)), (blueprinted([], items)[0], (6, False))):
         tallies = rule_tallies(design.programme, simulated(tested, 100)[0])
-        ((name, _, low, high, *_, greatest, held),) = rule_rows(design.programme, *tallies)
+        ((name, _, low, high, *_, greatest, held, _),) = rule_rows(design.programme, *tallies)
         assert "each set" in name and (low, high) == (2, 3) and (greatest, held) == expected
 
 

@@ -47,6 +47,18 @@ def test_without_its_clock_a_session_goes_on_only_if_that_lifts_no_limit():
         session.respond(1)
 
 
+@pytest.mark.parametrize("first_read", ["item", "items", "outcome"])
+def test_once_time_is_up_there_is_an_outcome_and_no_item(first_read):
+    now = 0
+    session = Session(make_design(time={"limit_minutes": 2}), 1, clock_ms=lambda: now)
+    now = 120_000
+    assert session.item and not session.outcome
+    now += 1
+    assert bool(getattr(session, first_read)) == (first_read == "outcome")
+    session.respond(1)  # too late, which is no error
+    assert (session.outcome.reason, session.state.scores) == ("time-limit", ())
+
+
 def test_bytes_that_are_damaged_forged_or_of_another_design_are_refused():
     events = sit(SCALED)
     data, forged = save_events(events), changed(events, -1, category=1 - events[-1].category)

@@ -13,15 +13,17 @@ from cutscore import CutscoreError, Session
 from cutscore.appeals.explanation import explain_events
 from cutscore.appeals.rescoring import Change, Correction, rescore
 from cutscore.audit.decisions import decide_again
+from cutscore.blueprints import solver
 from cutscore.design.design import Design
 from cutscore.design.supply import check_withdrawal
+from cutscore.irt import models
 from cutscore.preparation.designs import prepared
 from cutscore.reports.study import report
 from cutscore.session.reducer import decide
 from cutscore.state import replay
 from cutscore_schemas.session.commands import RecordResponse
 from tests import reference
-from tests.designs import inline_bank, of_type, varied_bank
+from tests.designs import inline_bank, make_design, of_type, varied_bank, with_seconds
 from tests.logs import changed
 from tests.stages import SHAPE, THRESHOLDS, panels, staged
 
@@ -348,3 +350,30 @@ def test_tuning_keeps_the_panels_and_saves_them(rule, tmp_path):
     assert tuning.is_met and tuning.cell.design.stages == study.cells[0].design.stages
     cutscore.save_design(tuning.cell, tmp_path / "tuned.toml")
     assert sit(cutscore.load_design(tmp_path / "tuned.toml")).outcome.label
+
+
+def timed_form(seed):
+    """A form of 5 items out of 16 within a narrow range of time, and the information of each."""
+    bank = with_seconds(varied_bank(seed, 16, slope=(0.9, 1.1)))
+    rules = [{"sum": "seconds", "range": [300, 310]}]
+    settings = {"stopping": {"method": "fixed", "max_items": 5}, "blueprint": {"rules": rules}}
+    design = prepared(make_design(bank=bank, stages={"form": 5}, **settings))
+    information = models.information(design.bank, design.cutscores)[:, 0]
+    seconds = np.array([item["seconds"] for item in bank["items"]])
+    forms = np.array(list(combinations(range(16), 5)))
+    best = information[forms[abs(seconds[forms].sum(axis=1) - 305) <= 5]].sum(axis=1).max()
+    found = sum(information[design.bank.index[item]] for item in design.stages.assembled.items)
+    return design, best / found - 1
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_an_assembled_form_is_the_best_of_all(seed):
+    design, shortfall = timed_form(seed)
+    assert shortfall == pytest.approx(0, abs=1e-9) and design.notes == []
+
+
+def test_a_form_that_is_not_proved_the_best_states_its_gap(monkeypatch, caplog):
+    monkeypatch.setitem(solver.BEST, "time_limit", 0)
+    design, shortfall = timed_form(4)
+    assert design.stages.assembled.gap >= shortfall > 0
+    assert "not proved the best" in design.notes[0] and design.notes[0] in caplog.text

@@ -5,12 +5,13 @@ from random import Random
 import pytest
 
 from cutscore.audit.decisions import decide_again
+from cutscore.design.supply import check_withdrawal
 from cutscore.session.reducer import advance_with_solver
 from cutscore.state import INITIAL, replay
 from cutscore_schemas.errors import CutscoreError
 from cutscore_schemas.session.commands import RecordResponse, StartSession
 from cutscore_schemas.stored.log import decode, encode
-from tests.designs import inline_bank, make_design
+from tests.designs import inline_bank, make_design, varied_bank
 from tests.engine.test_stages import panels, staged
 from tests.logs import real_exam
 
@@ -62,6 +63,22 @@ def test_every_start_that_is_accepted_ends_in_a_category(kind):
         assert decide_again(design, list(decode(encode(events)[0]))) == (0, None, "")
         needy += bool(state.kept)
     assert needy > 5
+
+
+def test_content_targets_hold_whatever_is_excluded_or_withdrawn():
+    targets = {"A": 0.5, "B": 0.25, "C": 0.25}
+    design = make_design(bank=varied_bank(0, 36), stopping=STRICT, content={"targets": targets})
+    of_a = design.item_ids[::3]
+    for refused in (
+        lambda: sit(design, of_a[:5], tuple),
+        lambda: check_withdrawal(design, of_a[:5]),
+    ):
+        with pytest.raises(CutscoreError, match="7 of the 12 items in A, where its tests need 8"):
+            refused()
+    check_withdrawal(design, of_a[4:8])  # which is allowed, but not on top of exclusions
+    state = replay(sit(design, of_a[:3], lambda _: of_a[4:8]))
+    given = {*state.items}
+    assert (len(given), len(given & {*of_a}), len(given & {*of_a[4:8]})) == (16, 8, 3)
 
 
 def test_a_session_keeps_no_more_withdrawn_items_than_a_decision_needs():

@@ -3,6 +3,7 @@
 import pytest
 
 from cutscore import CutscoreError, load_design, load_study
+from cutscore.design.design import Design
 from cutscore.files.settings.design import parse_design
 from tests.blueprints import attributed_items
 
@@ -60,7 +61,7 @@ def from_file(folder, text, encoding="utf-8"):
 
 
 def test_a_constraints_file_means_what_the_same_rules_in_a_design_do(tmp_path):
-    named = [{"name": f"K{number}", **rule} for number, rule in enumerate(RULES, 1)]
+    named = [{"name": f"K{n}", "dialect": "TestDesign", **rule} for n, rule in enumerate(RULES, 1)]
     design = load_design(settings({"rules": named}))
     assert design.stopping.max_items == 10
     assert from_file(tmp_path, FILE) == design
@@ -80,6 +81,91 @@ def test_a_design_and_a_study_need_their_files_only_once(tmp_path):
     assert cell.varied("estimation.method", "eap").design.blueprint == cell.design.blueprint
     with pytest.raises(CutscoreError, match="no file can be named here"):
         parse_design(written, "design", None)
+
+
+def read_as(folder, *rows, header=HEADER, **more):
+    """Load a design of 6 items out of 12, with these rows of a constraints file."""
+    (folder / "bank.csv").write_text(
+        "Item ID,b,topic,level,stid\n"
+        + "".join(
+            f"Q{n},{n / 8 - 1},{['Sleep', 'Pain', '', 'NA'][n % 4]},{n % 3 or ''},"
+            f"{f'P{n // 3}' if n < 9 else ''}\n"
+            for n in range(12)
+        )
+    )
+    (folder / "rules.csv").write_text(header + "\n".join(["N,Number,Item,Per Test,6,6,", *rows]))
+    files = {"bank": {"file": "bank.csv", "D": 1}, "blueprint": {"file": "rules.csv"}}
+    return parse_design(files | {"stopping": {"method": "FIXED"}} | more, "exam", folder)
+
+
+def members(design):
+    return [need.members.tolist() for need in design.programme.requirements.ranges[1:]]
+
+
+@pytest.mark.parametrize(
+    ("condition", "matches"),
+    [
+        ("TOPIC != 'Sleep'", [[1, 2, 5, 6, 9, 10]]),
+        ("TOPIC == ''", [[2, 6, 10]]),
+        ("is.na(TOPIC)", [[3, 7, 11]]),
+        ("TOPIC", [[2, 6, 10], [1, 5, 9], [0, 4, 8]]),
+        ("LEVEL != 1", [[2, 5, 8, 11]]),  # among numbers, a blank has no value
+        ("is.na(STID)", [[9, 10, 11]]),
+        ("INDEX %in% 2:4", [[1, 2, 3]]),
+        ("`Item ID` %in% 'Q7' | ITEM.ID == 'Q8'", [[7, 8]]),
+    ],
+)
+def test_a_condition_matches_what_it_does_in_testdesign(tmp_path, condition, matches):
+    design = read_as(tmp_path, f"K,Number,Item,{condition},0,5,")
+    assert members(design) == members(Design.from_stored(design.stored, design.bank)) == matches
+    assert design.notes == []
+
+
+def test_a_rule_with_no_dialect_as_all_that_were_stored_skips_blanks(tmp_path):
+    rules = [{"count": 6}, {"enemies": "topic != 'Sleep'"}]
+    assert members(read_as(tmp_path, blueprint={"rules": rules})) == [[1, 5, 9]]
+
+
+def test_xor_allows_one_at_most(tmp_path):
+    need = read_as(tmp_path, "K,XOR,Item,LEVEL == 1,,,").programme.requirements.ranges[1]
+    assert (need.kind, need.low, need.high) == ("count", 0, 1)
+
+
+def test_a_size_in_the_file_wins_over_the_table_of_sets(tmp_path):
+    table = {"stid": ["P0", "P1", "P2"], "LB": ["3"] * 3, "UB": ["3"] * 3}
+    sets = {"attribute": "stid", "attributes": table}
+    rows = "K,Number,Item,Per Stimulus,1,2,", "L,Exclude,Stimulus,STINDEX == 2,,,"
+    design = read_as(tmp_path, *rows, sets=sets)
+    assert design.programme.requirements.sizes.tolist() == [[1, 2]] * 3
+    assert members(design) == [[1]] and "takes the place of" in design.notes[0]
+    assert read_as(tmp_path, sets=sets).programme.requirements.sizes.tolist() == [[3, 3]] * 3
+
+
+@pytest.mark.parametrize(
+    ("row", "note"),
+    [
+        ("K,Mean,Item,LEVEL[LEVEL > 0],1,2,", "TestDesign by the test's length"),
+        ("K,Enemy,Item,TOPIC == 'pain',,,", "'pain' matches 'Pain'"),
+        ("K,Exclude,Item,\"ID %in% c('Q1', 'Q1O', 'Ql')\",,,", "no ID is 'Q1O', 'Ql'."),
+        ("K,Enemy,Item,LEVEL != 7,,,", "no LEVEL is 7."),
+    ],
+)
+def test_what_may_not_be_meant_is_said_on_reading(tmp_path, caplog, row, note):
+    assert note in read_as(tmp_path, row).notes[0] and note in caplog.text
+
+
+def test_one_message_has_all_the_faults_of_a_file(tmp_path):
+    rows = "A,Numbr,Thing,,1,2,", "B,Sum,Item,LEVEL[,x,2,OFF", "C,Enemy,Item,TOPICS == 'x',,,ON"
+    with pytest.raises(CutscoreError) as refusal:
+        read_as(tmp_path, *rows, "D,Order,Item,LEVL,,,", header=HEADER.replace("ONOFF", "Status"))
+    causes = "Status switches", "3: TYPE", "3: WHAT", "4: CONDITION", "4: LB", "'TOPICS'", "'LEVL'"
+    for cause, line in zip(causes, str(refusal.value).splitlines(), strict=True):
+        assert cause in line
+
+
+def test_another_programs_file_is_told_the_columns_that_are_needed(tmp_path):
+    with pytest.raises(CutscoreError, match=r"TYPE, WHAT and CONDITION.*its columns are Id, Type"):
+        read_as(tmp_path, header="Id,Type,Level,Attribute,Least,Most,IsLoaded\n")
 
 
 def test_the_length_that_a_rule_gives_leaves_room_for_pretest_items():

@@ -40,7 +40,7 @@ REFUSALS = [
     ),
     ({"cutscore": [1]}, "unknown key 'cutscore'; did you mean 'cutscores'"),
     ({"stopping": SPRT | {"max_item": 5}}, "stopping: unknown key 'max_item'; did you mean"),
-    ({"stopping": {"method": "SPRT"}}, "stopping.method: unknown 'SPRT'; did you mean 'sprt'"),
+    ({"stopping": {"method": "SPTR"}}, "stopping.method: unknown 'sptr'; did you mean 'sprt'"),
     ({"stopping": {"delta": 0.2}}, "stopping.method is required"),
     ({"stopping": {"method": "fixed"}}, "stopping.max_items is required"),
     ({"stopping": SPRT | {"max_items": True}}, "stopping.max_items: input should be a valid int"),

@@ -123,6 +123,12 @@ def test_an_answer_waits_for_its_mark(http, client, section):
     assert [answer.score for answer in recorded(client, stage)] == [1]
 
 
+def test_a_section_with_an_endless_key_is_refused(http):
+    configuration = base64.b64encode(b"a." * 3000 + b"a = 1").decode()
+    reply = http.post(SECTIONS, json={"sectionConfiguration": configuration})
+    assert reply.is_client_error and "nest at most" in reply.text
+
+
 def test_a_section_gives_back_what_it_was_sent(http):
     configuration = base64.b64encode(b'design = "exam"  # June').decode()
     sent = {"sectionConfiguration": configuration, "qtiUsagedata": "PHUvPg=="}

@@ -10,6 +10,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 from unicodedata import normalize
 
@@ -27,7 +28,7 @@ from cutscore_schemas.cells import (
     unclear_thousands,
 )
 from cutscore_schemas.design.blueprint import MAX_CONDITION_LENGTH
-from cutscore_schemas.errors import CutscoreError, Message, Setting, refuse
+from cutscore_schemas.errors import CutscoreError, Message, Setting, refuse, some_of
 from cutscore_schemas.validation import suggest
 
 MAX_COMPARISONS = 200
@@ -53,7 +54,7 @@ Value = str | float
 
 class Comparison(NamedTuple):
     column: str
-    operator: str  # a key of _MIRRORED, "%in%" or "is.na"
+    operator: str  # a key of _MIRRORED, "%in%", "is.na", or ":" for a run of whole numbers
     values: tuple[Value, ...] = ()
 
     @property
@@ -75,6 +76,7 @@ class Condition:
     text: str
     tree: Comparison | Combination
     comparisons: tuple[Comparison, ...]  # with `!(x == 1)` listed as `x != 1`
+    spellings: Mapping[Value, str]  # each value as it was typed
 
     def matches(self, columns: Mapping[str, Sequence[str]]) -> Flags:
         """Tell which rows meet the condition. `columns` holds each column's cells, in stored form.
@@ -92,6 +94,26 @@ class Condition:
 
         return np.asarray(truth(self.tree) == TRUE)
 
+    def unmatched(self, table: "Columns") -> Iterator[str]:
+        """Name the values that it seeks and no cell holds, since they may be misspelt."""
+        for column, symbol, values in self.comparisons:
+            sought = values if symbol in ("==", "!=", "%in%") else ()
+            if absent := [self.spellings[v] for v in sought if v not in table.coded(column).values]:
+                yield f"no {column} is {some_of(absent, 50)}"
+
+    def unlike_r(self, table: "Columns") -> Iterator[str]:
+        """Say where TestDesign, which runs it as R, would find other matches."""
+        for column, symbol, values in self.comparisons:
+            name, coded = column.casefold(), table.coded(column)
+            if name in ("id", "stid") and symbol in _ORDERS and isinstance(values[0], float):
+                yield f"{column} is compared as a number, where TestDesign compares it as text"
+            if name == "index" and (np.diff(table.numbers(column), prepend=0) != 1).any():
+                yield f"{column} is the bank's own column, where TestDesign counts items from 1"
+            for value in values:
+                typed = self.spellings[value]
+                if others := coded.spellings.get(value, set()) - {typed[1:-1]}:
+                    yield f"{typed} matches {min(others)!r}, where TestDesign minds letter case"
+
 
 def parse_condition(text: str) -> Condition:
     """Parse a condition, or raise an error that says what was expected and where."""
@@ -100,7 +122,12 @@ def parse_condition(text: str) -> Condition:
     parser = _Parser(text)
     tree = parser.either(depth=0)
     parser.expect("", "&, | or the end")
-    return Condition(text, tree, tuple(parser.comparisons))
+    return Condition(text, tree, tuple(parser.comparisons), parser.spellings)
+
+
+def renamed(text: str, is_meant: Callable[[str], bool], column: str) -> str:
+    """Rewrite a condition, with `column` for each name that `is_meant`."""
+    return _TOKEN.sub(lambda t: column if t["name"] and is_meant(t[0].strip("`")) else t[0], text)
 
 
 def for_rules(
@@ -191,16 +218,22 @@ def find_column(name: str, names: Sequence[str]) -> str:
 class Columns(dict[str, Sequence[str]]):
     """A table of text that many conditions are put to. Each column is read only once."""
 
-    def __init__(self, columns: Mapping[str, Sequence[str]]) -> None:
+    def __init__(self, columns: Mapping[str, Sequence[str]], blank_is_text: bool = False) -> None:
         super().__init__(columns)
         self._coded: dict[str, _CodedColumn] = {}
+        self._blank_is_text = blank_is_text
+
+    @cached_property
+    def as_in_testdesign(self) -> "Columns":
+        """The table in which a blank among texts is the empty text, in any column but STID."""
+        return Columns(self, blank_is_text=True)
 
     def cells(self, name: str) -> Sequence[str]:
         return self[find_column(name, list(self))]
 
     def coded(self, name: str) -> "_CodedColumn":
         if (name := find_column(name, list(self))) not in self._coded:
-            self._coded[name] = _CodedColumn(self[name])
+            self._coded[name] = _CodedColumn(self[name], self._blank_is_text and name != "stid")
         return self._coded[name]
 
     def numbers(self, name: str) -> Floats:
@@ -211,7 +244,7 @@ class Columns(dict[str, Sequence[str]]):
     def ranks(self, name: str) -> Ints:
         """Rank the cells, as numbers if all are. Equal ones share a rank; a missing one is −1."""
         coded = self.coded(name)
-        is_given = ~np.isin(coded.texts, _NONE)
+        is_given = ~np.isin(coded.texts, coded.none)
         is_numeric = not np.isnan(coded.numbers[is_given]).any()
         keys = coded.numbers if is_numeric else np.arange(len(is_given))
         return np.where(is_given, np.unique(keys, return_inverse=True)[1], -1)[coded.codes]
@@ -220,23 +253,31 @@ class Columns(dict[str, Sequence[str]]):
 class _CodedColumn:
     """A column as its sorted distinct texts, so that each is looked at only once."""
 
-    def __init__(self, cells: Sequence[str]) -> None:
-        folded = {cell: cell.casefold() for cell in set(cells)}
-        self.texts = sorted(set(folded.values()))
-        ranks = {text: rank for rank, text in enumerate(self.texts)}
-        self.codes = np.array([ranks[folded[cell]] for cell in cells], dtype=np.int64)
+    def __init__(self, cells: Sequence[str], blank_is_text: bool) -> None:
+        self.spellings: dict[Value, set[str]] = {}
+        for cell in set(cells):
+            self.spellings.setdefault(cell.casefold(), set()).add(cell)
+        self.texts = sorted(map(str, self.spellings))
+        ranks = {cell: n for n, text in enumerate(self.texts) for cell in self.spellings[text]}
+        self.codes = np.array([ranks[cell] for cell in cells], dtype=np.int64)
         self.numbers = np.array([stored_number(_LOGICAL.get(text, text)) for text in self.texts])
+        self.values = {*self.texts, *self.numbers.tolist()}
+        has_texts = (np.isnan(self.numbers) & ~self._among(_NONE)).any()
+        self.none = [text for text in _NONE if text or not (blank_is_text and has_texts)]
 
     def truth(self, comparison: Comparison) -> Floats:
         _, symbol, values = comparison
         # Asking for "NA" by name shows that it is a value here, such as Number and Algebra.
-        is_missing = self._among([text for text in _NONE if not text or text not in values])
+        is_missing = self._among([text for text in self.none if not text or text not in values])
         if values and all(isinstance(value, float) for value in values):
             self._require_numbers(comparison, is_missing)
         if symbol == "is.na":
             truths = np.where(is_missing, TRUE, FALSE)
         elif symbol == "%in%":
             truths = np.where(self._among(values) & ~is_missing, TRUE, FALSE)
+        elif symbol == ":":
+            low, high = sorted(map(float, values))
+            truths = np.where(np.floor(self.numbers.clip(low, high)) == self.numbers, TRUE, FALSE)
         elif symbol in _ORDERS:
             truths = np.where(is_missing, UNKNOWN, self._ordered(comparison))
         else:
@@ -252,7 +293,8 @@ class _CodedColumn:
     def _require_numbers(self, comparison: Comparison, is_missing: Flags) -> None:
         """Refuse to order a text by a number, or to seek a number in a column of only texts."""
         is_text = np.isnan(self.numbers) & ~is_missing
-        if is_text.any() and (comparison.operator in _ORDERS or np.isnan(self.numbers).all()):
+        is_ordered = comparison.operator in (*_ORDERS, ":")
+        if is_text.any() and (is_ordered or np.isnan(self.numbers).all()):
             raise CutscoreError(
                 f"{comparison.column} is compared with a number, but holds "
                 f"{self.texts[is_text.argmax()]!r:.40}"
@@ -279,6 +321,7 @@ class _Parser:
         self._tokens = self._split(text)
         self._next = next(self._tokens)
         self.comparisons: list[Comparison] = []
+        self.spellings: dict[Value, str] = {}
 
     def either(self, depth: int) -> Comparison | Combination:
         return self._joined("|", lambda: self._joined("&", lambda: self._term(depth)))
@@ -309,30 +352,44 @@ class _Parser:
             inner = self.either(depth + 1)
             self.expect(")", "&, | or )")
             return inner
-        if len(self.comparisons) == MAX_COMPARISONS:
+        parts = self._comparisons()
+        self.comparisons += parts
+        if len(self.comparisons) > MAX_COMPARISONS:
             raise CutscoreError(f"a condition has at most {MAX_COMPARISONS} comparisons; use %in%")
-        self.comparisons.append(self._comparison())
-        return self.comparisons[-1]
+        return Combination("|", tuple(parts)) if len(parts) > 1 else parts[0]
 
-    def _comparison(self) -> Comparison:
+    def _comparisons(self) -> list[Comparison]:
+        """Read one comparison. A list with runs in it, such as `c(1:3, 7)`, gives several."""
         if self._accept("is.na"):
             self.expect("(", "(")
             column = self._name()
             self.expect(")", ")")
-            return Comparison(column, "is.na")
+            return [Comparison(column, "is.na")]
         if self._next.kind in ("number", "text"):
             value, symbol = self._value(), self._operator()
-            return Comparison(self._name(), _MIRRORED[symbol], (value,))
+            return [Comparison(self._name(), _MIRRORED[symbol], (value,))]
         column = self._name()
         if not self._accept("%in%"):
-            return Comparison(column, self._operator(), (self._value(),))
-        for symbol in "c(":
-            self.expect(symbol, 'a list such as c("x", "y")')
-        values = [self._value()]
-        while self._accept(","):
-            values.append(self._value())
-        self.expect(")", "a comma or )")
-        return Comparison(column, "%in%", tuple(values))
+            return [Comparison(column, self._operator(), (self._value(),))]
+        if is_list := self._accept("c"):
+            self.expect("(", 'a list such as c("x", "y")')
+        members = [self._value_or_run()]
+        while is_list and self._accept(","):
+            members.append(self._value_or_run())
+        if is_list:
+            self.expect(")", "a comma or )")
+        values = tuple(member[0] for member in members if len(member) == 1)
+        runs = [Comparison(column, ":", member) for member in members if len(member) > 1]
+        return [Comparison(column, "%in%", values), *runs] if values else runs
+
+    def _value_or_run(self) -> tuple[Value, ...]:
+        first = self._value()
+        if not self._accept(":"):
+            return (first,)
+        run = first, self._value()
+        if not all(isinstance(end, float) and end.is_integer() for end in run):
+            raise CutscoreError("a run such as 1:3 is of whole numbers")
+        return run
 
     def _name(self) -> str:
         if self._next.kind != "name":
@@ -345,12 +402,14 @@ class _Parser:
         return self._take()
 
     def _value(self) -> Value:
-        if self._next.kind == "number":
-            return float(self._take())
-        if self._next.kind != "text":
+        if self._next.kind not in ("number", "text"):
             raise self._fault("a number, or text in quotes")
-        text = self._take()
-        return float(_LOGICAL[text.lower()]) if text.isalpha() else text[1:-1].strip().casefold()
+        is_number, text = self._next.kind == "number", self._take()
+        is_quoted = not (is_number or text.isalpha())
+        plain = text.lower()
+        value = text[1:-1].strip().casefold() if is_quoted else float(_LOGICAL.get(plain, plain))
+        self.spellings.setdefault(value, text)
+        return value
 
     def _accept(self, text: str) -> bool:
         if is_next := self._next.text.lower() == text:

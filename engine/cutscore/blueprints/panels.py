@@ -183,6 +183,9 @@ def _broken_rule(programme: Programme, items: list[int]) -> str | None:
     ranks = programme.requirements.ranks[scored]
     if (np.diff(ranks[ranks != UNORDERED]) < 0).any():
         return programme.requirements.order
+    is_in_one_set = np.diff(programme.leads[scored]) == 0
+    if (is_in_one_set & (np.diff(programme.requirements.places[scored]) < 0)).any():
+        return programme.requirements.order_in_sets
     matrix, chosen = _matrix(programme, len(scored)), np.zeros(programme.units)
     chosen[programme.carriers[scored]] = chosen[programme.leads[scored]] = 1
     totals = np.bincount(matrix.rows, matrix.weights * chosen[matrix.columns], len(matrix.low))

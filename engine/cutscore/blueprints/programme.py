@@ -9,7 +9,7 @@ Logs and prepared designs name columns by number, so their numbering may never c
 """
 
 from base64 import b64decode, b64encode
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from math import ceil, floor, inf, log2
@@ -44,11 +44,15 @@ class Row(NamedTuple):
     weights: Floats
     low: float
     high: float
-    is_share: bool = False  # the bounds are parts in WHOLE of the length, rounded outwards
+    is_share: bool = False  # the bounds are parts in WHOLE of the length
 
-    def bounds(self, length: int) -> tuple[float, float]:
+    def bounds(self, length: int, inside: Collection[int] = ()) -> tuple[float, float]:
+        """Round a share outwards; or at the lengths `inside`, inwards if that leaves any count."""
         if not self.is_share:
             return self.low, self.high
+        low, high = -(-int(self.low) * length // WHOLE), int(self.high) * length // WHOLE
+        if length in inside and low <= high:
+            return low, high
         return int(self.low) * length // WHOLE, -(-int(self.high) * length // WHOLE)
 
 
@@ -109,11 +113,16 @@ class Programme:
         return [None if number == NO_SET else sets.names[number] for number in sets.of_item]
 
     @cached_property
+    def by_turn(self) -> Ints:
+        """All the items, with those of each set side by side in the order that they are listed."""
+        return np.lexsort((self.requirements.places, self.leads))
+
+    @cached_property
     def first_items(self) -> Ints:
         """[unit]: the item itself, or the first of the set."""
-        sets, firsts = np.unique(self.leads, return_index=True)
+        sets, firsts = np.unique(self.leads[self.by_turn], return_index=True)
         first_items = np.arange(self.units)
-        first_items[sets] = firsts
+        first_items[sets] = self.by_turn[firsts]
         return first_items
 
     @cached_property
@@ -179,15 +188,18 @@ class Programme:
         need = self.requirements.ranges[row.source]
         return need.kind in ("count", "percent") and not need.of_sets
 
-    def matrix(self, shortest: int, longest: int) -> Matrix:
-        """Lay out the rows for a test that meets them at both of these lengths."""
+    def matrix(self, shortest: int, longest: int, inside: Collection[int] = ()) -> Matrix:
+        """Lay out the rows for a test that meets them at both of these lengths.
+
+        At the lengths `inside`, percentages hold as they were written.
+        """
         # An order leaves no choice of what comes first, so then only the whole test is planned.
         lengths = [longest] if self.requirements.order else sorted({shortest, longest})
         shifts = self.units * np.arange(len(lengths))[:, None]
         laid: list[tuple[int, int, float, float, Ints, Floats]] = []
         for part, length in enumerate(lengths):
             for origin, row in enumerate(self.rows):
-                low, high = row.bounds(length)
+                low, high = row.bounds(length, inside)
                 if length == longest or low > 0 or row.is_share or (row.weights < 0).any():
                     columns, weights = row.units + shifts[: part + 1], [row.weights] * (part + 1)
                     laid.append((origin, part, low, high, columns.ravel(), np.hstack(weights)))
@@ -299,6 +311,7 @@ class Assembled:
 
     programme: Programme
     lengths: tuple[int, int]  # the shortest and the longest test, in scored items
+    inside: tuple[int, ...] | None  # as in `Assembly`
     matrix: Matrix
     shadow_tests: list[Ints]
     prices: Ints  # [θ, row]
@@ -310,13 +323,13 @@ def open_assembly(programme: Programme, assembly: Assembly) -> Assembled:
     shortest, longest = assembly.lengths
     if not 1 <= shortest <= longest:
         raise ValueError("assembly.lengths: give the shortest test and then the longest")
-    matrix = programme.matrix(shortest, longest)
+    matrix = programme.matrix(shortest, longest, assembly.inside or ())
     tests, prices = list(map(_unpack, assembly.witnesses)), list(map(_unpack, assembly.prices))
     if not all(map(matrix.is_met_by, tests)):
         raise ValueError("assembly.witnesses: one breaks the blueprint; remove [assembly]")
     if set(map(len, prices)) != {programme.priced_rows}:
         raise ValueError("assembly.prices: they are not for this blueprint; remove [assembly]")
-    return Assembled(programme, assembly.lengths, matrix, tests, np.array(prices))
+    return Assembled(programme, assembly.lengths, assembly.inside, matrix, tests, np.array(prices))
 
 
 def pack(numbers: ArrayLike) -> str:

@@ -13,7 +13,7 @@ from cutscore_schemas.arrays import Flags, Floats, Ints
 from cutscore_schemas.cells import STORED_NONE
 from cutscore_schemas.design.bank import Bank
 from cutscore_schemas.design.blueprint import Blueprint, BlueprintRule, Sets
-from cutscore_schemas.errors import CutscoreError
+from cutscore_schemas.errors import CutscoreError, Message, refuse
 
 NO_SET = -1
 MAX_SET_ITEMS = 200
@@ -109,24 +109,30 @@ class Requirements:
     offered: Flags  # [item]: it is scored, and no rule drops it from its set
     sizes: Ints  # [set] → the fewest and the most items to give from it
     ranks: Ints  # [item]: its place in the order of giving, or UNORDERED
-    order: str | None = None  # the name of the rule that gives that order
+    places: Ints  # [item]: a set lists its items in rising order of this, and then of the bank
+    order_in_sets: str | None = None  # the name of the rule that gives those places
+    order: str | None = None  # the name of the rule that gives the ranks
     is_sized: bool = False  # something says how many items to give from a set
     ranges: list[Requirement] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # on what their author may not have meant
 
 
 def read_requirements(
     bank: Bank, pool: Pool, blueprint: Blueprint | None, sets: Sets | None
 ) -> Requirements:
-    """Put a design's rules to its bank, or raise ValueError, naming the rule at fault."""
+    """Put a design's rules to its bank, or raise ValueError, naming each rule at fault."""
     if blueprint and blueprint.file:
         raise ValueError("blueprint.file: no file can be named here; give the rules themselves")
-    reader = _Reader(bank, pool, sets)
+    reader, faults = _Reader(bank, pool, sets), list[Message]()
     for number, rule in enumerate(blueprint.rules if blueprint else (), 1):
         name = f"{rule.name or f'rule {number}'} ({_describe(rule)})"
         try:
             reader.add(rule, name)
         except CutscoreError as error:
-            raise ValueError(f"blueprint: {name}: {error}") from None
+            faults.append(f"blueprint: {name}: {error}")
+            if reader.is_full:
+                break
+    refuse(faults)
     return reader.finish()
 
 
@@ -161,12 +167,21 @@ class _Reader:
         sizes = np.full((len(found.names), 2), -1)  # all of its items, unless something says
         if sets and sets.size:
             sizes[:] = sets.size
-        self._found = Requirements(found, self._scored.copy(), sizes, np.full_like(pool.areas, -1))
+        ranks, places = np.full_like(pool.areas, UNORDERED), np.zeros_like(pool.areas)
+        self._found = Requirements(found, self._scored.copy(), sizes, ranks, places)
+        self._own_sizes = [column for column in ("lb", "ub") if column in found.columns]
         self._ranges = self._matches = self._work = 0
         if sum(map(len, pool.enemies.values())) > 2 * MAX_ENEMY_PAIRS:
             raise ValueError(
                 f"bank: a blueprint takes at most {MAX_ENEMY_PAIRS:,} pairs of enemies"
             )
+
+    @property
+    def is_full(self) -> bool:
+        """Whether the rules so far exceed a limit."""
+        return (
+            self._ranges > MAX_REQUIREMENTS or self._matches > MAX_MATCHES or self._work > MAX_WORK
+        )
 
     def add(self, rule: BlueprintRule, name: str) -> None:
         of_sets = bool(rule.of or rule.size)
@@ -175,16 +190,24 @@ class _Reader:
                 'it is about sets; name their column, as in [sets] attribute = "stid"'
             )
         table = self._found.sets.columns if of_sets else self._items
-        members = self._matching(rule, table, of_sets)
+        table = table.as_in_testdesign if rule.dialect else table
+        members, doubts = self._matching(rule, table, of_sets)
+        if rule.dialect and rule.mean and (rule.where or of_sets):
+            doubts.append("it divides by the matches given, and TestDesign by the test's length")
         if rule.order:
-            self._order(name, table.ranks(rule.order), of_sets)
+            doubts += self._order(rule, name, table.ranks(rule.order))
         elif rule.size:
             self._resize(members, rule.size)
+            if rule.dialect and self._own_sizes:
+                self._own_sizes = []
+                doubts.append("as in TestDesign, it takes the place of the sets' own LB and UB")
         else:
             if rule.exclude and not of_sets:
                 self._found.offered[members] = False
             for suffix, some in _for_each(table, rule.each, members):
                 self._require(_requirement(rule, name + suffix, table, some))
+        self._found.notes += [f"{name}: {doubt}." for doubt in dict.fromkeys(doubts)]
+        self._found.notes += [] if len(members) else [f"{name} matches nothing."]
 
     def finish(self) -> Requirements:
         found, pool = self._found, self._pool
@@ -195,7 +218,7 @@ class _Reader:
         of_item = found.sets.of_item
         offered = np.bincount(of_item[found.offered & (of_item != NO_SET)], None, len(found.sizes))
         for side, column in enumerate(("lb", "ub")):  # as TestDesign's table of passages has them
-            if column in found.sets.columns:
+            if column in self._own_sizes:
                 own = found.sets.columns.numbers(column).clip(0, len(of_item))
                 found.sizes[~np.isnan(own), side] = own[~np.isnan(own)]
         found.is_sized = bool((found.sizes >= 0).any())
@@ -203,8 +226,11 @@ class _Reader:
         found.sizes = np.column_stack([np.maximum(low, 1), np.minimum(high, offered)])
         return found
 
-    def _matching(self, rule: BlueprintRule, table: Columns, of_sets: bool) -> Ints:
-        is_match = np.ones(len(table["id"]), bool)
+    def _matching(
+        self, rule: BlueprintRule, table: Columns, of_sets: bool
+    ) -> tuple[Ints, list[str]]:
+        """Return what a rule is about, and any doubts about its condition."""
+        is_match, doubts = np.ones(len(table["id"]), bool), []
         self._work += len(is_match)
         if rule.condition:
             condition = parse_condition(rule.condition)
@@ -212,13 +238,13 @@ class _Reader:
             if self._work > MAX_WORK:
                 raise CutscoreError(f"comparisons × items exceed the limit of {MAX_WORK:,}")
             is_match = condition.matches(table)
-        if of_sets:
-            return np.flatnonzero(is_match)
-        is_scored = self._scored[: len(is_match)]
+            doubts = [*condition.unmatched(table)]
+            doubts += condition.unlike_r(table) if rule.dialect else ()
+        is_scored = np.ones_like(is_match) if of_sets else self._scored[: len(is_match)]
         if rule.include and (is_match & ~is_scored).any():
             item = self._pool.ids[(is_match & ~is_scored).argmax()]
             raise CutscoreError(f"{item} is a pretest item, or its area has no share")
-        return np.flatnonzero(is_match & is_scored)
+        return np.flatnonzero(is_match & is_scored), doubts
 
     def _require(self, requirement: Requirement) -> None:
         self._found.ranges.append(requirement)
@@ -238,21 +264,30 @@ class _Reader:
         sizes[sets, 0] = np.maximum(sizes[sets, 0], size[0])
         sizes[sets, 1] = np.minimum(sizes[sets, 1], size[1])
 
-    def _order(self, name: str, ranks: Ints, of_sets: bool) -> None:
+    def _order(self, rule: BlueprintRule, name: str, ranks: Ints) -> list[str]:
+        """Apply a rule on order, and return any doubt about it."""
         found, of_item = self._found, self._found.sets.of_item
-        if found.order:
-            raise CutscoreError(f"a test has one order, which {found.order} gives already")
-        found.order, in_sets = name, np.flatnonzero((of_item != NO_SET) & self._scored)
-        if of_sets:
+        in_sets, first = np.flatnonzero((of_item != NO_SET) & self._scored), dict[int, int]()
+        items = () if rule.of else in_sets
+        uneven = [i for i in items if first.setdefault(of_item[i], ranks[i]) != ranks[i]]
+        if uneven:
+            raise CutscoreError(
+                f"the items of the set {found.sets.names[of_item[uneven[0]]]} differ in that "
+                "column, but are given together"
+            )
+        if earlier := found.order_in_sets if uneven else found.order:
+            raise CutscoreError(f"a test has one order, which {earlier} gives already")
+        if uneven:
+            found.order_in_sets = name
+            found.places[:] = len(ranks)  # pretest items come last
+            found.places[in_sets] = ranks[in_sets]
+            return ["it orders the items within each set, and not the sets or the lone items"]
+        found.order = name
+        if rule.of:
             found.ranks[in_sets] = ranks[of_item[in_sets]]
-            return
-        found.ranks[: len(ranks)], first = ranks, dict[int, int]()
-        for item in in_sets:
-            if first.setdefault(of_item[item], ranks[item]) != ranks[item]:
-                raise CutscoreError(
-                    f"the items of the set {found.sets.names[of_item[item]]} differ in that "
-                    "column, but are given together"
-                )
+        else:
+            found.ranks[: len(ranks)] = ranks
+        return []
 
 
 def _for_each(table: Columns, column: str | None, members: Ints) -> Iterator[tuple[str, Ints]]:
@@ -264,7 +299,7 @@ def _for_each(table: Columns, column: str | None, members: Ints) -> Iterator[tup
     ordered = np.argsort(ranks, kind="stable")
     for some in np.split(ordered, np.flatnonzero(np.diff(ranks[ordered])) + 1):
         if len(some) and ranks[some[0]] >= 0:
-            yield f": {cells[members[some[0]]]}", members[some]
+            yield f": {cells[members[some[0]]] or 'blank'}", members[some]
 
 
 def _requirement(rule: BlueprintRule, name: str, table: Columns, members: Ints) -> Requirement:

@@ -5,7 +5,7 @@ tolerances can break no rule.
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property, reduce
 from typing import Any
 
@@ -16,8 +16,9 @@ from cutscore_schemas.arrays import Flags, Floats, Ints
 from cutscore_schemas.errors import CutscoreError
 
 LONGEST_SOLVE_S = 120.0
-GAP = 0.02  # a shadow test need only be good: the search improves on it
-NODES = 20
+# Work is limited by nodes, so that the result does not depend on load.
+GOOD = {"mip_rel_gap": 0.02, "node_limit": 20}  # for a shadow test, which the search improves on
+BEST = {"mip_rel_gap": 0.0, "node_limit": 20_000, "time_limit": 60.0}
 INFEASIBLE = 2  # scipy's status
 MOST_EXPLAINED = 5  # forced items whose rules are named
 MANY_COLUMNS = 4000  # among more, the solver takes seconds to find even an easy test
@@ -36,6 +37,7 @@ class Solver:
         """`seconds` is for all of its searches together."""
         self.matrix, self._seconds, self.seconds_left = matrix, seconds, seconds
         self.nodes = 0  # of all its searches so far: a measure of work that no load changes
+        self.ceiling = np.inf  # no test has a higher total of the gains that it was last given
 
     def solve(
         self,
@@ -44,6 +46,7 @@ class Solver:
         allowed: Flags | None = None,
         given: Ints | None = None,
         rows: Flags | None = None,
+        effort: Mapping[str, float] = GOOD,
     ) -> Ints | None:
         """Find a shadow test of high total gain, or return None if there is none.
 
@@ -66,8 +69,7 @@ class Solver:
             if among_few is not None:
                 return among_few
         weights, links = self._sparse
-        # Work is limited by nodes, and not by time, so that the result does not depend on load.
-        effort = {} if gains is None else {"node_limit": NODES}
+        effort = {} if gains is None else effort
         for margin in (0.0, 1e-5):  # a second try stays clear of the solver's tolerance
             if self.seconds_left <= 0:
                 break
@@ -81,10 +83,12 @@ class Solver:
                     LinearConstraint(weights[:, kept], low + inset, high - inset),
                     LinearConstraint(links[:, kept], -np.inf, 0),
                 ],
-                options={"mip_rel_gap": GAP, "time_limit": limit} | effort,
+                options={"time_limit": limit, **effort},
             )
             self.seconds_left -= time.monotonic() - began
             self.nodes += found.get("mip_node_count") or 1
+            if effort:
+                self.ceiling = -(found.get("mip_dual_bound") or -np.inf)
             if found.x is None and found.status != INFEASIBLE and effort:
                 return self.solve(allowed=allowed, given=given, rows=rows)
             if found.status == INFEASIBLE:

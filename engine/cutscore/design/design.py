@@ -62,6 +62,14 @@ class Design(Draft):
     def digest(self) -> str:
         return sha256(self.stored).hexdigest()
 
+    @property
+    def notes(self) -> list[str]:
+        """What its author should know of its rules, and of what was prepared for them."""
+        notes = [*self.programme.requirements.notes] if self.programme else []
+        notes += self.assembly.notes if self.assembly else ()
+        notes += [self.stages.assembled.note] if self.stages and self.stages.assembled else []
+        return list(dict.fromkeys(filter(None, notes)))
+
     def revised(self, bank: Bank | None = None, **sections: Any) -> "Design":
         """Return a copy with another bank or some top-level keys replaced, checked as a new one."""
         return design_from(self.settings() | sections, bank or self.bank, self.name)
@@ -136,7 +144,7 @@ def design_from(written: Mapping[str, Any], /, bank: Bank, source: str, **origin
         design = _sound(without_stale_assembly(draft), **origin)
         check_design(design)
     except ValueError as error:
-        raise CutscoreError(f"{source}: {error}") from None
+        raise CutscoreError(f"{source}: " + str(error).replace("\n", f"\n{source}: ")) from None
     return design
 
 

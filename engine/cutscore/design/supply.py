@@ -24,7 +24,7 @@ CHECK_SECONDS = 8.0  # of a withdrawal: well within what a worker allows the sam
 
 
 def check_start(design: Design, excluded: Collection[str], withdrawn: Collection[str]) -> None:
-    """Refuse to start a session that has too few items for the shortest test, or a decision."""
+    """Refuse to start a session that has too few items for its content, length or decision."""
     needed = design.scored_lengths[0]
     for key, barred in (("withdrawn", withdrawn), ("excluded", (*withdrawn, *excluded))):
         if design.stages:
@@ -33,6 +33,8 @@ def check_start(design: Design, excluded: Collection[str], withdrawn: Collection
             fault = f"{left} items, and a test needs {needed}"
         else:
             fault = _shortfall_of_a_decision(design, barred)
+            if barred and design.content.targets and not design.programme:
+                fault = fault or _shortfall_of_areas(design, barred)
         if fault:
             raise CutscoreError(f"{key}: leaves {fault}")
 
@@ -47,14 +49,17 @@ def needed_for_a_decision(
     if design.panels:
         return _needed_for_modules(design, panel, barred - {*issued}, {*news} - {*issued})
 
+    kept = _needed_for_areas(design, news, barred, issued)
+    news = [item for item in news if item not in kept]
+
     def is_enough(count: int) -> bool:
         return not _shortfall_of_a_decision(design, barred.union(news[count:]), issued)
 
     if is_enough(0):
-        return ()
+        return kept
     of_use = _scored_without(design, barred.union(issued))
     news = sorted(news, key=lambda item: not of_use[design.pool.index[item]])
-    return tuple(news[: bisect_left(range(len(news)), True, key=is_enough)])
+    return kept + tuple(news[: bisect_left(range(len(news)), True, key=is_enough)])
 
 
 def check_withdrawal(design: Design, withdrawn: Collection[str]) -> None:
@@ -69,8 +74,6 @@ def check_withdrawal(design: Design, withdrawn: Collection[str]) -> None:
 def shortfall(design: Design, withdrawn: Collection[str], may_solve: bool = True) -> str:
     """Say what withdrawals leave too little of, or return "" if the design can finish its tests.
 
-    Each area must keep what the longest test takes from it. Where that is most of the area, no item
-    could ever go, so half of the area is enough, though never less than the shortest test takes.
     A blueprint must still be met, which only a solver can tell.
     """
     if design.stages:
@@ -78,19 +81,14 @@ def shortfall(design: Design, withdrawn: Collection[str], may_solve: bool = True
     if design.assembled:
         return _shortfall_of_blueprint(design.assembled, withdrawn) if may_solve else ""
     pool, rule, usable = design.pool, design.stopping, _scored_without(design, withdrawn)
-    least, most = (Counter(pool.schedule(length)) for length in design.scored_lengths)
-    sizes, left = Counter(pool.areas.tolist()), Counter(pool.areas[usable].tolist())
-    faults = [
-        f"{left[area]:,} of the {sizes[area]:,} items in {name}, where its tests need {needed:,}"
-        for area, name in enumerate(pool.area_names)
-        if left[area] < (needed := max(least[area], min(most[area], ceil(sizes[area] / 2))))
-    ]
     pretest_left = len({pool.ids[item] for item in pool.pretest}.difference(withdrawn))
     length = pool.most_compatible(usable) + min(design.pretest_count, pretest_left)
     unhindered = pool.most_without_enemies + design.pretest_count
-    if not faults and length < (needed := min(rule.shortest, unhindered)):
-        faults.append(f"room for {length} items in a test, where the shortest has {needed}")
-    return "; and ".join(faults) or _shortfall_of_a_decision(design, withdrawn)
+    if fault := _shortfall_of_areas(design, withdrawn):
+        return fault
+    if length < (needed := min(rule.shortest, unhindered)):
+        return f"room for {length} items in a test, where the shortest has {needed}"
+    return _shortfall_of_a_decision(design, withdrawn)
 
 
 def shadow_test_among(assembled: Assembled, solver: Solver, allowed: Flags) -> Ints | None:
@@ -105,6 +103,50 @@ def unmet_rules(assembled: Assembled, solver: Solver, allowed: Flags) -> str:
     """Name the rules that leave no test of the `allowed` columns."""
     rules = conflicting_rules(assembled.programme, solver, allowed)
     return " and ".join(rules) or "the length of a test"
+
+
+@lru_cache(maxsize=64)
+def _quotas(design: Design) -> Ints:
+    """[area]: the items that it must keep, which is what the longest test takes from it.
+
+    Where that test could use up an area, or there are no areas to balance, no item could ever go.
+    Half of each area is then enough, though never less than the shortest test takes.
+    """
+    pool, areas, longest = design.pool, len(design.pool.shares), design.scored_lengths[1]
+    least, most = (np.bincount(pool.schedule(n), None, areas) for n in design.scored_lengths)
+    if areas > 1 and pool.most_in_balance(longest + 1) > longest:
+        return most
+    halves = (np.bincount(pool.areas[pool.areas != NO_AREA], None, areas) + 1) // 2
+    return np.asarray(np.maximum(least, np.minimum(most, halves)), np.int64)
+
+
+def _left_in_areas(design: Design, barred: Collection[str]) -> Ints:
+    areas = design.pool.areas[_scored_without(design, barred)]
+    return np.bincount(areas, None, len(design.pool.shares))
+
+
+def _shortfall_of_areas(design: Design, barred: Collection[str]) -> str:
+    counts = _left_in_areas(design, barred), _left_in_areas(design, ()), _quotas(design)
+    return "; and ".join(
+        f"{left:,} of the {size:,} items in {name}, where its tests need {needed:,}"
+        for name, left, size, needed in zip(design.pool.area_names, *counts, strict=True)
+        if left < needed
+    )
+
+
+def _needed_for_areas(
+    design: Design, news: list[str], barred: set[str], issued: Collection[str]
+) -> tuple[str, ...]:
+    """Return enough of the `news` to leave each content area its quota."""
+    if not design.content.targets or design.programme:
+        return ()
+    lack, kept = _quotas(design) - _left_in_areas(design, barred.union(news) - {*issued}), []
+    for item in news:
+        area = design.pool.areas[design.pool.index[item]]
+        if area != NO_AREA and lack[area] > 0 and item not in barred and item not in issued:
+            lack[area] -= 1
+            kept.append(item)
+    return tuple(kept)
 
 
 def _shortfall_of_a_decision(

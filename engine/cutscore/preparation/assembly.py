@@ -6,6 +6,8 @@ A form is the most informative test of its length that meets the rules.
 
 import logging
 import time
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import reduce
 from statistics import NormalDist
 from threading import Condition
@@ -15,7 +17,7 @@ from cachetools import LRUCache, cached
 
 from cutscore.blueprints.programme import NO_UNIT, Programme, make_programme, pack
 from cutscore.blueprints.requirements import NO_SET
-from cutscore.blueprints.solver import Solver, UndecidedError, conflicting_rules, forced_items
+from cutscore.blueprints.solver import BEST, Solver, UndecidedError, conflicting_rules, forced_items
 from cutscore.compiler.tables import per_minute
 from cutscore.design.design import Design
 from cutscore.design.draft import route_lengths
@@ -33,6 +35,7 @@ SAMPLE = 600  # units that a shadow test is first sought among, in a larger bank
 REUSE = 0.15  # the gain that a column loses for each shadow test that has it already
 LENGTH_SECONDS = 2  # to rule out one length in between
 SEED = 0x574954
+PROVED = 1e-5  # a gap that is only the solver's tolerance
 NO_RETAKE = "No retake can be fresh, because %s. A start that excludes seen items will be refused."
 
 log = logging.getLogger("cutscore")
@@ -54,6 +57,8 @@ def solved(design: Design) -> Design:
     """Return the design with what it needs of a solver: its form, or else its assembly."""
     if design.stages and not design.panels:
         form = _assemble_form(design)
+        if form.note:
+            log.warning("%s: %s", design.name, form.note)
         return design.revised(stages=design.stages.model_dump() | {"assembled": form})
     if design.stages or design.programme is None or design.assembly:
         return design
@@ -73,18 +78,21 @@ def _assemble(design: Design, programme: Programme) -> Assembly:
         raise CutscoreError(
             f"{design.name}: content.opening: no test with these meets the blueprint"
         )
-    prices = _prices(design, programme, lengths, progress)
+    if inside := _lengths_inside(programme, lengths, design.pool.opening):
+        solver = Solver(programme.matrix(*lengths, inside))
+    prices = _prices(design, programme, lengths, inside or (), progress)
     tests = _shadow_tests(design, programme, solver, progress)
-    stops = _stopping_lengths(programme, lengths, tests, progress)
+    stops = _stopping_lengths(programme, lengths, inside or (), tests, progress)
     progress.show("looking for items that every test needs")
     forced, notes = forced_items(programme, solver, tests)
     for note in (notes := [*_notes(design, programme, stops), *notes]):
         log.warning("%s: %s", design.name, note)
-    if cause := _what_prevents_retakes(programme, lengths, forced):
+    if cause := _what_prevents_retakes(programme, lengths, inside or (), forced):
         log.warning("%s: " + NO_RETAKE, design.name, cause)
     return Assembly(
         prepared_for=design.assembly_digest,
         lengths=lengths,
+        inside=inside,
         forced=forced,
         notes=tuple(notes),
         witnesses=tuple(dict.fromkeys(map(pack, tests))),
@@ -108,8 +116,25 @@ def _lengths(design: Design, programme: Programme) -> tuple[tuple[int, int], Sol
     return (shortest, longest), solver
 
 
+def _lengths_inside(
+    programme: Programme, lengths: tuple[int, int], opening: Ints | None = None
+) -> tuple[int, ...] | None:
+    """Find at which of two lengths all percentages can hold as written; None if there are none."""
+    if not any(row.is_share and row.low < row.high for row in programme.rows):
+        return None
+    for inside in dict.fromkeys([tuple(sorted({*lengths})), lengths[:1], lengths[1:]]):
+        with suppress(UndecidedError):
+            if Solver(programme.matrix(*lengths, inside)).solve(given=opening) is not None:
+                return inside
+    return ()
+
+
 def _stopping_lengths(
-    programme: Programme, lengths: tuple[int, int], tests: list[Ints], progress: _Progress
+    programme: Programme,
+    lengths: tuple[int, int],
+    inside: Sequence[int],
+    tests: list[Ints],
+    progress: _Progress,
 ) -> list[int]:
     """List the lengths at which some test meets the rules, and could still grow to the longest."""
     shortest, longest = lengths
@@ -117,7 +142,7 @@ def _stopping_lengths(
 
     def can_stop_at(length: int) -> bool:
         progress.show(f"trying a test of {length} items")
-        solver = Solver(programme.matrix(length, longest), LENGTH_SECONDS)
+        solver = Solver(programme.matrix(length, longest, inside), LENGTH_SECONDS)
         few = np.resize(known, len(solver.matrix.usable))  # which is far quicker, if it will do
         try:
             return any(solver.solve(allowed=units) is not None for units in (few, None))
@@ -144,9 +169,9 @@ def _unmet_error(design: Design, programme: Programme, most: int) -> CutscoreErr
     )
 
 
-def _gains_at(design: Design, programme: Programme, theta: float) -> Floats:
-    """[unit]: its information at θ, as a share of the best item's."""
-    values = models.information(design.bank, theta)[:, 0]
+def _gains_at(design: Design, programme: Programme, *thetas: float) -> Floats:
+    """[unit]: its information, summed over these θ, as a share of the best item's."""
+    values = models.information(design.bank, thetas).sum(axis=1)
     values = values * per_minute(design.bank) if design.selection.per else values
     carriers = programme.carriers[: len(values)]
     given = carriers != NO_UNIT
@@ -155,11 +180,15 @@ def _gains_at(design: Design, programme: Programme, theta: float) -> Floats:
 
 
 def _prices(
-    design: Design, programme: Programme, lengths: tuple[int, int], progress: _Progress
+    design: Design,
+    programme: Programme,
+    lengths: tuple[int, int],
+    inside: Sequence[int],
+    progress: _Progress,
 ) -> Ints:
     """[θ, row]: the value that one more of each row would bring to the shortest test."""
     length = lengths[1] if programme.requirements.order else lengths[0]
-    solver, prices = Solver(programme.matrix(length, length)), []
+    solver, prices = Solver(programme.matrix(length, length, inside)), []
     for number, theta in enumerate(np.linspace(*design.estimation.range, PRICED_THETAS), 1):
         progress.show(f"pricing its rules at θ {number} of {PRICED_THETAS}")
         prices.append(solver.prices(_gains_at(design, programme, theta))[: programme.priced_rows])
@@ -195,12 +224,7 @@ def _shadow_tests(
 
 def _notes(design: Design, programme: Programme, stops: list[int]) -> list[str]:
     """Tell the author of what they may not have meant."""
-    notes = [
-        f"{need.name} matches nothing."
-        for need in programme.requirements.ranges
-        if not len(need.members)
-    ]
-    fewest, most = design.scored_lengths
+    notes, (fewest, most) = [], design.scored_lengths
     if stops != [*range(max(fewest, 1), most + 1)]:
         notes.append(f"Under these rules, a test can stop only at {_spans(stops)} scored items.")
     if programme.requirements.order and len(stops) > 1:
@@ -208,17 +232,17 @@ def _notes(design: Design, programme: Programme, stops: list[int]) -> list[str]:
             f"With {programme.requirements.order}, a test can stop early only once the other "
             "rules hold."
         )
-    return notes[:20]
+    return notes
 
 
 def _what_prevents_retakes(
-    programme: Programme, lengths: tuple[int, int], forced: tuple[str, ...]
+    programme: Programme, lengths: tuple[int, int], inside: Sequence[int], forced: tuple[str, ...]
 ) -> str:
     """Say why any two tests must share an item, or return "" if nothing plainly makes them."""
     for row in (row for row in programme.rows if row.source >= 0):
         rule = programme.requirements.ranges[row.source]
         # The first test may be the shortest, but a retake must be able to grow to the longest.
-        needed = sum(row.bounds(length)[0] for length in lengths)
+        needed = sum(row.bounds(length, inside)[0] for length in lengths)
         if (rule.kind == "count" or row.is_share) and needed > row.weights.sum():
             return f"of {rule.name}"
     return f"every test has item {forced[0]}" if forced else ""
@@ -236,25 +260,33 @@ def _assemble_form(design: Design) -> AssembledForm:
     programme = make_programme(design.bank, design.pool, design.blueprint, design.sets)
     length = route_lengths(design)[1] - design.pretest_count
     thetas = design.cutscores or (design.estimation.first_theta,)
-    gains = np.sum([_gains_at(design, programme, theta) for theta in thetas], axis=0)
-    if (units := Solver(programme.matrix(length, length)).solve(gains)) is None:
+    gains = _gains_at(design, programme, *thetas)
+    inside = _lengths_inside(programme, (length, length)) or ()
+    solver = Solver(programme.matrix(length, length, inside))
+    if (units := solver.solve(gains, effort=BEST)) is None:
         raise _unmet_error(design, programme, length)
+    of_items = np.repeat(gains / programme.sizes.clip(1), programme.sizes)
+    ceiling = min(solver.ceiling, np.sort(of_items)[-length:].sum())
+    gap = float(ceiling / max(gains[units].sum(), 1e-300) - 1)
     scored = np.flatnonzero(np.isin(programme.carriers, units)).tolist()
     items = _in_order(programme, scored, _pretest_turns(design, programme, scored))
     ids = tuple(design.pool.ids[item] for item in items)
-    return AssembledForm(prepared_for=design.form_digest, items=ids)
+    return AssembledForm(
+        prepared_for=design.form_digest, items=ids, gap=gap if gap > PROVED else None
+    )
 
 
 def _in_order(programme: Programme, scored: list[int], pretest: list[list[int]]) -> list[int]:
     """Keep the blueprint's order and each set together, and spread pretest turns between."""
     leads, turns = programme.leads.tolist(), dict[int, list[int]]()
-    for item in sorted(scored, key=programme.requirements.ranks.__getitem__):
+    ranks, places = programme.requirements.ranks, programme.requirements.places
+    for item in sorted(scored, key=lambda item: (ranks[item], places[item])):
         turns.setdefault(leads[item], []).append(item)
     in_order, sets = list(turns.values()), programme.requirements.sets.of_item
     hosts = {sets[turn[0]]: turn for turn in in_order if sets[turn[0]] != NO_SET}
     for turn in (turn for turn in pretest if sets[turn[0]] in hosts):
         host = hosts[sets[turn[0]]]
-        host[:] = sorted(host + turn)
+        host[:] = sorted(host + turn, key=lambda item: (places[item], item))
     apart = [turn for turn in pretest if sets[turn[0]] not in hosts]
     for number, turn in enumerate(apart):
         in_order[number * len(in_order) // len(apart)] += turn

@@ -17,7 +17,7 @@ from cutscore.studies.bank_use import scored_items
 from cutscore_schemas.arrays import Flags, Floats, Ints
 
 ROUNDING = 1e-9
-RULE_COLUMNS = ("rule", "figure", "low", "high", "least", "mean", "greatest", "held")
+RULE_COLUMNS = ("rule", "figure", "low", "high", "least", "mean", "greatest", "held", "inside")
 
 
 def content_shares(design: Design, counts: Ints) -> Iterator[tuple[str, float, float]]:
@@ -31,8 +31,9 @@ def content_shares(design: Design, counts: Ints) -> Iterator[tuple[str, float, f
 def rule_tallies(programme: Programme, results: CohortResults) -> tuple[Floats, Floats]:
     """Tally each rule over the finished tests: its ranges, then any set sizes and any order.
 
-    Returns [rule, (tests, sum of their figures, tests that broke it)], which merges by adding, and
-    [rule, (greatest figure, greatest of its negative)], which merges by the maximum.
+    Returns [rule, (tests, sum of their figures, tests that broke it, tests outside its range as
+    written)], which merges by adding, and [rule, (greatest figure, greatest of its negative)],
+    which merges by the maximum.
     """
     is_whole = np.isin(results.reason, (BY_RULE, MAX_ITEMS, *OTHER_ENDINGS.values()))
     items = results.items[is_whole].astype(np.int64)
@@ -46,13 +47,21 @@ def rule_tallies(programme: Programme, results: CohortResults) -> tuple[Floats, 
     ]
     if programme.requirements.is_sized:
         found.append(_set_sizes(programme, items))
+    if programme.requirements.order_in_sets:
+        places = np.append(programme.requirements.places, NONE)[items]
+        is_in_one_set = np.diff(np.append(programme.leads, NONE)[items]) == 0
+        is_late = is_in_one_set & (np.diff(places) < 0)
+        found.append((is_late.sum(axis=1), ~is_late.any(axis=1)))
     if programme.requirements.order:
         ranks = np.append(programme.requirements.ranks, NONE)[items]
         is_late = (ranks != NONE) & (ranks < np.maximum.accumulate(ranks, axis=1))
         found.append((is_late.sum(axis=1), ~is_late.any(axis=1)))
-    sums = [(len(figures), figures.sum(), (~held).sum()) for figures, held in found]
+    sums = [[len(figures), figures.sum(), *[(~held).sum()] * 2] for figures, held in found]
+    for rule, (figures, _), own in zip(programme.requirements.ranges, found, sums, strict=False):
+        if rule.kind == "percent":
+            own[-1] = (~_is_within(rule, figures)).sum()
     extremes = [[(sign * f).max(initial=-np.inf) for sign in (1.0, -1.0)] for f, _ in found]
-    return np.reshape(sums, (-1, 3)).astype(float), np.reshape(extremes, (-1, 2))
+    return np.reshape(sums, (-1, 4)).astype(float), np.reshape(extremes, (-1, 2))
 
 
 def set_exposure(programme: Programme, results: CohortResults) -> Ints:
@@ -70,13 +79,14 @@ def rule_rows(programme: Programme, sums: Floats, extremes: Floats) -> Iterator[
         sizes = programme.requirements.sizes
         usable = sizes[sizes[:, 0] <= sizes[:, 1]].ravel().tolist() or [0]
         rules.append(("items from each set that is used", "count", min(usable), max(usable)))
-    rules += [(order, "out of order", 0, 0)] if (order := programme.requirements.order) else []
-    for (name, kind, low, high), (n, total, broken), (most, negated) in zip(
+    orders = programme.requirements.order_in_sets, programme.requirements.order
+    rules += [(order, "out of order", 0, 0) for order in orders if order]
+    for (name, kind, low, high), (n, total, broken, outside), (most, negated) in zip(
         rules, sums.tolist(), extremes.tolist(), strict=False
     ):
         figures = (0.0 - negated, total / n, most) if n else (np.nan,) * 3
         figure = "count" if kind == "all_or_none" else kind
-        yield name, figure, float(low), float(high), *figures, not broken
+        yield name, figure, float(low), float(high), *figures, not broken, 1 - outside / (n or 1)
 
 
 def _sets_given(programme: Programme, items: Any) -> Ints:
@@ -107,12 +117,16 @@ def _figures(rule: Requirement, paths: Ints, lengths: Ints, size: int) -> tuple[
     counts = figures = total(np.int16(1))
     if rule.kind == "all_or_none":
         return counts, (counts == 0) | (counts == rule.high)
-    if rule.kind == "percent":  # to the nearest whole item outwards
+    if rule.kind == "percent":  # which holds if it is less than one item out
         low, high = rule.low * lengths / 100, rule.high * lengths / 100
         held = (counts >= np.floor(low + ROUNDING)) & (counts <= np.ceil(high - ROUNDING))
         return 100 * counts[lengths > 0] / lengths[lengths > 0], held
     if rule.values is not None:
         figures = total(rule.values)
         figures = figures[counts > 0] / counts[counts > 0] if rule.kind == "mean" else figures
+    return figures, _is_within(rule, figures)
+
+
+def _is_within(rule: Requirement, figures: Floats) -> Flags:
     margin = ROUNDING * (1 + np.abs(figures))
-    return figures, (figures >= rule.low - margin) & (figures <= rule.high + margin)
+    return np.asarray((figures >= rule.low - margin) & (figures <= rule.high + margin))

@@ -1,5 +1,6 @@
 """What a test is made of: `[blueprint]`, `[sets]`, `[stages]`, and preparation's `[assembly]`."""
 
+from math import ceil
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -53,6 +54,7 @@ class BlueprintRule(Section):
     enemies: ConditionText | None = Field(None, description="At most one match is given")
     all_or_none: ConditionText | None = Field(None, description="All the matches, or none")
     order: Name | None = Field(None, description="A column, in whose rising order they are given")
+    dialect: Literal["TestDesign"] | None = Field(None, description="Read it as that package does")
 
     @property
     def kind(self) -> str:
@@ -134,6 +136,9 @@ class Assembly(Section):
 
     prepared_for: Name  # a digest of the bank and the rules, to notice an edit
     lengths: tuple[_Whole, _Whole]  # of the shortest and the longest test, in scored items
+    # Those of the two at which percentages hold as written. If it is absent, as it was up to
+    # release 0.2.0, no length is steered inside them either.
+    inside: Annotated[tuple[_Whole, ...], Field(max_length=2)] | None = None
     forced: Annotated[tuple[Name, ...], Field(max_length=MAX_BANK_ITEMS)] = ()  # into every test
     notes: tuple[str, ...] = ()  # for its author
     # Shadow tests: each is the columns of one whole test that meets every rule.
@@ -154,6 +159,15 @@ class AssembledForm(Section):
 
     prepared_for: Name  # a digest of all that it was found from, to notice an edit
     items: Items
+    gap: Number | None = None  # unless it is proved best: by what share another may exceed it
+
+    @property
+    def note(self) -> str:
+        """What its author should know, if anything."""
+        if self.gap is None:
+            return ""
+        more = f"{ceil(1000 * self.gap) / 10:g}%"
+        return f"The form is not proved the best: another may have up to {more} more information."
 
 
 class Stages(Section):

@@ -69,6 +69,7 @@ def parse_written(model: type[SettingsT], table: Mapping[str, Any], source: str)
 
     Stored designs never come this way, so a default that is given here changes none of them.
     """
+    table = {key: _with_plain_method(section) for key, section in table.items()}
     return validate(model, _with_lengths(table, source), source)
 
 
@@ -76,6 +77,12 @@ def check_format(stored: Mapping[str, Any]) -> None:
     """Refuse an unpacked design whose format this release does not know."""
     if (version := stored["format"]) != DESIGN_FORMAT:
         raise NewerReleaseError(f"its design has format {version!r:.20}; upgrade cutscore")
+
+
+def _with_plain_method(section: Any) -> Any:
+    """Take a method in any letter case, since the field writes SPRT and EAP in capitals."""
+    method = section.get("method") if isinstance(section, Mapping) else None
+    return {**section, "method": method.lower()} if isinstance(method, str) else section
 
 
 def _with_lengths(table: Mapping[str, Any], source: str) -> Mapping[str, Any]:

@@ -6,7 +6,6 @@ Each function imports the engine for itself, so that only that process loads it.
 import asyncio
 import os
 import signal
-import tomllib
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from hashlib import sha256
@@ -18,6 +17,7 @@ from pydantic_core import from_json, to_json
 
 from cutscore.design.design import Design
 from cutscore.files.settings.design import parse_design
+from cutscore.files.settings.reader import parse_settings
 from cutscore.files.settings.study import parse_study
 from cutscore_schemas.errors import ConflictError, CutscoreError
 from cutscore_schemas.http.api import PublishedVersion, StudyProgress
@@ -104,10 +104,7 @@ def configure_section(store: Store, configuration: bytes) -> str:
     if configuration.lstrip().startswith(b"{"):
         settings = _read_json(configuration, source)
     else:
-        try:
-            settings = tomllib.loads(configuration.decode("utf-8-sig"))
-        except (ValueError, RecursionError) as error:
-            raise CutscoreError(f"{source}: neither JSON nor TOML: {error}") from None
+        settings = parse_settings(configuration, source)
     if list(settings) == ["design"]:
         return designs.resolve(str(settings["design"])).digest
     name = f"section-{sha256(configuration).hexdigest()[:12]}"  # withdrawals go by name

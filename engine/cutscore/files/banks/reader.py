@@ -1,5 +1,6 @@
 """The one path from any table to a checked bank, or to one message with all that is in the way."""
 
+import logging
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cutscore.blueprints import conditions
 from cutscore.blueprints.conditions import for_rules, parse_condition
 from cutscore.files.banks import doubts
 from cutscore.files.banks.attributes import (
@@ -143,7 +145,9 @@ def _read_rows(
     if size < len(ids):
         notes.append(f"Rows that repeat an item, with equal parameters: {len(ids) - size:,}.")
     attributes = finished(attributes, ids, set(all_ids) - set(ids), source.decimal)
-    return replace(assemble_bank(ids, items, D), attributes=attributes, decimal=source.decimal)
+    heading = seen.name("id") if "id" in seen.roles and seen.name("id").lower() != "id" else ""
+    bank = assemble_bank(ids, items, D)
+    return replace(bank, attributes=attributes, decimal=source.decimal, id_column=heading)
 
 
 def _other_columns(seen: Columns, layout: Layout) -> tuple[set[int], doubts.Unknown]:
@@ -251,11 +255,14 @@ def _matching_rows(
     }
     try:
         condition = parse_condition(normalised(where))
-        is_met = condition.matches(columns | for_rules(columns, [condition.comparisons]))
+        read = conditions.Columns(columns | for_rules(columns, [condition.comparisons]))
+        is_met = condition.matches(read)
     except CutscoreError as error:
         raise CutscoreError(f"{place}in the condition {where!r:.200}: ", error.message) from None
     if not is_met.any():
         raise CutscoreError(f"{place}no row meets the condition {where!r:.200}")
+    for doubt in condition.unmatched(read):
+        logging.getLogger("cutscore").warning("%sin the condition %.200r: %s.", place, where, doubt)
     return list(map(int, np.flatnonzero(is_met)))
 
 

@@ -1,28 +1,55 @@
 """Read a design and its bank, and make them agree on how names are spelt and what cells say."""
 
+import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from itertools import chain
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from cutscore.blueprints.conditions import Comparison, find_column, for_rules, parse_condition
+from cutscore.blueprints.conditions import (
+    Comparison,
+    find_column,
+    for_rules,
+    parse_condition,
+    renamed,
+)
+from cutscore.blueprints.pool import make_pool
+from cutscore.blueprints.requirements import read_requirements
 from cutscore.design.design import Design, design_from
 from cutscore.files.banks.reader import load_bank
-from cutscore.files.settings.constraints import Rules, files_named, with_files_read
+from cutscore.files.disk import locate
+from cutscore.files.settings.constraints import read_constraints, read_sets
 from cutscore.files.settings.reader import read_settings, settings_path
 from cutscore_schemas.cells import is_missing, normalised, with_decimal_mark
 from cutscore_schemas.design.bank import Bank
 from cutscore_schemas.design.bank_source import BankSource
-from cutscore_schemas.design.blueprint import Stages
+from cutscore_schemas.design.blueprint import Blueprint, BlueprintRule, Sets, Stages
+from cutscore_schemas.design.constraints import Content
 from cutscore_schemas.design.settings import DesignFile, parse_written
-from cutscore_schemas.errors import CutscoreError
+from cutscore_schemas.errors import CutscoreError, Message, gathered, refuse
+from cutscore_schemas.validation import Section, validate
 
 _LISTS = ("content", "pretest", "exposure")  # name items, areas and columns
 _CONDITIONS = ("blueprint", "sets", "stages")  # hold such names inside longer texts too
+_FILES = {"blueprint": "file", "sets": "attributes"}  # each of which may be a data frame
+
+
+class Rules(Section):
+    """The tables of a design that read the columns of its bank."""
+
+    content: Content = Content()
+    blueprint: Blueprint | None = None
+    sets: Sets | None = None
+    stages: Stages | None = None
+
+    @classmethod
+    def of(cls, settings: Mapping[str, Any], source: str) -> Self:
+        """Check these tables apart from the rest of a design."""
+        return validate(cls, {k: v for k, v in settings.items() if k in cls.model_fields}, source)
 
 
 def load_design(design: str | PathLike[str] | Mapping[str, Any]) -> Design:
@@ -51,7 +78,72 @@ def parse_design(settings: Mapping[str, Any], source: str, folder: Path | None) 
         _, bank = read_bank_of(settings, source, folder)
     settings, bank = reconciled(settings, bank, source)
     tables = {key: value for key, value in settings.items() if key != "bank"}
-    return design_from(tables, bank, source, written=_respelt(tables, str))  # a copy
+    return noted(design_from(tables, bank, source, written=_respelt(tables, str)))  # a copy
+
+
+def noted(design: Design) -> Design:
+    """Warn of each rule of a design that may not mean what its author did."""
+    if design.programme:
+        _warn_once(design.name, tuple(design.programme.requirements.notes))
+    return design
+
+
+@lru_cache(maxsize=1)  # and not for every cell of a study
+def _warn_once(name: str, notes: tuple[str, ...]) -> None:
+    for note in notes:
+        logging.getLogger("cutscore").warning("%s: %s", name, note)
+
+
+def files_named(settings: Mapping[str, Any]) -> list[str]:
+    """List the files that a design's `[blueprint]` and `[sets]` name."""
+    return [str(given) for given in _files(settings).values() if isinstance(given, str | PathLike)]
+
+
+def with_files_read(
+    settings: Mapping[str, Any], source: str, folder: Path | None
+) -> dict[str, Any]:
+    """Return a design's settings, with the rules and the table of sets in place of their files."""
+    read, files, faults = dict(settings), _files(settings), list[Message]()
+    frames = {key: given for key, given in files.items() if hasattr(given, "columns")}
+    given = Rules.of(read | {key: {**read[key], _FILES[key]: "frame"} for key in frames}, source)
+
+    def table(key: str, name: str, instead: str) -> Any:
+        return (
+            frames[key] if key in frames else locate(folder, f"{key}.{_FILES[key]}", name, instead)
+        )
+
+    if (sets := given.sets) and isinstance(sets.attributes, str):
+        with gathered(faults):
+            cells = read_sets(table("sets", sets.attributes, "each column's cells"), sets.attribute)
+            read["sets"] = sets.model_dump(exclude_none=True) | {"attributes": cells}
+    if (blueprint := given.blueprint) and blueprint.file:
+        with gathered(faults):
+            more = read_constraints(table("blueprint", blueprint.file, "the rules"), faults)
+            rules = [rule.model_dump(exclude_none=True) for rule in (*blueprint.rules, *more)]
+            read["blueprint"] = {"rules": rules}
+            faults += _faults_with_bank(read, source, folder) if faults else []
+    refuse([(f"{source}: ", fault) for fault in faults])
+    return read
+
+
+def _files(settings: Mapping[str, Any]) -> dict[str, Any]:
+    tables = {key: settings.get(key) for key in _FILES}
+    return {key: own.get(_FILES[key]) for key, own in tables.items() if isinstance(own, Mapping)}
+
+
+def _faults_with_bank(
+    settings: Mapping[str, Any], source: str, folder: Path | None
+) -> list[Message]:
+    """Put the sound rules of a faulty file to the bank, so that one message has all its faults."""
+    faults = list[Message]()
+    with suppress(ValueError):  # a fault elsewhere in the design has its own turn
+        if not isinstance(bank := settings.get("bank"), Bank):
+            bank = load_bank(validate(BankSource, bank, source), folder)
+        settings, bank = reconciled(settings, bank, source)
+        rules = Rules.of(settings, source)
+        with gathered(faults):
+            read_requirements(bank, make_pool(bank, Content(), None), rules.blueprint, rules.sets)
+    return faults
 
 
 def read_bank_of(
@@ -71,7 +163,12 @@ def reconciled(settings: Mapping[str, Any], bank: Bank, source: str) -> tuple[di
     """Spell the settings as the bank does, and put the cells that rules read in stored form."""
     settings = _spelt_as_in_bank(settings, bank)
     rules = Rules.of(settings, source)
+    if rules.blueprint and bank.id_column:
+        own = [_with_plain_id(rule, bank) for rule in rules.blueprint.rules]
+        settings["blueprint"] = rules.blueprint.model_dump(exclude_none=True) | {"rules": own}
+        rules = Rules.of(settings, source)
     content, sets, asked = rules.content, rules.sets, list(_comparisons(rules))
+    sought = {comparison.column.casefold() for comparison in chain(*asked)}
     areas = Comparison(content.attribute, "%in%", tuple(map(str.casefold, content.targets)))
     try:
         # The areas keep their names, if a rule reads their column too.
@@ -79,10 +176,13 @@ def reconciled(settings: Mapping[str, Any], bank: Bank, source: str) -> tuple[di
         if sets and isinstance(table := sets.attributes, Mapping):
             table = {name: with_decimal_mark(cells, bank.decimal) for name, cells in table.items()}
             table = {**table, **for_rules(table, asked)}
+            table |= _row_numbers(
+                "stindex", sought, table, max(map(len, table.values()), default=0)
+            )
             settings["sets"] = sets.model_dump(exclude_none=True) | {"attributes": table}
     except CutscoreError as error:
         raise CutscoreError(f"{source}: ", error.message) from None
-    attributes = dict(bank.attributes)
+    attributes = {**bank.attributes, **_row_numbers("index", sought, bank.attributes, len(bank))}
     for comparison in chain(*asked):
         with suppress(CutscoreError):  # it may be a column of the sets
             name = find_column(comparison.column, list(used))
@@ -90,6 +190,28 @@ def reconciled(settings: Mapping[str, Any], bank: Bank, source: str) -> tuple[di
     if rules.stages and (name := (rules.stages.attribute or "").lower()) in attributes:
         attributes[name] = _modules_or_blanks(attributes[name], rules.stages)
     return settings, bank if attributes == bank.attributes else replace(bank, attributes=attributes)
+
+
+def _with_plain_id(rule: BlueprintRule, bank: Bank) -> dict[str, Any]:
+    """Write `id` where a rule names the column that the bank's ids were read from."""
+
+    def is_id(name: str) -> bool:
+        with suppress(CutscoreError):
+            return find_column(name, [bank.id_column, *bank.attributes]) == bank.id_column
+        return False
+
+    keys = rule.model_dump(exclude_none=True)
+    if rule.condition and not (rule.of or rule.size):
+        keys["where" if rule.where else rule.kind] = renamed(rule.condition, is_id, "id")
+    return keys | ({"order": "id"} if rule.order and not rule.of and is_id(rule.order) else {})
+
+
+def _row_numbers(
+    name: str, sought: set[str], table: Mapping[str, Any], rows: int
+) -> dict[str, tuple[str, ...]]:
+    """Number a table's rows from 1, as TestDesign does, if a rule reads a column that it lacks."""
+    is_needed = name in sought and name not in map(str.casefold, table)
+    return {name: tuple(str(row + 1) for row in range(rows))} if is_needed else {}
 
 
 def _comparisons(rules: Rules) -> Iterator[list[Comparison]]:

@@ -11,8 +11,13 @@ from cutscore.design.design import Design, design_from
 from cutscore.design.study import Cell, Study
 from cutscore.files.banks.writer import inline_source
 from cutscore.files.disk import sha256_of
-from cutscore.files.settings.constraints import files_named, with_files_read
-from cutscore.files.settings.design import read_bank_of, reconciled
+from cutscore.files.settings.design import (
+    files_named,
+    noted,
+    read_bank_of,
+    reconciled,
+    with_files_read,
+)
 from cutscore.files.settings.examinees import TruthReader, read_examinees
 from cutscore.files.settings.reader import read_settings, settings_path
 from cutscore_schemas.design.bank import Bank
@@ -155,7 +160,7 @@ class _Grid:
                 raise CutscoreError(f"the grid's banks hold over {MAX_ITEMS_IN_BANKS:,} items")
         written, bank = self.banks[choice]
         settings, bank = reconciled(settings, bank, self.source)  # a match varies these again
-        design = design_from(settings, bank, self.source)
+        design = noted(design_from(settings, bank, self.source))
         table = written.model_dump(exclude={"items", "columns"}, exclude_none=True)
         if written.items is not None:
             table["items"] = f"{len(design.bank)} items, {design.bank.digest[:8]}"
