@@ -79,7 +79,7 @@ def run():
         with through_workers(store.url) as client:
             opened = [at.model_dump() for at in client.start("W1", [None] * OPEN_SESSIONS)]
         Random(1).shuffle(opened)
-        case = f"the same, each answer to another of {OPEN_SESSIONS:,} open sessions"
+        case = f"{EXAMINEES} examinees, each answer to another of {OPEN_SESSIONS:,} open sessions"
         yield from _load(served, case, baseline, resume=opened, turn=1)
         yield _pause_all(served)
 
