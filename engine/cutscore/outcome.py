@@ -17,7 +17,7 @@ from cutscore.wording import number, number_beside
 from cutscore_schemas.design.bank import Bank
 from cutscore_schemas.design.constraints import MAX_AREAS
 from cutscore_schemas.session.commands import MAX_TIME_FACTOR
-from cutscore_schemas.session.events import Reason
+from cutscore_schemas.session.events import Reason, ResultAmended
 from cutscore_schemas.validation import MAX_THETA
 
 FEWEST_IN_AREA = 5  # items, for a result
@@ -73,6 +73,11 @@ def is_by_default(design: Design, state: State, ending: Ending | Outcome | None)
     return ending.reason == "time-limit" and has_too_few(design, state)
 
 
+def is_set_aside(amendment: ResultAmended) -> bool:
+    """Whether an amendment leaves no result, for the sitting to be continued."""
+    return amendment.set_aside or amendment.needs_more == "continue"
+
+
 def has_too_few(design: Design, state: State) -> bool:
     """Whether a session has fewer answers than its time-out rule asks for."""
     return design.pool.count_scored(state.answers[0]) < (design.time.min_answers or 0)
@@ -112,6 +117,8 @@ def shown_score(design: Design, state: State) -> str:
     """Format a session's score for a person. With no result it could be read as one, so is ""."""
     score = score_of_record(design, state)
     if score is None or (design.cutscores and state.outcome and state.outcome.category is None):
+        return ""
+    if state.amendments and is_set_aside(state.amendments[-1]):
         return ""
     design = design_of_record(design, state)
     passing = passing_scores(design)

@@ -194,6 +194,15 @@ def test_only_areas_that_were_judged_are_listed_and_only_a_fail_is_told_to_study
     assert ("study" in text) == ("the others may need it as much" in text) == advice
 
 
+def test_a_score_that_was_set_aside_is_not_shown_where_there_is_no_cutscore():
+    design = make_design(cutscores=[], stopping={"method": "fixed", "max_items": 4})
+    events = sit(design)
+    assert explain_events(design, events).headline.startswith("The score is")
+    aside = AmendResult(by="ann", note="a fault", time_ms=NOON_MS + 10**8, set_aside=True)
+    events += decide(design, replay(events), aside)
+    assert explain_events(design, events).headline == "This test has no result."
+
+
 def test_a_result_that_was_set_aside_says_so_on_the_pages_of_both_sessions():
     events, later_ms = sit(FIXED, right=0), NOON_MS + 10**8
     aside = AmendResult(by="ann", note="a fault", time_ms=later_ms, set_aside=True, void_from=3)
@@ -201,7 +210,7 @@ def test_a_result_that_was_set_aside_says_so_on_the_pages_of_both_sessions():
     first = explain_events(FIXED, events)
     assert first.headline == "This test has no result." and "Score" not in facts(first)
     assert first.summary == [
-        "It was set aside after 4 questions, so that it can be taken up again."
+        "The test ended after 4 questions, and its result has been set aside since."
     ]
     events = continued_log(FIXED, events, by="bo", time_ms=later_ms)
     while (state := replay(events)).item:

@@ -1,5 +1,8 @@
 """The feed of results, on a real store. `test_platforms.py` reads it over HTTP."""
 
+import csv
+from pathlib import Path
+
 import pytest
 
 from cutscore.audit.findings import Verdict
@@ -13,7 +16,7 @@ from cutscore_workers.live.reindexing import complete_feed
 from cutscore_workers.sources import Credentials, StoreSource
 from cutscore_workers.store import keys
 from cutscore_workers.store.feed import START
-from tests.logs import FORGER, SCALED, keep, log_of, sit, timed_out
+from tests.logs import FORGER, SCALED, keep, log_of, real_exam, sit, timed_out
 
 
 def read(site, after=START, limit=100):
@@ -41,6 +44,21 @@ def test_a_session_that_started_early_and_ended_late_is_given_once(site):
         client.ask([requests.Request("close", "early")])
     assert ids(site, cursor) == ["early"] and ids(site) == ["late", "early"]
     assert read(site, last := read(site, cursor)[1]) == ([], last)
+
+
+def test_no_list_gives_a_score_that_could_be_taken_for_a_result(site, cutscore):
+    time = {"limit_minutes": 90, "at_limit": "estimate", "min_answers": 20, "too_few": "fail"}
+    strict = real_exam(name="strict", time=time, scale={"slope": 100, "intercept": 500})
+    for name, design in (("few", strict), ("late", SCALED)):
+        events = timed_out(design, sit(design, right=1, answers=9, session=name))
+        keep(site, design, [log_of(events, site.signer)])
+    few, late = read(site)[0]
+    assert (few.outcome, few.reported) == ("fail (too few answers in the time)", None)
+    assert late.outcome == "no result (time ran out)"
+    assert few.score == few.passing == late.score == late.passing == ""
+    cutscore("export", *site.at, "--session", "few", "--out", "few.csv")
+    (row,) = csv.DictReader(Path("few.csv").read_text().splitlines())
+    assert (row["label"], row["score"]) == ("fail", "") and float(row["theta"]) > 0
 
 
 def test_a_reply_says_that_an_answer_came_too_late_however_often_it_is_sent(site):

@@ -16,12 +16,12 @@ from cutscore.audit.findings import Finding
 from cutscore.audit.seals import Signer
 from cutscore.design.design import Design
 from cutscore.files.disk import sha256_of
-from cutscore.outcome import score_of_record
+from cutscore.outcome import is_set_aside, score_of_record
 from cutscore.records.archives import note_amendments
 from cutscore.records.exports import ExportFile
 from cutscore.records.sources import SessionFilter
 from cutscore.records.transcripts import Audited, Keep
-from cutscore.session.amendment import NeedsMoreError, is_set_aside
+from cutscore.session.amendment import NeedsMoreError
 from cutscore.session.continuation import continuation_id, continued_log
 from cutscore.session.reducer import advance
 from cutscore.state import State

@@ -1,8 +1,7 @@
 """The result in sentences for the candidate, which name no item and no θ."""
 
 from cutscore.design.design import Design
-from cutscore.outcome import Outcome, is_by_default, shown_score, standards_text
-from cutscore.session.amendment import is_set_aside
+from cutscore.outcome import Outcome, is_by_default, is_set_aside, shown_score, standards_text
 from cutscore.session.clock import deadline
 from cutscore.state import State
 from cutscore.wording import counted, duration
@@ -36,7 +35,7 @@ def summary(design: Design, state: State, outcome: Outcome | None, closure: str)
     if outcome is None:
         return [f"The test is not over, with {questions} answered so far."]
     if state.amendments and is_set_aside(state.amendments[-1]):
-        return [f"It was set aside after {questions}, so that it can be taken up again."]
+        return [f"The test ended after {questions}, and its result has been set aside since."]
     # An amendment can change the reason that is recorded, but not why the test stopped.
     why = f"because {cause(design, outcome.reason, closure)}"
     why = "and its result has been amended since" if state.amendments else why

@@ -137,6 +137,9 @@ class AnnualFigures:
 
     def _add_scores(self, design: Design, block: SessionBlock, own: Flags) -> None:
         own = own & ~np.isnan(block.theta) & ((block.category != NONE) | (not design.cutscores))
+        if needed := design.time.min_answers:  # a fail for too few answers has no score
+            answers = self._exam.is_scored[block.rows].sum(axis=1)
+            own &= (block.reason != TIME_LIMIT) | (answers >= needed) | (not design.cutscores)
         columns = (x[own].tolist() for x in (block.category, block.reason, block.theta, block.se))
         endings = [
             Ending(None if category == NONE else category, None, REASONS[reason], theta, se)

@@ -88,7 +88,7 @@ class CalibrateResult(TabularResult):
             page_file.write_text(self.page(), "utf-8")
 
     def _summary(self) -> str:
-        lines = ("Warning: " * line.needs_action + line.text for line in self._headlines)
+        lines = map(str, self._headlines)
         return "\n".join(map(printable, lines))
 
     def _table(self) -> Table:

@@ -54,11 +54,6 @@ def turn_start(state: State, position: int) -> int:
     return position
 
 
-def is_set_aside(amendment: ResultAmended) -> bool:
-    """Whether an amendment leaves no result, for the sitting to be continued."""
-    return amendment.set_aside or amendment.needs_more == "continue"
-
-
 def redecide(
     design: Design, state: State, adjustments: Adjustments, nudge: float = 0.0
 ) -> Redecided:
