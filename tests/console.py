@@ -46,6 +46,21 @@ def sign_in(page, console, token=None, at=""):
     follow(page, "button", "Sign in")
 
 
+def press(page, name, key="Tab"):
+    """Reach a link or a button by the keyboard alone, in a few strokes, and follow it."""
+    for _ in range(20):
+        page.keyboard.press(key)
+        if page.evaluate("document.activeElement.innerText") == name:
+            with page.expect_navigation():
+                return page.keyboard.press("Enter")
+    raise AssertionError(f"{name} is out of reach")
+
+
+def refresh(page):
+    """Have a page bring itself up to date now, as it does every few seconds."""
+    page.evaluate("refresh()")
+
+
 def follow(page, role, name):
     with page.expect_navigation():
         page.get_by_role(role, name=name, exact=True).click()

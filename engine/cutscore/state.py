@@ -3,6 +3,7 @@
 from array import array
 from bisect import bisect
 from collections.abc import Iterable
+from hashlib import sha256
 from typing import NamedTuple
 
 from cutscore_schemas.session.events import (
@@ -200,6 +201,11 @@ class State(NamedTuple):
 INITIAL = State()
 
 
+def continuation_id(session: str) -> str:
+    """Return the id of a session's continuation. There is only one, so a sitting cannot fork."""
+    return sha256(f"cutscore continuation 1\n{session}".encode()).hexdigest()[:32]
+
+
 def evolve(state: State, event: Event) -> State:
     """Return the state after one more event."""
     return replay((event,), state)
@@ -262,6 +268,8 @@ def replay(events: Iterable[Event], state: State = INITIAL) -> State:
                     clock = clock._replace(idle_ms=0)
                 clock = clock._replace(is_running=not pauses)
                 if event.type == "SessionContinued":
+                    if started and event.room:
+                        started = started.model_copy(update={"room": event.room})
                     earlier_amendments += amendments
                     outcome, amendments, unamended = None, (), None
                     adjustments = adjustments._replace(set_aside=False)

@@ -9,9 +9,8 @@ from hypothesis import strategies as st
 from cutscore import CutscoreError, Session
 from cutscore.audit.decisions import decide_again
 from cutscore.session.clock import is_paused, remaining_ms
-from cutscore.session.continuation import continuation_id
 from cutscore.session.reducer import decide
-from cutscore.state import INITIAL, replay
+from cutscore.state import INITIAL, continuation_id, replay
 from cutscore_schemas.errors import ConflictError
 from cutscore_schemas.session import commands
 from cutscore_schemas.stored.log import encode

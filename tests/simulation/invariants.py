@@ -157,6 +157,16 @@ def our_delays_cost_nothing(model, sitting, log):
 
 
 @invariant(3)
+def a_correction_takes_only_what_a_proctor_added(model, sitting, log):
+    event, clock = log[-1].event, log[-1].state.clock
+    if clock.extra_ms < 0:
+        yield f"has {-clock.extra_ms} ms less than the design gives"
+    is_taken_back = event.type == "TimeExtended" and event.extra_ms < 0
+    if is_taken_back and clock.used_ms >= 1000 * LIMIT_SECONDS + clock.extra_ms:
+        yield "was put out of time by a correction"
+
+
+@invariant(3)
 def trouble_gives_others_no_time(model, sitting, log):
     last = log[-1]
     is_troubled = sitting.obstructed or _delays(sitting.attempts) or last.state.interventions
@@ -201,9 +211,18 @@ def a_pause_lasts_until_its_resumption(model, sitting, log):
 
 
 @invariant(5)
+def no_clock_runs_in_a_stopped_room(model, sitting, log):
+    """Not even that of someone who has started or been continued there since."""
+    for room, pause in model.stops:
+        is_stopped = room == sitting.room and pause.acknowledged < now() < pause.resumption_sent
+        if is_stopped and log[-1].state.clock.is_running:
+            yield f"is in a room that was stopped at {pause.sent:.2f}, and its clock runs"
+
+
+@invariant(5)
 def a_resumed_pause_does_not_come_back(model, sitting, log):
     event, _, at, _ = log[-1]
-    is_wanted = model.world.paused & {sitting.name, sitting.design} or model.restores
+    is_wanted = model.world.paused & {sitting.name, sitting.design, sitting.room} or model.restores
     if event.type == "SessionPaused" and at == now() and not is_wanted:
         yield "has been paused, though every proctor's resumption has been acknowledged"
 

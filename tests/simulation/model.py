@@ -71,6 +71,7 @@ class Sitting:
     design: str
     began: float
     earlier: "Sitting | None" = None  # the one whose items it is not to be given
+    room: str | None = None
     session: str | None = None  # the first, once the platform has been told
     attempts: list[Attempt] = field(default_factory=list)
     answers: dict = field(default_factory=dict)  # position: item, score, and when it was sent
@@ -87,6 +88,7 @@ class Model:
         self.forged = {}  # session: since when
         self.amendments = {}  # session: its events, and when each was stored
         self.ever_amended = set()  # sessions, even if a restore has undone that
+        self.stops = []  # each room that was stopped, with the pause
         self.restores = []  # their times
         self.losses = []  # the times of those that lost an acknowledged answer
         self.unaccepted_loss, self._lost = False, []
@@ -197,6 +199,7 @@ class Model:
         self.losses += [now()] if self._lost else []
         for sitting, position in self._lost:
             sitting.answers.pop(position, None)
+        self.stops = []
         for sitting in self.sittings:
             sitting.pauses = []
 

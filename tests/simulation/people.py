@@ -11,6 +11,8 @@ from tests.simulation.model import Pause, Result, Sitting
 from tests.simulation.plans import actor
 from tests.simulation.scheduler import now, sleep, wait_until
 
+ROOMS = "hall", "hall", "annex"
+
 
 class Platform:
     """Delivers one sitting, as the manual tells a platform to."""
@@ -26,6 +28,8 @@ class Platform:
         self.ability = random.choice([0.1, 0.6, 0.95])
         self._start = {"design": design, "reference": self.sitting.reference}
         self._start |= {"exclude_seen": True} if earlier else {}
+        self.sitting.room = world.random(f"room of {name}").choice([*ROOMS, None])
+        self._start["room"] = self.sitting.room
 
     def start(self):
         """Start the sitting, and say whether it has."""
@@ -195,6 +199,25 @@ def proctor_pauses_a_design(world, random):
 
 
 @actor
+def proctor_stops_a_room(world, random):
+    if (sitting := any_open(world, random)) and (room := sitting.room):
+        sittings = [sitting for sitting in open_sittings(world) if sitting.room == room]
+        _pause(world, random, room, "/v1/designs", {"room": room}, sittings)
+
+
+@actor
+def proctor_corrects_a_slip(world, random):
+    """The correction may be a slip too, and ask for more than was added."""
+    if sitting := any_open(world, random):
+        whom = {"room": sitting.room} if sitting.room else {"design": sitting.design}
+        for seconds in (6, -random.choice([3, 6, 9]), -3):
+            world.tell(f"a proctor gives {sitting.room or sitting.design} {seconds:+} s")
+            asked = "POST", "/v1/designs/extend", whom | {"minutes": seconds / 60}
+            world.insist("the proctor", *asked, key=str(random.random()))
+            sleep(random.uniform(0, 3))
+
+
+@actor
 def proctor_extends(world, random):
     name, key = random.choice(world.plan.designs), str(random.random())
     world.tell(f"a proctor gives {name} 3 s more")
@@ -217,6 +240,7 @@ def _pause(world, random, whom, path, body, sittings):
             if session in model.open_sessions() and session not in reply.json().get("causes", ()):
                 sitting.pauses.append(pause)
                 model.check(sitting)
+        model.stops += [(whom, pause)] if "room" in body else []
     if random.random() < 0.5:  # which changes nothing, unless a copy of it comes late
         sleep(random.uniform(0, 2))
         world.tell(f"a proctor pauses {whom} again")

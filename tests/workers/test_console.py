@@ -42,7 +42,7 @@ def console(real_store):
     keep(site, HOSTILE, [log_of(hostile, site.signer)])
     site.redis.lset(keys.LOG + "s3", 4, b"?")
     wide = [sit(WIDE, n, session=f"{n:032x}", reference=LONG) for n in (20, 21)]
-    wide.append(sit(WIDE, 22, answers=2, session="f" * 32, reference=LONG))
+    wide.append(sit(WIDE, 22, answers=2, session="f" * 32, reference=LONG, room=LONG[:100]))
     keep(site, WIDE, [log_of(events, site.signer) for events in wide])
     for write in archiving(Archived("e" * 32, NOON_MS, f"{LONG}.export", bytes(32)), LONG):
         site.redis.execute_command(*write)
@@ -58,7 +58,12 @@ def page(browser, console):
     """Fails the test if a page throws an error or fetches anything but the console's pages."""
     page, strays = browser.new_page(timezone_id="Pacific/Pago_Pago"), []
     page.on("pageerror", lambda error: strays.append(error))
-    page.on("request", lambda sent: sent.resource_type == "document" or strays.append(sent.url))
+    page.on(
+        "request",
+        lambda sent: (
+            sent.url == page.url or sent.resource_type == "document" or strays.append(sent.url)
+        ),
+    )
     yield page
     page.close()
     assert not strays
@@ -117,12 +122,13 @@ def test_pages_of_wide_content_suit_paper_a_phone_and_a_screen_reader(page, cons
         ("proctor", "session?id=none", "cutscore"),
         ("proctor", f"?who={LONG}&status=open&until=2020-01-01", "Sessions"),
         ("proctor", f"session?id={'f' * 32}", "f" * 32),
+        ("proctor", "rooms", "Rooms"),
+        ("proctor", f"room?name={LONG[:100]}", LONG[:100]),
         ("proctor audit", f"?who={LONG}", "Sessions"),
         ("proctor audit", f"session?id={'f' * 32}", "f" * 32),
     ):
         page.set_extra_http_headers(bearer(tokens[scope]))
         page.goto(console.home + address)
-        page.evaluate("stop()")  # or the front page would reload
         check_accessibility(page)
         check_phone(page)
         check_print(page, reference)

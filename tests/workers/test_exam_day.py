@@ -1,6 +1,7 @@
 """The console on an exam day: a real browser, and one real `cutscore serve`."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import httpx
@@ -8,15 +9,15 @@ import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from cutscore.state import replay
 from cutscore_workers.client import Client
-from cutscore_workers.console.overview import STALE_SECONDS
 from cutscore_workers.opening import open_store
 from cutscore_workers.store import keys
 from cutscore_workers.store.service_clock import KEPT_OUTAGES, OUTAGE_MS
 from cutscore_workers.store.store import Store
 from cutscore_workers.store.usage import DesignSummaries, FlaggedItem, ReviewSummary
-from tests.browser import FAULTS_ON_A_PHONE, SMALLEST_PIXELS, check_phone
-from tests.console import follow, sign_in
+from tests.browser import FAULTS_ON_A_PHONE, PHONE, SMALLEST_PIXELS, check_phone
+from tests.console import follow, press, refresh, sign_in
 from tests.designs import inline_bank, make_design
 from tests.firefox import OTHER_SITE, OWN_SITE
 from tests.servers import LEAN, Served, limited, wait_until
@@ -94,7 +95,7 @@ def test_a_monitor_sees_each_design_and_no_candidate_and_metrics_agree(page, day
     *counts, flags = page.locator("#designs td").all_inner_texts()
     assert counts == [NAME, "1", "24", "1", "91.7%"]
     assert "ITEM2 (leaked)" in flags and "2026-06-01 00:00:00 UTC" in flags
-    assert page.locator("meter").count() == 2 and page.locator("img, script").count() == 0
+    assert page.locator("meter").count() == 2 and page.locator("img").count() == 0
     look(page)
     for address in ("?who=", f"session?id={day.open}"):
         assert page.goto(f"{day.url}/console/{address}").status == 403
@@ -125,29 +126,38 @@ def test_the_front_page_notices_by_itself_that_no_worker_answers_and_lists_the_o
     assert day.metrics()["last_outage_seconds"] > 2
 
 
-def test_a_store_that_is_short_of_room_full_or_away_does_not_look_normal(page, day):
+def test_a_store_that_is_short_of_space_full_or_away_does_not_look_normal(page, day):
     sign_in(page, day, day.tokens["monitor"])
     redis = day.store.redis
-    for share, words in ((0.7, "room is short"), (0.92, "no session can start"), (2, "is full")):
+    for share, words in ((0.7, "space is short"), (0.92, "no session can start"), (2, "is full")):
         with limited(redis, int(redis.info("memory")["used_memory"] / share)):
             wait_until(lambda words=words: words in health(page), 20)
             assert page.locator("#health.good").count() == 0
     with frozen(psutil.Process(redis.info("server")["process_id"])):
-        assert page.reload().headers["refresh"]
+        page.reload()
         assert "The store is not available" in page.inner_text("#health.down")
         assert page.locator("#figures").count() == 0
         look(page)
     wait_until(lambda: SERVING in health(page))
 
 
-def test_a_front_page_that_is_not_replaced_says_that_it_is_out_of_date(page, day):
-    sign_in(page, day, day.tokens["monitor"])
-    assert page.is_visible("#health") and not page.is_visible("#stale")
-    page.evaluate(
-        f"stop(); document.getAnimations().forEach(a => a.currentTime = {STALE_SECONDS}001)"
-    )
-    assert page.is_visible("#stale") and not page.is_visible("#health")
+def test_the_front_page_keeps_the_focus_and_outlasts_the_service(page, day):
+    sign_in(page, day, day.tokens["proctor"])
+    (link := page.locator("#designs a").first).focus()
+    page.evaluate("checked.textContent = ''")
+    refresh(page)
+    assert "Checked at" in page.inner_text("#checked")
+    assert link.evaluate("link => link == document.activeElement")
+    page.context.set_offline(True)
+    refresh(page)
+    assert page.is_visible("#unheard") and not page.is_visible("#health")
     look(page)
+    page.context.set_offline(False)
+    refresh(page)
+    assert page.is_visible("#health") and not page.is_visible("#unheard")
+    page.context.clear_cookies()
+    refresh(page)
+    assert page.is_visible("#signed-out")
 
 
 def test_a_proctor_finds_pauses_extends_and_resumes_and_sees_no_item_or_result(page, day):
@@ -159,20 +169,22 @@ def test_a_proctor_finds_pauses_extends_and_resumes_and_sees_no_item_or_result(p
     follow(page, "button", "Find")
     follow(page, "link", day.open)
     assert page.inner_text("dt:text('Reference') + dd") == "ann-17"
-    page.get_by_role("form", name="Pause").get_by_label("Note").fill("fire <b>alarm</b>")
+    page.get_by_label("Note").fill("fire <b>alarm</b>")
     follow(page, "button", "Pause")
-    assert page.inner_text("#status") == "Paused"
+    assert page.inner_text("#status") == "Paused: singly"
     before = day.client.resume(day.open).remaining_ms
 
-    page.get_by_label("Minutes to add").fill("5")
+    page.get_by_label("Minutes").fill("5")
+    page.keyboard.press("Enter")  # which must not press Resume
     form = page.evaluate("Object.fromEntries(new FormData(document.querySelector('.short').form))")
+    form["command"] = "extend"
     follow(page, "button", "Extend")
     for change, site, status in (
         ({}, "same-origin", 303),
         ({"key": "new"}, "same-site", 403),
         ({"key": "new", "proof": "é"}, "same-origin", 403),
         ({"minutes": "nan"}, "same-origin", 400),
-        ({"command": "continue"}, "same-origin", 400),
+        ({"command": "close"}, "same-origin", 400),
     ):
         sent = {"form": form | change, "headers": {"Sec-Fetch-Site": site}, "max_redirects": 0}
         assert page.request.post(f"{day.url}/console/proctor", **sent).status == status
@@ -192,6 +204,49 @@ def test_a_proctor_finds_pauses_extends_and_resumes_and_sees_no_item_or_result(p
     page.goto(f"{day.url}/console/session?id={day.open}")
     assert page.is_visible("#audit") and page.get_by_role("button", name="Pause").is_visible()
     look(page)
+
+
+def test_by_keyboard_on_a_phone_a_proctor_stops_and_restarts_one_of_two_rooms_of_200(page, day):
+    def start(n):
+        return day.client.start("hall", f"c{n:03}", room=f"Hall {'AB'[n // 200]}")
+
+    def clocks():
+        """Give who is paused, and the time for which each clock has stood."""
+        states = [replay(day.store.events.load(at.session)) for at in everyone]
+        stood = [s.clock.time_ms - s.started.time_ms - s.clock.used_ms for s in states]
+        paused = [n for n, state in enumerate(states) if state.pauses]
+        return paused, stood
+
+    day.store.designs.publish(make_design(**SETTINGS | {"name": "hall"}, time={"limit_minutes": 9}))
+    with ThreadPoolExecutor(8) as threads:
+        everyone = [*threads.map(start, range(400))]
+    day.client.pause_session(everyone[0].session)
+    page.set_viewport_size(PHONE)
+    page.goto(day.home)
+    page.keyboard.type(day.tokens["proctor"])
+    for name in ("Sign in", "Rooms", "Hall A", "Stop the room"):
+        press(page, name)
+    assert "The room is stopped" in page.inner_text("#health")
+    assert clocks()[0] == [*range(200)]
+    press(page, "Resume the room")
+    assert "Resumed 199 open sessions" in page.inner_text("#done")
+    paused, stood = clocks()
+    assert paused == [0] and min(stood[1:200]) > max(max(stood[1:200]) - 1000, 0)
+    assert not any(stood[200:])
+
+    # The page keeps itself current, and keeps the ticks, the note and the focus.
+    page.get_by_label("Note").fill("moved desks")
+    (tick := page.get_by_label("Tick c002")).press("Space")
+    day.client.close_session(everyone[1].session)
+    day.client.continue_session(everyone[1].session, room="Hall B")
+    day.client.start("hall", "a latecomer", room="Hall A")
+    refresh(page)
+    assert page.locator("tbody a").all_inner_texts()[:3] == ["a latecomer", "c000", "c002"]
+    assert tick.evaluate("box => box.checked && box == document.activeElement")
+    look(page)
+    press(page, "Pause ticked", "Shift+Tab")
+    assert day.client.events(everyone[2].session)[-1].note == "moved desks"
+    assert "Paused 1 open session" in page.inner_text("#done")
 
 
 def test_a_cookie_is_no_token_ends_at_sign_out_and_leaves_a_trace(page, day):
@@ -288,9 +343,9 @@ def test_a_day_s_work_can_be_done_in_either_browser_and_behind_tls(request, day,
     reader.click("main button")
     assert reader.text("#total").startswith("1 session matches")
     reader.click("#sessions a")
-    reader.fill("[aria-label=Pause] [name=note]", "a test")
-    reader.click("[aria-label=Pause] button")
-    assert reader.text("#status") == "Paused" and day.client.resume(session).paused
+    reader.fill("[name=note]", "a test")
+    reader.click("[value=pause]")
+    assert reader.text("#status") == "Paused: singly" and day.client.resume(session).paused
     reader.click("nav a[href^=result]")
     assert reader.text(".headline") == "There is no result yet."
     reader.click("nav a[href*='status=open']")

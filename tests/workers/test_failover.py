@@ -13,9 +13,10 @@ from cutscore_workers.store import keys
 from cutscore_workers.store.connection import StoreError, connect, exchange
 from cutscore_workers.store.replication import Topology, _agreed
 from tests.api import bearer
+from tests.console import follow, refresh, sign_in
 from tests.failovers import served_on_sentinels
 from tests.faults import check_nothing_lost_or_doubled, survive
-from tests.servers import wait_until
+from tests.servers import EXAM, wait_until
 
 A, B, C = (("host", port) for port in range(3))
 
@@ -32,6 +33,35 @@ def test_failovers_under_load_lose_and_double_nothing(service):
     faults = [layout.kill_the_primary, layout.lose_the_primarys_machine]
     crowd = survive(served, "exam", faults, 200, 8, seed=1)
     check_nothing_lost_or_doubled(served, crowd, layout.url)
+
+
+def test_a_proctors_page_and_action_outlast_a_failover(service, browser):
+    layout, served = service
+    served.home, served.token, page = f"{served.url}/console/", served.TOKEN, browser.new_page()
+    with Client(served.url, served.TOKEN) as platform:
+        platform.publish(EXAM | {"name": "timed", "time": {"limit_minutes": 30}})
+        sessions = [platform.start("timed", room="Hall").session for _ in range(5)]
+        sign_in(page, served, at="room?name=Hall")
+        follow(page, "button", "Stop the room")
+        page.get_by_label("Minutes").fill("5")
+        page.get_by_label("Note").fill("fire alarm")
+        with ThreadPoolExecutor() as threads:
+            old, failover = layout.primary(), threads.submit(layout.kill_the_primary)
+            wait_until(lambda: old.process.poll() is not None)
+            refresh(page)
+            follow(page, "button", "Extend all")
+            failover.result()
+        while "Not confirmed: Extend everyone in Hall" in page.inner_text("h1"):
+            follow(page, "button", "Send again")
+        assert "Paused: 5" in page.inner_text("#counts")
+        follow(page, "button", "Resume the room")
+        for session in sessions:
+            deeds = [(e.type, e.note) for e in platform.events(session) if hasattr(e, "by")]
+            assert deeds == [
+                ("SessionPaused", None),
+                ("TimeExtended", "fire alarm"),
+                ("SessionResumed", None),
+            ]
 
 
 def test_an_erasure_reaches_the_files_of_the_replicas(service, cutscore):

@@ -10,7 +10,7 @@ import pytest
 
 from cutscore_workers.cli.commands import proctor
 from cutscore_workers.client import ApiError
-from cutscore_workers.live import clients
+from cutscore_workers.live import proctoring
 from cutscore_workers.live.clients import WorkerClient, in_process
 from cutscore_workers.live.handler import CommandHandler
 from cutscore_workers.store import keys
@@ -106,6 +106,8 @@ def test_a_closed_session_is_continued_and_not_paused(client, http, timed):
         ("sessions/x/responses", [{"position": 1, "item": "x"}], 422, "0.score"),
         ("sessions/x/extend", {"minutes": 0}, 422, "minutes"),
         ("sessions/x/extend", {"minutes": 5}, 404, "no session"),
+        ("designs/pause", {}, 422, "give a design, a room or both"),
+        ("designs/pause", {"room": "nowhere"}, 404, "no session has been started in the room"),
         ("designs/pause", {"design": "exxam"}, 404, "no design"),
     ],
 )
@@ -135,7 +137,7 @@ def test_a_command_to_a_design_reaches_all_its_open_sessions_and_no_others(clien
 
 
 def test_the_commands_do_the_same(cutscore, served, client, timed, monkeypatch):
-    monkeypatch.setattr(clients, "LANE_REQUESTS", 2)
+    monkeypatch.setattr(proctoring, "LANE_REQUESTS", 2)
     session, *others = (client.start(timed).session for _ in range(7))
     data = ("--data", served.data)
     assert "Paused 7 open sessions" in cutscore("pause", "--design", timed, "--note", "fire", *data)
@@ -144,7 +146,7 @@ def test_the_commands_do_the_same(cutscore, served, client, timed, monkeypatch):
     cutscore("pause", session, "--by", "Pat", *data)
     printed = cutscore("resume", "--design", timed, *data)
     assert "Resumed 6 open sessions" in printed
-    assert "Still paused by themselves: 1" in printed
+    assert "Still under another pause: 1" in printed
     assert "is running" in cutscore("resume", session, "--by", "Pat", *data)
     for _ in range(2):
         printed = cutscore("extend", session, "--minutes", 15, "--request", "r", *data)
@@ -155,6 +157,30 @@ def test_the_commands_do_the_same(cutscore, served, client, timed, monkeypatch):
     names = [e.by for e in client.events(session) if hasattr(e, "by")]
     assert names == [me, me, "Pat", me, "Pat", me]
     assert "either" in cutscore("pause", *data, status=2)
+
+
+def test_the_client_and_the_commands_take_a_room(cutscore, served, client, timed):
+    room, data = "Hall 1/é", ("--data", served.data)
+    ours, other, elsewhere = (
+        client.start(timed, room=room),
+        client.start("exam", room=room),
+        client.start(timed),
+    )
+    assert client.pause_design(room=room).paused == 2
+    assert client.resume_design(timed, room=room).sessions == 1
+    assert [client.resume(at.session).paused for at in (ours, other, elsewhere)] == [
+        False,
+        True,
+        False,
+    ]
+    assert "Resumed 2 open sessions" in cutscore("resume", "--room", room, *data)
+    client.extend_design(timed, 100, room=room)
+    printed = cutscore("extend", "--room", room, "--design", timed, "--minutes", -90, *data)
+    assert "Took time back from 1 open session" in printed
+    assert minutes(client.resume(ours.session)) == 40
+    client.close_session(ours.session)
+    moved = cutscore("continue", ours.session, "--room", "Hall 2", *data).split()[0]
+    assert client.pause_design(room="Hall 2").paused == 1 and client.resume(moved).paused
 
 
 def test_the_commands_say_when_no_worker_is_running(cutscore, site, monkeypatch):

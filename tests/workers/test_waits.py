@@ -13,8 +13,9 @@ from cutscore.audit.logs import audit_log
 from cutscore.compiler import plan
 from cutscore.state import replay
 from cutscore_workers.live import background, requests, timekeeping, waiting
-from cutscore_workers.live.clients import in_process, intervene_in_all
+from cutscore_workers.live.clients import in_process
 from cutscore_workers.live.handler import CommandHandler
+from cutscore_workers.live.proctoring import intervene_in_all
 from cutscore_workers.live.requests import Request
 from cutscore_workers.retention import removal
 from cutscore_workers.store import keys
@@ -290,8 +291,7 @@ def test_a_repeat_of_a_command_to_a_design_reaches_no_session_that_opened_since(
         return service.api.worker.handle([request])[0].result()
 
     def to_all(kind, key):
-        request, workers = requests.proctor(kind, "pat", key), SimpleNamespace(ask=ask)
-        return asyncio.run(intervene_in_all(store, workers, "exam", request))
+        return asyncio.run(intervene_in_all(store, ask, requests.proctor(kind, "pat", key), "exam"))
 
     assert to_all("pause", "1").paused == to_all("resume", "2").sessions == 2
     (later,) = service.client.start("exam", [3])

@@ -22,9 +22,9 @@ from cutscore.records.exports import ExportFile
 from cutscore.records.sources import SessionFilter
 from cutscore.records.transcripts import Audited, Keep
 from cutscore.session.amendment import NeedsMoreError
-from cutscore.session.continuation import continuation_id, continued_log
+from cutscore.session.continuation import continued_log
 from cutscore.session.reducer import advance
-from cutscore.state import State
+from cutscore.state import State, continuation_id
 from cutscore_schemas.batches import batched
 from cutscore_schemas.errors import CutscoreError
 from cutscore_schemas.session.commands import AmendResult

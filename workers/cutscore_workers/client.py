@@ -93,6 +93,7 @@ class Client:
         exclude_seen: bool = False,
         time_factor: float = 1.0,
         extra_minutes: float = 0,
+        room: str | None = None,
     ) -> Progress:
         """Start a session, with the fields of `POST /v1/sessions`.
 
@@ -107,7 +108,7 @@ class Client:
             "exclude_seen": exclude_seen,
             "time_factor": time_factor,
             "extra_minutes": extra_minutes,
-        }
+        } | _given(room=room)
         return self._progress("POST", "/v1/sessions", json=body, headers=_once(key))
 
     def answer(
@@ -169,32 +170,49 @@ class Client:
     def extend_session(
         self, session: str, minutes: float, note: str | None = None, *, key: str | None = None
     ) -> Progress:
-        """Add to a session's time. Calls with one idempotency `key` add it once."""
+        """Add to a session's time, or take back with negative `minutes`, once for each `key`."""
         return self._command("extend", session, key, minutes=minutes, note=note)
 
     def continue_session(
-        self, session: str, minutes: float = 0, note: str | None = None
+        self, session: str, minutes: float = 0, note: str | None = None, *, room: str | None = None
     ) -> Progress:
         """Go on from a session that ended with no category. The reply is of the new session."""
-        return self._command("continue", session, minutes=minutes, note=note)
+        return self._command("continue", session, minutes=minutes, note=note, room=room)
 
     def pause_design(
-        self, design: str, note: str | None = None, *, key: str | None = None
+        self,
+        design: str | None = None,
+        note: str | None = None,
+        *,
+        room: str | None = None,
+        key: str | None = None,
     ) -> Intervened:
-        """Pause all the open sessions of a design, given by name or hash."""
-        return self._command_to_all("pause", key, design=design, note=note)
+        """Pause all the open sessions of a design (a name or hash), of a `room`, or of both."""
+        return self._command_to_all("pause", key, design=design, room=room, note=note)
 
     def resume_design(
-        self, design: str, note: str | None = None, *, key: str | None = None
+        self,
+        design: str | None = None,
+        note: str | None = None,
+        *,
+        room: str | None = None,
+        key: str | None = None,
     ) -> Intervened:
-        """Resume all the open sessions of a design, whoever paused them."""
-        return self._command_to_all("resume", key, design=design, note=note)
+        """End the pause of a design or a `room`. A session that was paused singly stays so."""
+        return self._command_to_all("resume", key, design=design, room=room, note=note)
 
     def extend_design(
-        self, design: str, minutes: float, note: str | None = None, *, key: str | None = None
+        self,
+        design: str | None = None,
+        minutes: float | None = None,
+        note: str | None = None,
+        *,
+        room: str | None = None,
+        key: str | None = None,
     ) -> Intervened:
-        """Add to the time of all the open sessions of a design."""
-        return self._command_to_all("extend", key, design=design, minutes=minutes, note=note)
+        """Add `minutes` to all the open sessions of a design, of a `room`, or of both."""
+        body = {"design": design, "room": room, "minutes": minutes, "note": note}
+        return self._command_to_all("extend", key, **body)
 
     def close_session(self, session: str) -> Progress:
         """End a session with no category. One that has ended keeps its outcome."""
@@ -253,11 +271,11 @@ class Client:
 
     def _command(self, name: str, session: str, key: str | None = None, **body: Any) -> Progress:
         row = COMMANDS[name]
-        options = {"json": body, "headers": _once(key)} if row.proctoring else {}
+        options = {"json": _given(**body), "headers": _once(key)} if row.proctoring else {}
         return self._progress("POST", f"{_path(session)}/{row.path}", **options)
 
     def _command_to_all(self, name: str, key: str | None, **body: Any) -> Intervened:
-        options = {"json": body, "headers": _once(key), "timeout": DESIGN_SECONDS}
+        options = {"json": _given(**body), "headers": _once(key), "timeout": DESIGN_SECONDS}
         reply = self._send("POST", f"/v1/designs/{COMMANDS[name].path}", **options)
         return Intervened.model_validate_json(reply)
 
@@ -301,6 +319,10 @@ def _answer(
     if duration_ms is not None:  # a long turn must fit in the limit on a body
         answer["duration_ms"] = whole_number(duration_ms, "duration_ms")
     return answer if response is None else answer | {"response": response}
+
+
+def _given(**fields: Any) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
 
 
 def _once(key: str | None) -> dict[str, str]:

@@ -20,7 +20,7 @@ from cutscore.outcome import (
     shown_score,
     standards_text,
 )
-from cutscore.state import Ending, State, replay
+from cutscore.state import Ending, State, continuation_id, replay
 from cutscore_schemas.errors import ConflictError, CutscoreError
 from cutscore_schemas.session.events import Event
 from cutscore_schemas.stored.amendments import Amendment, history
@@ -48,6 +48,7 @@ class SessionRow(NamedTuple):
     ended_ms: int | None = None
     answers: int | None = None
     status: str = "cannot be read"
+    room: str | None = None
     # The rest is only for those who may see results.
     verdict: Verdict | None = None
     ending: Ending | None = None
@@ -153,7 +154,10 @@ def session_page(source: "StoreSource", session: str, header: str, for_candidate
 def _plain_row(store: Store, log: StoredLog) -> SessionRow:
     with suppress(CutscoreError):
         if (state := replay(decode(log.records))).started:
-            return _row(log.session, store.designs.get(state.started.design), state)
+            row = _row(log.session, store.designs.get(state.started.design), state)
+            if state.outcome and any(store.catalog.exist([continuation_id(log.session)])):
+                return row._replace(status="continued")
+            return row
     return SessionRow(log.session)
 
 
@@ -168,8 +172,15 @@ def _row(session: str, design: Design, state: State) -> SessionRow:
         started.time_ms,
         state.clock.time_ms if state.outcome else None,
         len(state.answers[0]),
-        "ended" if state.outcome else "still open" if state.clock.is_running else "paused",
+        _status(state),
+        started.room,
     )
+
+
+def _status(state: State) -> str:
+    if not (ending := state.outcome):
+        return "still open" if state.clock.is_running else "paused"
+    return "ended with no result" if ending.label is None else "ended"
 
 
 def _with_result(row: SessionRow, design: Design, state: State) -> SessionRow:

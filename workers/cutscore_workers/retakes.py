@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from itertools import islice
 
 from cutscore.design.design import Design
-from cutscore.session.continuation import continuation_id, is_replaced, progress_ms
-from cutscore.state import State, replay
+from cutscore.session.continuation import is_replaced, progress_ms
+from cutscore.state import State, continuation_id, replay
 from cutscore_schemas.errors import CutscoreError
 from cutscore_schemas.stored.log import BrokenLogError, decode
 from cutscore_workers.store.index import Search

@@ -277,8 +277,13 @@ def timeline(events: Sequence[Event]) -> Iterator[Moment]:
                 length = length_of_pause(ended[0], event.time_ms)
                 what = f"Resumed{_along_with(event.scope)} by {event.by} after {length}."
                 what += " Another pause went on." * bool(after_it.pauses)
+            case "SessionPaused" | "SessionResumed" if event.note:
+                what = f"{event.by} sent a command that changed nothing."
+            case "TimeExtended" if event.extra_ms < 0:
+                what = f"{event.by} took back {duration(-event.extra_ms)} of the time added."
             case "TimeExtended":
-                what = f"Extended by {event.by}, who added {duration(event.extra_ms)}."
+                added = duration(event.extra_ms)
+                what = f"Extended{_along_with(event.scope)} by {event.by}, who added {added}."
             case "SessionContinued":
                 what = _continued(state, event)
             case "Classified" | "SessionEnded" if state.pauses:

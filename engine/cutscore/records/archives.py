@@ -18,7 +18,7 @@ from cutscore.files.disk import durable_file
 from cutscore.records.exports import ExportFile
 from cutscore.records.sources import SessionFilter, SessionSource
 from cutscore.records.transcripts import Audited, Keep
-from cutscore.session.continuation import continuation_id
+from cutscore.state import continuation_id
 from cutscore_schemas.errors import CutscoreError
 
 HEADING = (

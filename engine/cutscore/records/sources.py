@@ -18,8 +18,7 @@ from cutscore.audit.logs import Designs, read_events
 from cutscore.audit.seals import Trust
 from cutscore.records.transcripts import Audited, Keep, Transcript
 from cutscore.session.clock import INTERRUPTIONS
-from cutscore.session.continuation import continuation_id
-from cutscore.state import Ending, replay
+from cutscore.state import Ending, continuation_id, replay
 from cutscore_schemas.errors import CutscoreError
 from cutscore_schemas.stored.log import StoredLog
 

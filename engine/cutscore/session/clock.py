@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from cutscore.design.design import Design
 from cutscore.kernels.deadline import UNLIMITED, time_left
 from cutscore.state import State
+from cutscore.wording import duration
 from cutscore_schemas.design.constraints import Break, in_ms
 from cutscore_schemas.errors import ConflictError, CutscoreError
 from cutscore_schemas.session.commands import (
@@ -15,12 +16,14 @@ from cutscore_schemas.session.commands import (
     ClockCommand,
     ContinueSession,
     CorrectClock,
+    ExtendTime,
     PauseSession,
     ProctorCommand,
     ResumeSession,
 )
 from cutscore_schemas.session.events import (
     ANY_SCOPE,
+    OWN_SCOPE,
     BreakEnded,
     BreakStarted,
     ClockCorrected,
@@ -142,6 +145,8 @@ def intervene(design: Design, state: State, command: ClockCommand) -> list[Event
             return [BreakEnded(time_ms=command.time_ms)] if clock.break_ms else []
         case "ExtendTime" if not design.time.limit_minutes:
             raise CutscoreError(f"{design.name} has no time limit to extend")
+        case "ExtendTime" if command.extra_ms < 0:
+            _check_taking_back(design, state, command)
         case "PauseSession" if command.scope in state.pauses:
             return _recorded_without_effect(state, command)
         case "ResumeSession" if {command.scope, ANY_SCOPE}.isdisjoint(state.pauses):
@@ -181,6 +186,27 @@ def is_repeated_request(state: State, command: ClockCommand | ContinueSession) -
                 return True
             raise ConflictError("this key has been used for another request")
     return False
+
+
+def added_ms(state: State, scope: str = OWN_SCOPE) -> int:
+    """Return the time that proctors have added, and that a command of this scope can take back.
+
+    That is never the design's time, an accommodation or time given back. A room can take back
+    only what the room was given.
+    """
+    assert state.started
+    in_all_ms = state.clock.extra_ms - state.started.extra_ms
+    given = (e for e in state.interventions if e.type == "TimeExtended" and e.scope == scope)
+    return in_all_ms if scope == OWN_SCOPE else min(in_all_ms, sum(e.extra_ms for e in given))
+
+
+def _check_taking_back(design: Design, state: State, command: ExtendTime) -> None:
+    if -command.extra_ms > (most_ms := added_ms(state, command.scope)):
+        whom = "session" if command.scope == OWN_SCOPE else f"whole {command.scope}"
+        added = f"only {duration(most_ms)}" if most_ms else "no time"
+        raise CutscoreError(f"{added} that a proctor gave the {whom} is left to take back")
+    if -command.extra_ms >= (left_ms := remaining_ms(design, state, command.time_ms) or 0):
+        raise CutscoreError(f"that would end the session, which has {duration(left_ms)} left")
 
 
 def _start_break(design: Design, state: State, time_ms: int) -> list[Event]:

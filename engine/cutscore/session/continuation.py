@@ -5,22 +5,16 @@ So it can be audited and explained on its own, from the first item, and the old 
 """
 
 from collections.abc import Iterable, Sequence
-from hashlib import sha256
 from math import inf
 from typing import Any
 
 from cutscore.design.design import Design
 from cutscore.session.reducer import advance_with_solver
-from cutscore.state import State, replay
+from cutscore.state import State, continuation_id, replay
 from cutscore_schemas.session.commands import YEAR_MS, ContinueSession
 from cutscore_schemas.session.events import Event, SessionStarted
 from cutscore_schemas.stored.log import encode
 from cutscore_schemas.validation import validate
-
-
-def continuation_id(session: str) -> str:
-    """Return the id of a session's continuation. There is only one, so a sitting cannot fork."""
-    return sha256(f"cutscore continuation 1\n{session}".encode()).hexdigest()[:32]
 
 
 def continued_log(design: Design, events: Sequence[Event], **asked: Any) -> list[Event]:

@@ -34,7 +34,7 @@ from cutscore_schemas.session.events import (
     build_event,
 )
 
-ASKED_AT_START = ("reference", "start", "excluded", "time_factor", "extra_ms")
+ASKED_AT_START = ("reference", "start", "excluded", "time_factor", "extra_ms", "room")
 
 
 Advance = tuple[list[Event], State]  # a command's events, and the state after them

@@ -4,19 +4,28 @@ from datetime import datetime
 from operator import not_
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, FailFast, Field, StrictBool, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    FailFast,
+    Field,
+    StrictBool,
+    field_validator,
+    model_validator,
+)
 
 from cutscore_schemas.design.constraints import MINUTE_MS
-from cutscore_schemas.session.commands import YEAR_MS, Duration, Note, TimeFactor
+from cutscore_schemas.session.commands import YEAR_MS, Duration, Note, Room, TimeFactor
 from cutscore_schemas.session.events import Event, Reason, Response, ResultAmended
 from cutscore_schemas.stored.amendments import Amendment
 from cutscore_schemas.stored.seal import Receipt
 from cutscore_schemas.validation import Count, Name, Number, Theta
 
 MAX_WHOLE_NUMBER = 1_000_000  # far above any position or score
+MAX_MINUTES = YEAR_MS // MINUTE_MS
 
 ItemIds = Annotated[tuple[Name, ...], FailFast()]  # listing every fault would hold up answers
-ExtraMinutes = Annotated[Number, Field(ge=0, le=YEAR_MS // MINUTE_MS)]
+ExtraMinutes = Annotated[Number, Field(ge=0, le=MAX_MINUTES)]
 Amendments = Annotated[
     list[Amendment], Field(exclude_if=not_, description="Oldest first. Absent if there are none.")
 ]
@@ -39,6 +48,7 @@ class NewSession(BaseModel):
     )
     time_factor: TimeFactor = Field(1.0, description="Multiplies the design's time limit.")
     extra_minutes: ExtraMinutes = Field(0, description="Added to the time limit after that.")
+    room: Room | None = Field(None, description="Where it is sat, so that a proctor can stop it.")
 
     @model_validator(mode="after")
     def _knows_whose_items_to_exclude(self) -> Self:
@@ -77,19 +87,36 @@ class ProctorNote(BaseModel):
 class Extension(ProctorNote):
     model_config = _request(minutes=5, note="fire alarm")
 
-    minutes: Annotated[ExtraMinutes, Field(ge=0.001)]
+    minutes: Number = Field(
+        ge=-MAX_MINUTES, le=MAX_MINUTES, description="Negative to take back what a proctor added."
+    )
+
+    @field_validator("minutes")
+    @classmethod
+    def _changes_the_time(cls, minutes: float) -> float:
+        if abs(minutes) < 0.001:
+            raise ValueError("give at least 0.001 to add, or a negative number to take back")
+        return minutes
 
 
 class Continuation(ProctorNote):
     model_config = _request(minutes=5, note="power cut")
 
     minutes: ExtraMinutes = Field(0, description="Added to the time that the session had left.")
+    room: Room | None = Field(None, description="Where it goes on, if not in the same room.")
 
 
 class DesignIntervention(ProctorNote):
     model_config = _request(design="example", note="fire alarm")
 
-    design: Name = Field(description="A name, for all its versions, or a hash.")
+    design: Name | None = Field(None, description="A name, for all its versions, or a hash.")
+    room: Room | None = Field(None, description="With `design`, only its sessions in this room.")
+
+    @model_validator(mode="after")
+    def _says_whom_it_is_for(self) -> Self:
+        if self.design is None and self.room is None:
+            raise ValueError("give a design, a room or both")
+        return self
 
 
 class DesignExtension(DesignIntervention, Extension):
@@ -109,7 +136,7 @@ DESIGN_BODIES: dict[str | None, type[DesignIntervention]] = {
 
 
 class Intervened(BaseModel):
-    """What came of a command to all the open sessions of a design."""
+    """What came of a command to all the open sessions of a room or a design."""
 
     sessions: int = Field(description="How many took it, now or when it was first sent.")
     refused: int = Field(description="How many are open, but could not.")
@@ -161,6 +188,7 @@ class SessionSummary(BaseModel):
     session: str
     design: str | None = Field(None, description="Null, like the rest, if the log is damaged.")
     reference: str | None = None
+    room: str | None = None
     started: datetime | None = None
     ended: datetime | None = None
     category: int | None = None

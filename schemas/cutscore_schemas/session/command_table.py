@@ -16,8 +16,7 @@ class Proctoring(NamedTuple):
     done: str  # in a sentence such as "Paused 3 open sessions."
     when: Literal["open", "running", "paused", "ended"]  # the sessions that it is meant for
     minutes: Literal["required", "optional"] | None = None  # the time that it adds
-    for_all: str | None = None  # describes the route that sends it to all of a design's sessions
-    has_scope: bool = False  # its event says whether it was sent to one session or to a design
+    for_all: str | None = None  # describes the route that sends it to a design or a room
 
 
 class CommandRow(NamedTuple):
@@ -61,11 +60,10 @@ _ROWS = (
         operation="pause",
         description="Stop a session's clock. It takes no answer until it is resumed.",
         proctoring=Proctoring(
-            help="Stop the clock of a session, or of all that are open on a design.",
+            help="Stop the clock of a session, or of all in a room or on a design.",
             done="Paused",
             when="running",
-            for_all="Pause all the open sessions of a design.",
-            has_scope=True,
+            for_all="Pause all the open sessions of a room or a design.",
         ),
     ),
     CommandRow(
@@ -73,13 +71,13 @@ _ROWS = (
         "ResumeSession",
         path="resume",
         operation="resume",
-        description="End a session's own pause. A pause of its design goes on.",
+        description="End a session's own pause. A pause of its room or design goes on.",
         proctoring=Proctoring(
             help="Start the clock again after a pause.",
             done="Resumed",
             when="paused",
-            for_all="End the pause of a design. A session that was paused by itself stays so.",
-            has_scope=True,
+            for_all="End the pause of a room or a design. A session that was paused singly "
+            "stays so.",
         ),
     ),
     CommandRow(
@@ -87,13 +85,14 @@ _ROWS = (
         "ExtendTime",
         path="extend",
         operation="extend",
-        description="Add to a session's time. Requests with one `Idempotency-Key` add it once.",
+        description="Add to a session's time, or with negative `minutes` take back what a proctor "
+        "added. Requests with one `Idempotency-Key` count once.",
         proctoring=Proctoring(
-            help="Add time to a session, or to all that are open on a design.",
+            help="Add time to a session, or to all in a room or on a design.",
             done="Extended",
             when="open",
             minutes="required",
-            for_all="Add to the time of all the open sessions of a design.",
+            for_all="Add to the time of all the open sessions of a room or a design.",
         ),
     ),
     CommandRow(

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from cutscore_schemas.session.events import (
     OWN_SCOPE,
@@ -21,12 +21,28 @@ from cutscore_schemas.validation import Count, Name, Number, Seed, Theta
 LAST_MS = 2**63 - 1
 YEAR_MS = 366 * 86_400_000
 MAX_TIME_FACTOR = 10
+MAX_ROOM_CHARACTERS = 100
+
+
+def _legible(room: str) -> str:
+    """Refuse a name that a proctor could not tell from another by reading it."""
+    if not room.isprintable() or room != " ".join(room.split()):
+        raise ValueError("a room's name must be printable, with single spaces between its words")
+    return room
+
+
+def _not_zero(amount: float) -> float:
+    if not amount:
+        raise ValueError("give the time to add, or a negative time to take back")
+    return amount
+
 
 Milliseconds = Annotated[int, Field(strict=True, ge=0, le=LAST_MS)]
 Duration = Annotated[Milliseconds, Field(le=YEAR_MS)]
 Downtime = Annotated[int, Field(strict=True, ge=-LAST_MS, le=LAST_MS)]
 TimeFactor = Annotated[Number, Field(ge=1, le=MAX_TIME_FACTOR)]
 Note = Annotated[str, Field(max_length=1000)]
+Room = Annotated[str, Field(min_length=1, max_length=MAX_ROOM_CHARACTERS), AfterValidator(_legible)]
 
 
 class _Command(BaseModel):
@@ -51,6 +67,7 @@ class StartSession(_Command):
     time_factor: TimeFactor = 1.0
     extra_ms: Duration = 0
     downtime_ms: Downtime = 0
+    room: Room | None = None
 
 
 class RecordResponse(_Command):
@@ -110,7 +127,8 @@ class ResumeSession(ProctorCommand):
 
 class ExtendTime(ProctorCommand):
     type: Literal["ExtendTime"] = "ExtendTime"
-    extra_ms: Annotated[Duration, Field(gt=0)]
+    extra_ms: Annotated[int, Field(strict=True, ge=-YEAR_MS, le=YEAR_MS), AfterValidator(_not_zero)]
+    scope: Name = OWN_SCOPE
 
 
 class ContinueSession(ProctorCommand):
@@ -122,6 +140,7 @@ class ContinueSession(ProctorCommand):
     extra_ms: Duration = 0
     downtime_ms: Downtime = 0
     void_ms: Duration = 0
+    room: Room | None = None
     # As for an answer, if no item was left waiting for one.
     withdrawn: tuple[Name, ...] = ()
     kept: tuple[Name, ...] | None = None

@@ -34,6 +34,7 @@ Parameters = tuple[str, Model, float, tuple[float, ...], float, float]
 NeedsMore = Literal["decide", "continue"]
 
 OWN_SCOPE = "session"  # of a pause that was meant for this session alone
+ROOM_SCOPE, DESIGN_SCOPE = "room", "design"
 ANY_SCOPE = "any"  # of one from 0.2.0, which did not say. As it did then, any resumption ends it
 
 
@@ -60,6 +61,7 @@ class SessionStarted(_Event):
     time_factor: float = 1.0
     extra_ms: int = 0
     downtime_ms: int = 0  # the service's running total, from which `ClockCorrected` counts on
+    room: str | None = Field(None, exclude_if=lambda room: room is None)
 
 
 class ItemsWithdrawn(_Event):
@@ -171,7 +173,8 @@ class SessionResumed(ProctorEvent):
 
 class TimeExtended(ProctorEvent):
     type: Literal["TimeExtended"] = "TimeExtended"
-    extra_ms: int
+    extra_ms: int  # negative if it takes back what was added by mistake
+    scope: str = Field(OWN_SCOPE, exclude_if=lambda scope: scope == OWN_SCOPE)  # or else its room
 
 
 class SessionContinued(ProctorEvent):
@@ -185,6 +188,7 @@ class SessionContinued(ProctorEvent):
     downtime_ms: int = 0  # the service's running total, as at a start
     void_from: int = 0  # the position that the test goes back to, if an amendment said so
     void_ms: int = 0  # the time used since then, which does not count either
+    room: str | None = Field(None, exclude_if=lambda room: room is None)  # if it has moved
 
 
 class ResultAmended(ProctorEvent):

@@ -2,6 +2,7 @@
 
 import hmac
 import shlex
+from collections.abc import Mapping
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from functools import cache
 from secrets import token_hex
@@ -11,10 +12,9 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import Response
 
 from cutscore_schemas.errors import CutscoreError
-from cutscore_workers.console.replies import SignInError, asked_page, redirect
+from cutscore_workers.console.replies import SignInError
 from cutscore_workers.store.connection import folder_of
 from cutscore_workers.store.store import Store
 from cutscore_workers.store.tokens import LEASE_PREFIX, Holder
@@ -24,8 +24,9 @@ ZONE_COOKIE = "cutscore_zone"  # what the browser said at sign-in
 ANY_PAGE = ("monitor", "proctor", "audit")
 CANDIDATES = ("proctor", "audit")
 SIGNED_IN_SECONDS = 3600
+PROCTORING_SECONDS = 12 * 3600  # longer than any exam
 WATCHING_SECONDS = 24 * 3600  # for a screen that shows no candidate, and is left on all day
-MAX_FORM_BYTES = 16 * 2**10  # the longest note, in any script
+MAX_FORM_BYTES = 128 * 2**10  # the longest note, in any script, and a tick for everyone in a room
 
 
 class Visitor(NamedTuple):
@@ -42,6 +43,10 @@ class Visitor(NamedTuple):
     def sees_results(self) -> bool:
         return "audit" in self.scopes
 
+    def was_given(self, form: Mapping[str, str]) -> bool:
+        """Whether a form is from a page of this sign-in."""
+        return hmac.compare_digest(form.get("proof", "").encode(), self.proof.encode())
+
 
 def admit(store: Store, request: Request, scopes: tuple[str, ...]) -> Visitor:
     """Identify the sender by a bearer token or the cookie, and require one of `scopes`."""
@@ -53,41 +58,41 @@ def admit(store: Store, request: Request, scopes: tuple[str, ...]) -> Visitor:
     return _visitor(store, request, store.tokens.signed_in(cookie), cookie, scopes)
 
 
-def sign_in(store: Store, request: Request, token: str, zone: str) -> Response:
-    """Give the browser a cookie that only the console takes, never the token itself."""
+def sign_in(
+    store: Store, request: Request, form: Mapping[str, str], scopes: tuple[str, ...]
+) -> Visitor:
+    """Have the reply set a cookie that only the console takes, never the token itself."""
     store.loss_detector.require_whole()
+    token, zone = form.get("token", ""), form.get("zone", "")
     holder = None if token.startswith(LEASE_PREFIX) else store.tokens.holder(token)
-    visitor = _visitor(store, request, holder, token, ANY_PAGE)
+    visitor = _visitor(store, request, holder, token, scopes)
     seconds = SIGNED_IN_SECONDS if visitor.sees_candidates else WATCHING_SECONDS
+    seconds = PROCTORING_SECONDS if "proctor" in visitor.scopes else seconds
     store.tokens.sign_out(request.cookies.get(COOKIE, ""))
     cookie = store.tokens.sign_in(token, visitor.scopes.intersection(ANY_PAGE), seconds)
-    cookies = {COOKIE: cookie, ZONE_COOKIE: zone if zone in zone_names() else "UTC"}
-    return _going_to(asked_page(request), request, cookies, seconds)
+    zone = zone if zone in zone_names() else "UTC"
+    request.state.cookies = [(COOKIE, cookie, seconds), (ZONE_COOKIE, zone, seconds)]
+    return visitor._replace(proof=_proof(cookie))
 
 
-def sign_out(store: Store, request: Request) -> Response:
-    cookie = request.cookies.get(COOKIE, "")
-    if not cookie:  # as in a form from another site, whose reply could still clear it
-        return redirect("./")
-    if holder := store.tokens.signed_in(cookie):
-        request.state.token_name = holder.name
-        store.tokens.sign_out(cookie)
-    return _going_to("", request, {COOKIE: ""}, 0)
+def sign_out(store: Store, request: Request) -> None:
+    # A form from another site comes with no cookie, and its reply could still clear it.
+    if cookie := request.cookies.get(COOKIE, ""):
+        request.state.cookies = [(COOKIE, "", 0)]
+        if holder := store.tokens.signed_in(cookie):
+            request.state.token_name = holder.name
+            store.tokens.sign_out(cookie)
 
 
-async def read_form(request: Request, signed_by: Visitor | None = None) -> dict[str, str]:
-    """Read a form, unless the browser says that another site sent it or it lacks its proof."""
+async def read_form(request: Request) -> dict[str, str]:
+    """Read a form's filled fields, unless the browser says that another site sent it."""
     body = b""
     async for chunk in request.stream():
         if len(body := body + chunk) > MAX_FORM_BYTES:
             raise HTTPException(413, "That is too long for this form.")
-    form = {name: value.strip() for name, value in parse_qsl(body.decode(errors="replace"))}
     _refuse_other_sites(request)
-    proof = form.get("proof", "").encode()
-    if signed_by and not hmac.compare_digest(proof, signed_by.proof.encode()):
-        stale = "That form is not from this sign-in, so nothing was done. Open the session again."
-        raise HTTPException(403, stale)
-    return form
+    fields = parse_qsl(body.decode(errors="replace"))
+    return {name: value.strip() for name, value in fields if value.strip()}
 
 
 def token_commands(url: str, scopes: tuple[str, ...]) -> dict[str, str]:
@@ -126,19 +131,11 @@ def _visitor(
     if holder.scopes.isdisjoint(scopes):
         cause = f"That token needs one of these scopes: {', '.join(scopes)}."
         raise SignInError(403, cause, token_commands(store.url, scopes))
-    proof = hmac.new(secret.encode(), b"form", "sha256").hexdigest()
-    return Visitor(holder.name, holder.scopes, proof, zone_of(request))
+    return Visitor(holder.name, holder.scopes, _proof(secret), zone_of(request))
 
 
-def _going_to(page: str, request: Request, cookies: dict[str, str], seconds: int) -> Response:
-    response = redirect(f"./{page}")
-    # Behind a TLS proxy, only the browser knows that the connection is secure.
-    is_secure = request.headers.get("Origin", "").startswith("https:")
-    for name, value in cookies.items():
-        response.set_cookie(
-            name, value, seconds, path=None, secure=is_secure, httponly=True, samesite="strict"
-        )
-    return response
+def _proof(secret: str) -> str:
+    return hmac.new(secret.encode(), b"form", "sha256").hexdigest()
 
 
 class NotADateError(CutscoreError):

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Protocol, TypeVar
-from urllib.parse import urlencode
 
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
@@ -14,14 +13,16 @@ from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
 from cutscore_schemas.errors import CutscoreError
-from cutscore_workers.console import access, proctoring
+from cutscore_workers.console import access, sittings
 from cutscore_workers.console.access import ANY_PAGE, CANDIDATES, Visitor, zone_of
+from cutscore_workers.console.actions import Action
 from cutscore_workers.console.overview import overview_page, storeless_page
-from cutscore_workers.console.replies import HEADERS, redirect, refusal, render
+from cutscore_workers.console.replies import HEADERS, asked_page, page, redirect, refusal, render
 from cutscore_workers.console.search import QUERY, find_sessions, search_page
 from cutscore_workers.errors import UnavailableError
 from cutscore_workers.listings import audited_rows, plain_rows, session_page
 from cutscore_workers.live import requests
+from cutscore_workers.live.proctoring import summary
 from cutscore_workers.store.connection import StoreError
 from cutscore_workers.store.index import session_of
 from cutscore_workers.store.store import Store
@@ -55,6 +56,8 @@ def create_console(backend: Backend) -> Starlette:
         routes=[
             Route("/", home),
             Route("/session", _logged(console.session)),
+            Route("/rooms", _logged(console.rooms)),
+            Route("/room", _logged(console.room)),
             Route("/result", _logged(console.result)),
             Route("/proctor", _logged(console.proctor), methods=["POST"]),
             Route("/sign-in", _logged(console.sign_in), methods=["POST"]),
@@ -72,12 +75,13 @@ class Console:
 
     async def sign_in(self, request: Request) -> Response:
         form = await access.read_form(request)
-        token, zone = form.get("token", ""), form.get("zone", "")
-        return await run_in_threadpool(access.sign_in, self._store, request, token, zone)
+        await run_in_threadpool(access.sign_in, self._store, request, form, ANY_PAGE)
+        return redirect(f"./{asked_page(request)}")
 
     async def sign_out(self, request: Request) -> Response:
         await access.read_form(request)
-        return await run_in_threadpool(access.sign_out, self._store, request)
+        await run_in_threadpool(access.sign_out, self._store, request)
+        return redirect("./")
 
     async def overview(self, request: Request) -> Response:
         store = self._store
@@ -99,8 +103,8 @@ class Console:
         if visitor.sees_results:
             shown = await self._explanation(visitor, session, search)
         else:
-            sitting = await proctoring.sitting(self._store, self._backend.ask, session)
-            shown = render("session.html", visitor=visitor, search=search, **sitting)
+            facts = await run_in_threadpool(sittings.session_facts, self._store, session)
+            shown = render("session.html", visitor=visitor, session=session, search=search, **facts)
         request.state.session = session  # only now, since what was typed could be a reference
         return HTMLResponse(shown, headers=HEADERS)
 
@@ -112,16 +116,46 @@ class Console:
         request.state.session = session
         return HTMLResponse(shown, headers=HEADERS)
 
+    async def rooms(self, request: Request) -> Response:
+        visitor = await self._admit(request, CANDIDATES)
+        rooms = await run_in_threadpool(sittings.rooms_in_use, self._store)
+        return page("rooms.html", visitor=visitor, rooms=rooms, most=sittings.MOST_ROWS)
+
+    async def room(self, request: Request) -> Response:
+        visitor, query, done = await self._admit(request, CANDIDATES), request.query_params, ""
+        with suppress(LookupError, ValueError):  # figures, so that no link can put words here
+            counts = int(query["sessions"]), int(query["paused"])
+            done = summary(query["done"], float(query["minutes"]), *counts)
+        facts = await run_in_threadpool(sittings.room_facts, self._store, query.get("name", ""))
+        shown = {"visitor": visitor, "done": done, **facts}
+        return await run_in_threadpool(page, "room.html", 200, "live.js", **shown)
+
     async def proctor(self, request: Request) -> Response:
-        visitor = await self._admit(request, ("proctor",))
-        asked = proctoring.command(await access.read_form(request, visitor), visitor.name)
-        try:
-            await self._backend.ask(asked)
-        except UnavailableError as cause:
-            advice = "Reload this page to send the command again. It will take effect only once"
-            raise UnavailableError(f"{cause}. {advice}") from None
-        request.state.session = asked.session
-        return redirect(f"session?{urlencode({'id': asked.session} | _search_in(request))}")
+        """Carry out a form, which brings a token if its sign-in had lapsed."""
+        action = Action(form := await access.read_form(request))
+        request.state.action = action if action.is_whole else None
+        if "token" in form:
+            signing_in = access.sign_in, self._store, request, form, ("proctor",)
+            visitor = request.state.visitor = await run_in_threadpool(*signing_in)
+        elif not (visitor := await self._admit(request, ("proctor",))).was_given(form):
+            raise HTTPException(403, "That form is from an earlier sign-in. Check it, and send it.")
+        if not action.is_whole:
+            raise CutscoreError("that form is incomplete, so nothing was done. Open its page again")
+        asked, search = action.request(visitor.name), _search_in(request)
+        if doubt := action.doubt:
+            return page("confirm.html", visitor=visitor, search=search, action=action, doubt=doubt)
+        if action.session:
+            view = await self._backend.ask(asked)
+            request.state.session = view["session"]
+            return redirect(action.address(search, id=view["session"]))
+        result = await action.send_to_room(self._store, self._backend.ask, visitor.name)
+        if result.refused:
+            done = summary(action.name, action.minutes, result.sessions, result.paused)
+            return page(
+                "partly.html", 409, visitor=visitor, action=action, done=done, result=result
+            )
+        figures = {"minutes": action.minutes, "sessions": result.sessions, "paused": result.paused}
+        return redirect(action.address(search, done=action.name, **figures))
 
     async def _admit(self, request: Request, scopes: tuple[str, ...]) -> Visitor:
         visitor = await run_in_threadpool(access.admit, self._store, request, scopes)
@@ -149,9 +183,9 @@ class Console:
         header = render("bar.html", visitor=visitor, session=session, search=search)
         if "proctor" in visitor.scopes:
             with suppress(CutscoreError):  # the explanation says what is wrong with a log
-                sitting = await proctoring.sitting(self._store, self._backend.ask, session)
-                if sitting["status"] != "Ended":
-                    header += render("sitting.html", visitor=visitor, search=search, **sitting)
+                facts = await run_in_threadpool(sittings.session_facts, self._store, session)
+                if facts["sitting"].status != "Finished":
+                    header += render("sitting.html", visitor=visitor, search=search, **facts)
         return await self._backend.from_source(session_page, session, header, False)
 
 
@@ -162,18 +196,26 @@ def _search_in(request: Request) -> dict[str, str]:
 
 
 def _logged(view: View) -> View:
-    """Turn refusals into pages, and log every request but the front page's refreshes."""
+    """Turn refusals into pages, set cookies, and log every request but the front page's."""
 
     async def endpoint(request: Request) -> Response:
         state = request.state
-        state.visitor = state.token_name = state.session = None
+        state.visitor = state.token_name = state.session = state.action = None
+        state.cookies = []
         try:
             response = await view(request)
         except (CutscoreError, StoreError, HTTPException) as error:
-            response = refusal(request, error, visitor=state.visitor, search=_search_in(request))
+            known = {"visitor": state.visitor, "action": state.action}
+            response = refusal(request, error, search=_search_in(request), **known)
         except ClientDisconnect:
             response = Response(status_code=408)
-        if "Refresh" not in response.headers:
+        # Behind a TLS proxy, only the browser knows that the connection is secure.
+        is_secure = request.headers.get("Origin", "").startswith("https:")
+        for name, value, seconds in state.cookies:
+            response.set_cookie(
+                name, value, seconds, path=None, secure=is_secure, httponly=True, samesite="strict"
+            )
+        if view.__name__ != "overview" or response.status_code in (401, 403):
             # The route's name, never the URL, which can hold an examinee's reference.
             fields = {"route": f"console_{view.__name__}", "status": response.status_code}
             fields |= {"token_name": state.token_name, "session": state.session}

@@ -1,7 +1,6 @@
-"""The front page: whether answers are being served, the room left, outages, and each design."""
+"""The front page: whether answers are being served, the space left, outages, and each design."""
 
 from datetime import tzinfo
-from functools import partial
 from typing import Any, NamedTuple
 
 from starlette.responses import Response
@@ -17,9 +16,7 @@ from cutscore_workers.store.store import Store
 from cutscore_workers.store.usage import DesignSummaries
 from cutscore_workers.store.waits import Trouble
 
-REFRESH_SECONDS = 5
-STALE_SECONDS = 15  # after which a page that has not been replaced says so
-LOW_ROOM = 0.6
+LOW_SPACE = 0.6
 RECENT_OUTAGE_MS = 15 * 60_000
 CLOCKS_STOPPED = "the store is taking no heartbeats, as when it is full"
 SHOWN_CAUSES = 5
@@ -31,7 +28,7 @@ class Health(NamedTuple):
     causes: list[str]
 
 
-class Room(NamedTuple):
+class Space(NamedTuple):
     title: str
     fullness: float | None  # None if it is not known
     remark: str
@@ -41,14 +38,14 @@ def overview_page(
     store: Store, summaries: DesignSummaries, visitor: Visitor, fault: str | None
 ) -> Response:
     """Render the page. `fault` is why no worker replied just now, if none did."""
-    beats, rooms = store.clock.heartbeats(), _rooms(store.capacity)
+    beats, spaces = store.clock.heartbeats(), _spaces(store.capacity)
     if fault or beats.have_stopped:
         health = _down(store, fault or CLOCKS_STOPPED)
         if beats.have_stopped and beats.last_ms:
             since = local_time(beats.last_ms, visitor.zone)
             health.causes.append(f"Candidates' clocks have stood still since {since}.")
     else:
-        health = _serving(store.capacity, rooms)
+        health = _serving(store.capacity, spaces)
         if troubles := _troubles(store.waits.trouble(beats.service_ms)):
             health = Health(
                 "warning", "Some answers are not being served", troubles + health.causes
@@ -58,7 +55,7 @@ def overview_page(
                 ended = local_time(began_ms + length_ms, visitor.zone)
                 health.causes.append(f"An outage of {_length(length_ms)} ended at {ended}.")
     designs = sorted(summaries.read(), key=lambda design: not design.open)
-    facts = {"rooms": rooms, "outages": beats.outages, "designs": designs}
+    facts = {"spaces": spaces, "outages": beats.outages, "designs": designs}
     return _page(200, health, beats.time_ms, visitor.zone, visitor=visitor, **facts)
 
 
@@ -74,15 +71,15 @@ def _down(store: Store, cause: str) -> Health:
     return Health("down", "Answers are not being served", [sentence(cause)])
 
 
-def _serving(capacity: Capacity, rooms: list[Room]) -> Health:
+def _serving(capacity: Capacity, spaces: list[Space]) -> Health:
     try:
         capacity.require("new sessions")
     except UnavailableError as refusal:
         headline = "Answers are being served, but no session can start"
         return Health("warning", headline, [sentence(str(refusal))])
-    if low := [room for room in rooms if (room.fullness or 0) > LOW_ROOM]:
-        causes = [f"{room.title} is {room.fullness:.0%} full." for room in low]
-        return Health("warning", "Answers are being served, but room is short", causes)
+    if low := [space for space in spaces if (space.fullness or 0) > LOW_SPACE]:
+        causes = [f"{space.title} is {space.fullness:.0%} full." for space in low]
+        return Health("warning", "Answers are being served, but space is short", causes)
     return Health("good", "Answers are being served", [])
 
 
@@ -98,23 +95,20 @@ def _troubles(trouble: Trouble) -> list[str]:
     return said
 
 
-def _rooms(capacity: Capacity) -> list[Room]:
-    memory = Room("Memory", None, "The store has no limit. Set maxmemory.")
-    disk = Room("Disk", None, "Not visible from here. Watch it on the store's machine.")
+def _spaces(capacity: Capacity) -> list[Space]:
+    memory = Space("Memory", None, "The store has no limit. Set maxmemory.")
+    disk = Space("Disk", None, "Not visible from here. Watch it on the store's machine.")
     if limit := capacity.limit_bytes():
         fullness = capacity.fullness()
-        memory = Room("Memory", fullness, f"{_size(max(1 - fullness, 0) * limit)} free")
+        memory = Space("Memory", fullness, f"{_size(max(1 - fullness, 0) * limit)} free")
     if capacity.disk:
-        disk = Room("Disk", capacity.disk_fullness(), f"{_size(capacity.disk.free_bytes())} free")
+        disk = Space("Disk", capacity.disk_fullness(), f"{_size(capacity.disk.free_bytes())} free")
     return [memory, disk]
 
 
 def _page(status: int, health: Health, time_ms: int, zone: tzinfo, **facts: Any) -> Response:
-    wording = {"moment": partial(local_time, zone=zone), "length": _length, "counted": counted}
-    timing = {"time_ms": time_ms, "refresh": REFRESH_SECONDS, "stale": STALE_SECONDS}
-    response = page("overview.html", status, health=health, **wording, **timing, **facts)
-    response.headers["Refresh"] = str(REFRESH_SECONDS)
-    return response
+    facts |= {"health": health, "time_ms": time_ms, "zone": zone, "length": _length}
+    return page("overview.html", status, "live.js", **facts)
 
 
 def _length(ms: int) -> str:

@@ -5,6 +5,7 @@ from base64 import b64encode
 from collections.abc import Mapping
 from hashlib import sha256
 from http import HTTPStatus
+from secrets import token_hex
 from typing import Any
 
 from starlette.exceptions import HTTPException
@@ -12,7 +13,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from cutscore.pages import render_page
-from cutscore.wording import local_time
+from cutscore.wording import duration, local_time
 from cutscore_schemas.errors import ConflictError
 from cutscore_workers.errors import NotFoundError, UnavailableError
 from cutscore_workers.store.connection import STORE_IS_AWAY, StoreError
@@ -24,11 +25,8 @@ HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
-# The console's only script. Nothing else tells a server the reader's time zone.
-ZONE_SCRIPT = "document.forms[0].zone.value = Intl.DateTimeFormat().resolvedOptions().timeZone"
-_ZONE_POLICY = f"; script-src 'sha256-{b64encode(sha256(ZONE_SCRIPT.encode()).digest()).decode()}'"
-_UNLESS_GIVEN: dict[str, Any] = {"visitor": None, "search": {}, "session": None}
-_OWN_PAGE = re.compile(r"(session|result)?(\?.*)?")
+_UNLESS_GIVEN: dict[str, Any] = {"visitor": None, "search": {}, "session": None, "action": None}
+_OWN_PAGE = re.compile(r"(session|result|rooms?)?(\?.*)?")
 _STATUSES = {NotFoundError: 404, ConflictError: 409, UnavailableError: 503, StoreError: 503}
 
 
@@ -41,11 +39,20 @@ class SignInError(HTTPException):
 
 
 def render(template: str, **context: Any) -> str:
-    return render_page(__package__, template, local_time=local_time, **_UNLESS_GIVEN | context)
+    wording = {"local_time": local_time, "duration": duration}
+    return render_page(
+        __package__, template, key=token_hex(16), **wording, **_UNLESS_GIVEN | context
+    )
 
 
-def page(template: str, status: int = 200, **context: Any) -> Response:
-    return HTMLResponse(render(template, **context), status, HEADERS)
+def page(template: str, status: int = 200, script: str = "", **context: Any) -> Response:
+    """Reply with a page. The only script that it may run is the one named, from `templates`."""
+    text = render(script) if script else ""
+    response = HTMLResponse(render(template, script=text, **context), status, HEADERS)
+    if script:
+        allowed = f"script-src 'sha256-{b64encode(sha256(text.encode()).digest()).decode()}'"
+        response.headers["Content-Security-Policy"] += f"; {allowed}; connect-src 'self'"
+    return response
 
 
 def redirect(url: str) -> Response:
@@ -55,24 +62,25 @@ def redirect(url: str) -> Response:
 def asked_page(request: Request) -> str:
     """Return where to go after signing in. It is always one of the console's own pages."""
     name, query = request.scope["path"].rpartition("/")[2], request.url.query
-    asked = f"{'session' if name == 'proctor' else name}?{query}".removesuffix("?")
+    asked = f"{name}?{query}".removesuffix("?")
     if name == "sign-in":
         asked = request.query_params.get("next", "")
     return asked if _OWN_PAGE.fullmatch(asked) else ""
 
 
 def refusal(request: Request, error: Exception, **context: Any) -> Response:
+    """Say what went wrong. A proctor's `action` is shown again, so that nothing of it is lost."""
     if isinstance(error, SignInError):
-        form = {"next": asked_page(request), "script": ZONE_SCRIPT, "commands": error.commands}
-        asking = page("sign_in.html", error.status_code, problem=error.detail, **form)
-        asking.headers["Content-Security-Policy"] += _ZONE_POLICY
+        context |= {"next": asked_page(request), "commands": error.commands}
+        asking = page("sign_in.html", error.status_code, "zone.js", problem=error.detail, **context)
         asking.headers["WWW-Authenticate"] = "Bearer"
         return asking
     if isinstance(error, HTTPException):
-        return page("problem.html", error.status_code, problem=error.detail, **context)
-    status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 400)
-    cause = STORE_IS_AWAY if isinstance(error, StoreError) else str(error)
-    return page("problem.html", status, problem=sentence(cause), **context)
+        status, problem = error.status_code, error.detail
+    else:
+        status = next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 400)
+        problem = sentence(STORE_IS_AWAY if isinstance(error, StoreError) else str(error))
+    return page("problem.html", status, problem=problem, is_in_doubt=status == 503, **context)
 
 
 def sentence(cause: str) -> str:

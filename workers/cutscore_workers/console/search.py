@@ -24,7 +24,7 @@ from cutscore_workers.store.removals import Archived
 from cutscore_workers.store.store import Store
 from cutscore_workers.store.usage import Version
 
-FIELDS = ("who", "design", "status", "outcome", "since", "until", "zone")
+FIELDS = ("who", "design", "room", "status", "outcome", "since", "until", "zone")
 QUERY = (*FIELDS, "after", "before")  # the entry that a page follows, or precedes
 PAGE_ROWS = 50
 MOST_COUNTED = 50_000  # where several filters must be checked against each session
@@ -141,7 +141,7 @@ def _filtered(archived: list[Archived], conditions: Conditions) -> list[Archived
     return [
         found
         for found in archived
-        if asked.status != "open"
+        if asked.status in (None, "ended")
         and (asked.since_ms is None or found.started_ms >= asked.since_ms)
         and (asked.until_ms is None or found.started_ms < asked.until_ms)
     ]
@@ -181,6 +181,8 @@ def filters(query: Mapping[str, str], versions: list[Version], zone: tzinfo) -> 
                 advice = f"; {suggest(typed, offered)}" if offered else ""
                 raise NoMatchError(f"there is no {name} {typed!r:.80}{advice}")
             found[name] = [{name: value} for value in meant]
+    if room := query.get("room"):
+        found["room"] = [{"room": room}]
     since, until = query.get("since"), query.get("until")
     if since or until:
         since_ms = midnight_ms(since, zone) if since else None

@@ -11,26 +11,22 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
-from itertools import count, islice
+from itertools import count
 from math import inf
 from typing import TYPE_CHECKING
 
 import msgpack
 
 from cutscore_schemas.batches import batched
-from cutscore_schemas.errors import CutscoreError
-from cutscore_schemas.http.api import Intervened, Progress
-from cutscore_schemas.session.command_table import PROCTOR_COMMANDS
-from cutscore_workers.errors import EndedError, NotFoundError, UnavailableError
+from cutscore_schemas.http.api import Progress
+from cutscore_workers.errors import UnavailableError
 from cutscore_workers.live import requests
 from cutscore_workers.live.requests import Reply, Request, SessionView
 from cutscore_workers.live.roster import Roster
 from cutscore_workers.live.waiting import WaitRecorder
 from cutscore_workers.store.connection import StoreError
 from cutscore_workers.store.inbox import InboxSender
-from cutscore_workers.store.index import Search
 from cutscore_workers.store.service_clock import HEARTBEAT_SECONDS
-from cutscore_workers.store.store import Store
 
 if TYPE_CHECKING:
     from cutscore_workers.live.handler import CommandHandler  # which loads the engine
@@ -44,11 +40,6 @@ GATHER_SECONDS = 0.005  # once a worker is free
 BUSY_SECONDS = 0.05  # until then, or a lost reply would hold up the requests behind it
 UNAWAITED = -1  # the request id of a heartbeat
 NO_WORKER = "no live worker answered in time"
-
-# For a command to all the sessions of a design
-LANES = 2  # so that two workers can share the work
-LANE_REQUESTS = 128  # in flight, which is all that an answer can find ahead of it
-MAX_CAUSES = 20
 
 # For a blocking client
 REQUESTS_AT_ONCE = 500
@@ -238,56 +229,6 @@ class WorkerClient:
 def _fail(waiting: _Waiting, cause: str) -> None:
     if not waiting.reply.done():
         waiting.reply.set_exception(UnavailableError(cause))
-
-
-async def intervene_in_all(
-    store: Store, workers: WorkerClient, design: str, request: Request
-) -> Intervened:
-    """Send `request` to each open session of a name or hash, oldest first.
-
-    After an UnavailableError some have taken it. The same request again reaches the rest, but
-    none that has opened since, in which it could undo what a proctor has done after it.
-    """
-    sessions = iter(await asyncio.to_thread(_addressed, store, design, request))
-    result = Intervened(sessions=0, refused=0, causes={}, paused=0)
-    if PROCTOR_COMMANDS[request.kind].has_scope:
-        request = request._replace(fields={**(request.fields or {}), "scope": "design"})
-
-    async def send(session: str) -> None:
-        try:
-            view = await workers.ask(request._replace(session=session))
-            result.sessions += view["outcome"] is None
-            result.paused += view["paused"] and not view["break_remaining_ms"]
-        except (EndedError, NotFoundError):  # since it was listed
-            pass
-        except UnavailableError:
-            raise
-        except CutscoreError as cause:
-            result.refused += 1
-            if len(result.causes) < MAX_CAUSES:
-                result.causes[session] = str(cause)
-
-    async def lane() -> None:
-        while batch := list(islice(sessions, LANE_REQUESTS)):
-            await asyncio.gather(*map(send, batch))
-
-    lanes = [asyncio.create_task(lane()) for _ in range(LANES)]
-    try:
-        await asyncio.gather(*lanes)
-    finally:
-        for task in lanes:
-            task.cancel()
-    if result.refused and not result.sessions:
-        raise CutscoreError(f"no session took it: {next(iter(result.causes.values()))}")
-    return result
-
-
-def _addressed(store: Store, design: str, request: Request) -> list[str]:
-    if not any(store.index.find(Search(design=design))):
-        store.designs.digest_of(design)  # which refuses a mistyped name
-    request_id = f"{request.kind} {(request.fields or {})['request']}"
-    with store.replication.confirmed():
-        return store.catalog.open_at_first_attempt(design, request_id)
 
 
 class BlockingClient:

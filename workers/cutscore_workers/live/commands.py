@@ -23,7 +23,7 @@ from cutscore_schemas.session.commands import (
 )
 from cutscore_schemas.validation import validate
 from cutscore_workers.errors import NotFoundError, SessionFaultError
-from cutscore_workers.live.requests import READ, Request
+from cutscore_workers.live.requests import AS_OF, READ, Request
 from cutscore_workers.retakes import seen_by
 from cutscore_workers.store.designs import RecentWithdrawals
 from cutscore_workers.store.service_clock import ClockTime
@@ -38,7 +38,7 @@ _PLAIN: dict[str, type[Command]] = {
 
 
 class CommandFactory:
-    """Serves one batch, for which it looks up each name, design and exposure count once."""
+    """Serves one batch, for which it looks up each name, design, room and exposure count once."""
 
     def __init__(
         self,
@@ -49,6 +49,7 @@ class CommandFactory:
     ) -> None:
         self._store, self.withdrawn_from = store, withdrawals.items
         self._compiled, self._digest_of = cache(compiled), cache(store.designs.digest_of)
+        self.stop_of = cache(store.rooms.stop_of)
         self._starting = sum(request.kind == "start" for request in requests)
         self._admissions: dict[str, str | None] = {}
 
@@ -85,6 +86,8 @@ class CommandFactory:
             case "start":
                 fields["downtime_ms"] = now.downtime_ms
                 return [self._start(request, fields, design, is_repeat=bool(state.started))]
+            case "pause":
+                fields.pop(AS_OF, None)  # which `timekeeping.py` has seen to
         if request.kind not in _PLAIN:
             raise SessionFaultError(f"this worker knows no request {request.kind!r}; upgrade it")
         return [validate(_PLAIN[request.kind], fields, request.kind)]

@@ -14,15 +14,13 @@ from cutscore.audit.seals import Signer, Trust
 from cutscore.design.design import Design
 from cutscore.outcome import outcome_of
 from cutscore.session.clock import break_on_offer, is_paused, remaining_ms
-from cutscore.session.continuation import continuation_id, continued_log
+from cutscore.session.continuation import continued_log
 from cutscore.session.reducer import Advance
-from cutscore.state import INITIAL, State, replay
+from cutscore.state import INITIAL, State, continuation_id, replay
 from cutscore_schemas.errors import ConflictError, CutscoreError, NewerReleaseError
 from cutscore_schemas.session.command_table import PROCTOR_COMMANDS
-from cutscore_schemas.session.commands import (
-    Command,
-)
-from cutscore_schemas.session.events import Event
+from cutscore_schemas.session.commands import Command, PauseSession
+from cutscore_schemas.session.events import ROOM_SCOPE, Event
 from cutscore_schemas.stored.amendments import all_records, history, unpack_seals
 from cutscore_schemas.stored.log import decode, encode
 from cutscore_schemas.stored.seal import Receipt
@@ -30,10 +28,11 @@ from cutscore_workers.errors import EndedError, NotFoundError, NotYetError
 from cutscore_workers.live.commands import CommandFactory
 from cutscore_workers.live.requests import READ, Reply, Request, SessionView
 from cutscore_workers.live.sessions import UNSTARTED, CachedSession
-from cutscore_workers.live.timekeeping import correct, due_ms, next_check_ms
+from cutscore_workers.live.timekeeping import awaits_its_pause, correct, due_ms, next_check_ms
 from cutscore_workers.retakes import later_sitting
 from cutscore_workers.store.designs import RecentWithdrawals
 from cutscore_workers.store.events import Append, Continued
+from cutscore_workers.store.rooms import Stop
 from cutscore_workers.store.service_clock import ClockTime
 from cutscore_workers.store.store import Store
 from cutscore_workers.store.tags import TagKeys
@@ -41,6 +40,7 @@ from cutscore_workers.store.waits import Wait
 
 # Their replies say what to show next, so a repeat must not skip ahead.
 SAME_WHEN_REPEATED = ("start", "answer", "answers", "continue")
+BEGAN_STOPPED = "The room was stopped when this session began."
 
 Advancer = Callable[[Design, State, Command], Advance]
 
@@ -61,6 +61,7 @@ class Decision:
     commands: Sequence[Command] = ()
     caused: Sequence[Event] = ()
     continues: Continued | None = None
+    stop: Stop | None = None  # of the room in which its session begins
     append: Append | None = None
     after: CachedSession = UNSTARTED  # once that has been appended
     reply: Reply | None = None
@@ -108,9 +109,13 @@ class Decider:
             decision.corrections, state, must_hold, decision.settled = correct(
                 design, state, request, now
             )
+            if awaits_its_pause(design, state, now, factory.stop_of):
+                raise NotYetError("the session's time is up, but its room was stopped before that")
         decision.design, decision.state, decision.now = design, state, now
         if not must_hold:
             decision.commands = factory.commands(request, design, state, now)
+            if not state.started and (first := decision.commands[0]).type == "StartSession":
+                _enter_room(factory, decision, first.room)
         elif request.kind != "sweep":
             raise NotYetError("the session's time is up, unless it has been kept waiting")
 
@@ -147,6 +152,8 @@ class Decider:
             self._tag_keys.tag(session, head),
             state.sets,
             decision.continues,
+            is_paused=bool(state.pauses) if state.pauses != before.state.pauses else None,
+            stop=decision.stop,
         )
 
     def _show(self, decision: Decision) -> None:
@@ -175,10 +182,10 @@ class Decider:
         asked = request.fields or {}
         if started := state.started:
             first = [e for e in state.interventions if e.type == "SessionContinued"][-1]
-            if first.extra_ms != asked.get("extra_ms", 0):
+            if (first.extra_ms, first.room) != (asked.get("extra_ms", 0), asked.get("room")):
                 raise ConflictError(
-                    f"the session has been continued as {started.session}, with other minutes; "
-                    "extend that one, or continue it if it has ended"
+                    f"the session has been continued as {started.session}, with other minutes or "
+                    "another room; extend that one, or continue it if it has ended"
                 )
             decision.design = self._store.designs.get(started.design)
             return
@@ -191,6 +198,8 @@ class Decider:
             raise ConflictError(f"{later}. That bars this one, unless closed with no answer")
         decision.state = replay(decision.caused)
         decision.continues = Continued(request.session, seal, ended.items, ended.sets)
+        assert decision.state.started
+        _enter_room(factory, decision, decision.state.started.room)
 
     def _verified(self, session: str) -> tuple[list[Event], bytes | None]:
         """Read a log that is to be copied. The copy will be sealed, so a forged one must not be."""
@@ -212,6 +221,14 @@ class Decider:
         if view["outcome"] and (state := cached.state).amendments:  # no reply gives an old result
             return _view_at(design, state, state.clock.time_ms, cached.seal)
         return view
+
+
+def _enter_room(factory: CommandFactory, decision: Decision, room: str | None) -> None:
+    """Have a session that begins in a stopped room begin paused."""
+    if room is not None and (stop := factory.stop_of(room)):
+        time_ms = decision.now.time_ms
+        pause = PauseSession(time_ms=time_ms, by=stop.by, note=BEGAN_STOPPED, scope=ROOM_SCOPE)
+        decision.stop, decision.commands = stop, [*decision.commands, pause]
 
 
 def _view_at(design: Design, state: State, time_ms: int, seal: bytes | None) -> SessionView:
@@ -252,10 +269,12 @@ def _first_view(
     back = [n for n, e in enumerate(events) if e.type == "SessionContinued" and e.void_from]
     skipped = back[-1] if back and request.positions else 0
     state = replay(events[:skipped])
-    for caused in by_command(events[skipped:]):
+    for caused in (commands := by_command(events[skipped:])):
         state = replay(caused, state)
         if _has_taken_effect(request, state, caused[0]):
             break
+    if (after := next(commands, None)) and getattr(after[0], "note", None) == BEGAN_STOPPED:
+        state = replay(after, state)
     return _view_at(design, state, state.clock.time_ms, seal)
 
 

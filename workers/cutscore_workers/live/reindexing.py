@@ -2,8 +2,7 @@
 
 from collections import Counter
 
-from cutscore.session.continuation import continuation_id
-from cutscore.state import replay
+from cutscore.state import continuation_id, replay
 from cutscore_schemas.batches import batched
 from cutscore_schemas.errors import CutscoreError, NewerReleaseError
 from cutscore_schemas.stored.amendments import all_records
@@ -61,4 +60,6 @@ def _describe(store: Store, log: StoredLog) -> Append | None:
     due = due_ms(store.designs.get(state.started.design), state)
     last = events[-1 - len(state.amendments)]
     append = Append(state.started, log.records[-1], [], last, log.seal, state.items, due)
-    return append._replace(sets=state.sets, amendments=state.amendments)
+    return append._replace(
+        sets=state.sets, amendments=state.amendments, is_paused=bool(state.pauses)
+    )

@@ -19,6 +19,7 @@ from cutscore_workers.errors import (
 )
 
 READ = "look"  # the kind of request that asks where a session stands
+AS_OF = "as_of_ms"  # in the fields of a room's pause: the service time from which it counts
 
 SessionView = dict[str, Any]  # the fields of `cutscore_schemas.http.api.Progress`
 
@@ -75,6 +76,7 @@ def start(
     session: str | None = None,
     seed: int | None = None,
     extra_minutes: float = 0,
+    room: str | None = None,
     **settings: Any,
 ) -> Request:
     """Ask for a new session. `settings` are other fields of `NewSession`.
@@ -82,6 +84,8 @@ def start(
     Unless they are given, the id and the seed come from the operating system.
     """
     fields = {**settings, "seed": randbits(63) if seed is None else seed}
+    if room is not None:
+        fields["room"] = room
     if extra_minutes:
         fields["extra_ms"] = in_ms(extra_minutes)
     return Request("start", session or token_hex(16), fields, design)
@@ -110,10 +114,15 @@ def proctor(
     note: str | None = None,
     minutes: float = 0,
     session: str = "",
+    **settings: Any,
 ) -> Request:
-    """Make a proctor's request. Those from one proctor with one `key` take effect once."""
+    """Make a proctor's request. Those from one proctor with one `key` take effect once.
+
+    `settings` are other fields of its command. One that is None is left out.
+    """
     request_id = sha256(f"{by}\0{key}".encode()).hexdigest()[:32]
     fields: dict[str, Any] = {"by": by, "note": note, "request": request_id}
+    fields |= {name: value for name, value in settings.items() if value is not None}
     if minutes:
         fields["extra_ms"] = in_ms(minutes)
     return Request(kind, session, fields)

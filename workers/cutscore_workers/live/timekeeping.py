@@ -4,7 +4,7 @@ This is the one place that says what a session is owed, and whether it may time 
 only sees to it that nothing is given back twice.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from math import inf
 from typing import NamedTuple
 
@@ -14,12 +14,14 @@ from cutscore.session.reducer import advance
 from cutscore.state import State
 from cutscore_schemas.session.commands import CorrectClock
 from cutscore_schemas.session.events import Event, Span
-from cutscore_workers.live.requests import Request
+from cutscore_workers.live.requests import AS_OF, Request
 from cutscore_workers.live.waiting import SLOW_MS
+from cutscore_workers.store.rooms import Stop
 from cutscore_workers.store.service_clock import FRESH_SECONDS, WRITE_MS, ClockTime
 from cutscore_workers.store.waits import RETURN_MS, Ledger, Wait
 
 UNWRITTEN_MS = WRITE_MS + 1000 * FRESH_SECONDS  # by which an event can follow the last heartbeat
+STOPPING_MS = 600_000  # for a room's pause to reach everyone, even if it must be sent again
 LATE_START_MS = 3_600_000  # after a restore, in which a start may be a repeat of one that it lost
 
 
@@ -53,6 +55,9 @@ def correct(design: Design, state: State, request: Request, now: ClockTime) -> C
         spans += [_after_last_event(span, state, now) for _, span, _ in owed]
         state = _give_back(design, state, now, spans, events)
 
+    if (as_of_ms := _stopped_since(request, state)) is not None:
+        state = _give_back(design, state, now, [(as_of_ms, now_ms)], events, interrupted=False)
+
     last_ms = due_ms(design, state)
     if asked_ms is not None and _counts(request, state, asked_ms, now_ms, last_ms):
         since_ms = max([asked_ms, *_turns_ms(state)[-1:]])
@@ -67,6 +72,18 @@ def correct(design: Design, state: State, request: Request, now: ClockTime) -> C
     return Corrected(events, state, False, settled)
 
 
+def awaits_its_pause(
+    design: Design, state: State, now: ClockTime, stop_of: Callable[[str], Stop | None]
+) -> bool:
+    """Say whether a session is overdue only because its room's pause has yet to reach it."""
+    room = state.started.room if state.started else None
+    if room is None or now.service_ms <= (last_ms := due_ms(design, state)):
+        return False
+    if (stop := stop_of(room)) is None or _has_had(state, stop.request):
+        return False
+    return stop.since_ms <= last_ms and now.service_ms < stop.since_ms + STOPPING_MS
+
+
 def next_check_ms(design: Design, state: State, session: str, now: ClockTime) -> int:
     """Say when the sweep should come back: at the deadline, or to end a stretch of refusals."""
     waits = now.ledger.waits.get(session, ())
@@ -75,7 +92,12 @@ def next_check_ms(design: Design, state: State, session: str, now: ClockTime) ->
 
 
 def _give_back(
-    design: Design, state: State, now: ClockTime, waits: list[Span], events: list[Event]
+    design: Design,
+    state: State,
+    now: ClockTime,
+    waits: list[Span],
+    events: list[Event],
+    interrupted: bool = True,
 ) -> State:
     """Add the correction to `events`, if there is one, and return the state after it.
 
@@ -86,11 +108,22 @@ def _give_back(
     stops = state.stops + (clock.stop_before(now.service_ms) if clock.is_running else ())
     owed = outside(waits, stops, (min(waits, default=(0, 0))[0], now.service_ms))
     command = CorrectClock(
-        time_ms=now.time_ms, downtime_ms=now.downtime_ms, waits=owed, interrupted=True
+        time_ms=now.time_ms, downtime_ms=now.downtime_ms, waits=owed, interrupted=interrupted
     )
     caused, state = advance(design, state, command)
     events += caused
     return state
+
+
+def _stopped_since(request: Request, state: State) -> int | None:
+    """Say from when a room's pause counts, unless this is another request, or a repeat of one."""
+    if request.kind != "pause" or not (fields := request.fields):
+        return None
+    return fields[AS_OF] if AS_OF in fields and not _has_had(state, fields["request"]) else None
+
+
+def _has_had(state: State, request_id: str) -> bool:
+    return any(getattr(event, "request", None) == request_id for event in state.interventions)
 
 
 def _counts(request: Request, state: State, asked_ms: int, now_ms: int, last_ms: int) -> bool:

@@ -12,8 +12,8 @@ from cutscore.audit.seals import Signer
 from cutscore.files.disk import durable_file, sha256_of
 from cutscore.records.exports import ExportFile
 from cutscore.session.clock import INTERRUPTIONS
-from cutscore.session.continuation import continuation_id, progress_ms
-from cutscore.state import State, replay
+from cutscore.session.continuation import progress_ms
+from cutscore.state import State, continuation_id, replay
 from cutscore.wording import printable
 from cutscore_schemas.batches import batched
 from cutscore_schemas.errors import CutscoreError

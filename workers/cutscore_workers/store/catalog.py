@@ -2,18 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from hashlib import sha256
-from itertools import compress
 
 from cutscore_schemas.batches import batched
 from cutscore_schemas.errors import CutscoreError
 from cutscore_schemas.stored.log import decode
 from cutscore_workers.store import index, keys, packing
-from cutscore_workers.store.commands import RedisClient, write_even_if_full
+from cutscore_workers.store.commands import RedisClient
 from cutscore_workers.store.index import Search, SessionIndex
-
-ADDRESS_BYTES = 8
-ADDRESSED_SECONDS = 86_400
 
 
 class Catalog:
@@ -29,20 +24,6 @@ class Catalog:
             for batch in batched(self.scan(), index.PAGE):
                 listed = self._redis.hmget(keys.LISTINGS, batch)
                 yield from (s for s, entry in zip(batch, listed, strict=True) if entry is None)
-
-    def open_at_first_attempt(self, design: str, request_id: str) -> list[str]:
-        """List a design's open sessions, less any that opened after this request was first tried.
-
-        The store keeps short hashes of their ids, so that an erasure has nothing to remove.
-        """
-        sessions = list(self.sessions(Search(design=design, status="open")))
-        hashes = [sha256(session.encode()).digest()[:ADDRESS_BYTES] for session in sessions]
-        key = keys.addressed(design, request_id)
-        noting = "SET", key, b"".join(hashes), "NX", "EX", ADDRESSED_SECONDS
-        write_even_if_full(self._redis, [noting])
-        noted = self._redis.get(key) or b""
-        first = {noted[at : at + ADDRESS_BYTES] for at in range(0, len(noted), ADDRESS_BYTES)}
-        return [*compress(sessions, map(first.__contains__, hashes))]
 
     def only_sealed(self) -> Iterator[str]:
         """Yield the sessions of which nothing but the seal is left."""
@@ -76,10 +57,14 @@ class Catalog:
         """Read each log's first record, which is empty if there is no such log."""
         return list(map(packing.first_record, self._records_at(0, sessions)))
 
+    def last_records(self, sessions: Iterable[str]) -> list[bytes]:
+        """Read each log's last record as it is held, which changes whenever the log does."""
+        return self._records_at(-1, sessions)
+
     def last_times_ms(self, sessions: Iterable[str]) -> Iterator[int]:
         """Yield the time of each log's last event, unchecked. It is 0 if that cannot be read."""
         for batch in batched(sessions, index.PAGE):
-            yield from map(packing.last_time_ms, self._records_at(-1, batch))
+            yield from map(packing.last_time_ms, self.last_records(batch))
 
     def _records_at(self, place: int, sessions: Iterable[str]) -> list[bytes]:
         with self._redis.pipeline(transaction=False) as reads:

@@ -21,6 +21,7 @@ from cutscore_workers.store.commands import (
 )
 from cutscore_workers.store.designs import DesignStore
 from cutscore_workers.store.removals import Archived, RetiredIds, returning
+from cutscore_workers.store.rooms import Stop, expecting_stop
 from cutscore_workers.store.service_clock import ClockMode, ClockTime, ServiceClock
 
 _READ = (files(__package__) / "read.lua").read_text()
@@ -43,6 +44,8 @@ class Append(NamedTuple):
     sets: Sequence[str] = ()  # counted as `items` are
     continues: "Continued | None" = None
     amendments: Sequence[ResultAmended] = ()  # in its `seal`, when it is only indexed again
+    is_paused: bool | None = None  # None: as before
+    stop: Stop | None = None  # of its room, which must still be so if the log is new
 
 
 class Continued(NamedTuple):
@@ -144,6 +147,8 @@ class EventStore:
         started, after, records, last, seal, items, deadline_ms, tag, sets = append[:9]
         log = keys.LOG + started.session
         writes = [expecting_seal(*continued[:2])] if (continued := append.continues) else []
+        if started.room is not None and not after:
+            writes.append(expecting_stop(started.room, append.stop))
         if seal and not records:
             writes.append(expecting_seal(started.session, seal))
         for at in range(0, len(records), WORDS_AT_ONCE):
@@ -155,6 +160,8 @@ class EventStore:
         if has_ended or not after or not records:
             design = self._designs.get(started.design)
             writes += index.listing(started, design, last, append.amendments)
+        if append.is_paused is not None and not has_ended:
+            writes.append(index.pausing(started, append.is_paused))
         if continued:
             writes += usage.counting_continuation(started.design, continued.items, continued.sets)
         elif not after:

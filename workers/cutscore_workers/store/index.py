@@ -1,4 +1,4 @@
-"""The indexes of sessions: by design, outcome, examinee reference and start, and by deadline."""
+"""The indexes of sessions: by design, room, status, outcome, reference, start and deadline."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,7 +14,8 @@ from cutscore_workers.store.commands import Change, Commit, RedisClient, Write
 
 PAGE = 1000
 
-Status = Literal["open", "ended"]
+Status = Literal["open", "paused", "ended", "no-result"]  # the paused are open too, and so on
+_OPEN, _PAUSED, _NO_RESULT = (keys.index("status", s) for s in ("open", "paused", "no-result"))
 
 # One page of the first index, less the ids that begin otherwise and what the other indexes lack,
 # after the entry to go on from. Declaring the indexes as keys would ask for the right to write.
@@ -50,10 +51,11 @@ class Search:
     version: str | None = None  # a design's digest, which `design` must agree with
     entry: str | None = None  # of the one session that may match
     id_start: str = ""  # it has no index, which would cost every session time and memory
+    room: str | None = None
 
     def indexes(self) -> list[str]:
         """Name the indexes that a match must be in."""
-        facets = ("design", "status", "outcome", "reference")
+        facets = ("design", "status", "outcome", "reference", "room")
         chosen = [keys.index(f, value) for f in facets if (value := getattr(self, f)) is not None]
         chosen += [keys.index("design", self.version)] if self.version else []
         return chosen or [keys.ALL_SESSIONS]
@@ -105,6 +107,16 @@ class SessionIndex:
             return int(min(sizes))  # since the other conditions rule out nobody
         found = sum(1 for _ in islice(self.find(search, after), most + 1))
         return found if found <= most else None
+
+    def rooms_in_use(self) -> Iterator[tuple[str, int]]:
+        """For each room that has open sessions, yield the id of one, and how many there are."""
+        after = "-inf"
+        while found := self._redis.execute_command(
+            "ZRANGEBYSCORE", keys.ROOMS, after, "+inf", "LIMIT", 0, 1
+        ):
+            if (room := self._redis.zmscore(keys.ROOMS, found)[0]) is not None:
+                yield session_of(found[0].decode()), self._redis.zcount(keys.ROOMS, room, room)
+                after = f"({room}"
 
     def entries(self, sessions: Sequence[str]) -> list[str]:
         """Return the entry of each of these sessions that has one."""
@@ -173,31 +185,48 @@ def listing(
     started: SessionStarted, design: Design, last: Event, amendments: Sequence[ResultAmended] = ()
 ) -> list[Write]:
     """List the writes that index a session whose log ends with `last`, by its result of record."""
-    session = started.session
-    entry = f"{_sortable(started.time_ms)}:{session}"
+    session, entry = started.session, _entry(started)
     status: Status = "ended" if is_ending(last) else "open"
     facets = [("design", started.design), ("design", design.name), ("status", status)]
     if started.reference is not None:
         facets.append(("reference", started.reference))
     if (label := getattr((last, *amendments)[-1], "label", None)) is not None:
         facets.append(("outcome", label))
+    elif status == "ended":
+        facets.append(("status", "no-result"))
+    if started.room is not None:
+        facets.append(("room", started.room))
     facets += (("amendment", str(number)) for number, _ in enumerate(amendments, 1))
     indexes = [keys.ALL_SESSIONS, *(keys.index(*facet) for facet in facets)]
-    return [
-        ("ZREM", keys.index("status", "open"), entry),
-        *(("ZREM", keys.index("outcome", each.was), entry) for each in amendments if each.was),
+    outdated = [_OPEN, _PAUSED, keys.ROOMS] if status == "ended" else []
+    outdated += (keys.index("outcome", each.was) if each.was else _NO_RESULT for each in amendments)
+    writes: list[Write] = [
+        *(("ZREM", index, entry) for index in outdated),
         *(("ZADD", index, 0, entry) for index in indexes),
         ("HSET", keys.LISTINGS, session, msgpack.packb((entry, indexes))),
     ]
+    if started.room is not None and status == "open":
+        writes.append(("ZADD", keys.ROOMS, int(keys.hashed(started.room)[:12], 16), entry))
+    return writes
+
+
+def pausing(started: SessionStarted, is_paused: bool) -> Write:
+    """Return the write that lists an open session as paused, or as not."""
+    entry = _entry(started)
+    return ("ZADD", _PAUSED, 0, entry) if is_paused else ("ZREM", _PAUSED, entry)
 
 
 def unlisting(session: str, listed: bytes | None) -> list[Write]:
     """List the writes that undo `listing`, given what it left in `keys.LISTINGS`."""
     entry, indexes = msgpack.unpackb(listed) if listed else ("", [])
     return [
-        *(("ZREM", index, entry) for index in indexes),
+        *(("ZREM", index, entry) for index in (*indexes, _PAUSED, keys.ROOMS)),
         ("HDEL", keys.LISTINGS, session),
     ]
+
+
+def _entry(started: SessionStarted) -> str:
+    return f"{_sortable(started.time_ms)}:{started.session}"
 
 
 def _sortable(time_ms: int) -> str:

@@ -37,7 +37,8 @@ MISSED_COMMITS = PREFIX + "missed-marks"  # watermark -> a commit time that the 
 # In passing.
 SHOWN_RESULTS = PREFIX + "shown-results"  # design's name -> the counts behind its pass rate
 REVIEWS = PREFIX + "reviews"  # design's name -> what `monitor` last found, as JSON
-ADDRESSED = PREFIX + "addressed:"  # + hash of a command to a design: whom it is for, hashed
+ADDRESSED = PREFIX + "addressed:"  # + hash of a command to many: when it was tried, and for whom
+STOPPED = PREFIX + "stopped:"  # + hash of a room that is stopped: by whom, and since when
 NOTHING = PREFIX + "nothing"  # never exists
 WORKER_HEARTBEAT = PREFIX + "pulse:"  # + worker's name: expires unless the worker is well
 ARCHIVING = PREFIX + "archiving"  # a channel, whose one subscriber may archive
@@ -56,6 +57,7 @@ USAGE = PREFIX + "usage:"  # + design's digest: counts of sessions, labels and i
 INDEX = PREFIX + "index:"  # + facet: "start time:session id", in that order
 ALL_SESSIONS = INDEX + "all"
 DEADLINES = INDEX + "deadlines"  # open session -> a service time at or before its deadline
+ROOMS = INDEX + "rooms"  # entry of an open session -> a hash of its room, as a number
 LISTINGS = INDEX + "listings"  # session id -> its entry, and the indexes that hold it
 
 # Each ending and amendment, as feed.py describes. It takes the rights of the indexes.
@@ -74,8 +76,8 @@ def index(facet: str, value: str) -> str:
     return f"{INDEX}{facet}:{hashed(value)}"
 
 
-def addressed(design: str, request_id: str) -> str:
-    return ADDRESSED + hashed(f"{request_id} {design}")
+def stopped(room: str) -> str:
+    return STOPPED + hashed(room)
 
 
 def archived_items(reference: str) -> str:

@@ -95,6 +95,7 @@ ROLES = {
             *_SECTIONS,
             keys.SHOWN_RESULTS,
             keys.ADDRESSED + "*",
+            keys.STOPPED + "*",
         ],
         channels=_DELIVERY,
         needs="publish",
@@ -103,7 +104,7 @@ ROLES = {
     ),
     "live": Role(
         "a live worker",
-        reads=[*_DESIGNS, *_CHOICES, *_OF_ARCHIVED, keys.ACCEPTANCE],
+        reads=[*_DESIGNS, *_CHOICES, *_OF_ARCHIVED, keys.ACCEPTANCE, keys.STOPPED + "*"],
         writes=[*_LOGS, *_DERIVED, *_SERVING, *_OF_THE_KEY, keys.WORKER_HEARTBEAT + "*", "rq:*"],
         channels=[*_DELIVERY, "rq:pubsub:_live-*"],
         needs="publish",

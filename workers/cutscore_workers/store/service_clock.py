@@ -73,6 +73,11 @@ class Heartbeats(NamedTuple):
     def have_stopped(self) -> bool:
         return self.last_ms is None or self.time_ms - self.last_ms > OUTAGE_MS
 
+    @property
+    def now_ms(self) -> int:
+        """The service time at present."""
+        return self.service_ms + (0 if self.have_stopped else self.time_ms - (self.last_ms or 0))
+
 
 class ServiceClock:
     def __init__(self, redis: RedisClient, index: SessionIndex, waits: Waits) -> None:

@@ -16,6 +16,7 @@ from cutscore_workers.store.losses import LossDetector
 from cutscore_workers.store.packing import Packing
 from cutscore_workers.store.removals import Removals, RetiredIds
 from cutscore_workers.store.replication import Replication
+from cutscore_workers.store.rooms import Rooms
 from cutscore_workers.store.service_clock import ServiceClock
 from cutscore_workers.store.shard_results import ShardResults, StoredStudy
 from cutscore_workers.store.tags import Signers, Tags
@@ -67,6 +68,7 @@ class Store:
         # Work
         self.waits = Waits(redis)
         self.clock = ServiceClock(redis, self.index, self.waits)
+        self.rooms = Rooms(redis, self.index)
         self.inbox = Inbox(redis)
 
     def shard_results(self, id: str) -> ShardResults:

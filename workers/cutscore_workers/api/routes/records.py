@@ -38,6 +38,7 @@ class Filters(BaseModel):
     status: Status | None = None
     outcome: Name | None = Field(None, description="A category's label.")
     reference: Name | None = None
+    room: Name | None = None
     since: AwareDatetime | None = Field(None, description="Started at or after.")
     until: AwareDatetime | None = Field(None, description="Started before.")
     after: Name | None = Field(None, description="The `next` of the page before.")
@@ -47,7 +48,9 @@ class Filters(BaseModel):
         since, until = (
             round(t.timestamp() * 1000) if t else None for t in (self.since, self.until)
         )
-        return Search(self.design, self.status, self.outcome, self.reference, since, until)
+        return Search(
+            self.design, self.status, self.outcome, self.reference, since, until, room=self.room
+        )
 
 
 class FeedPosition(BaseModel):
@@ -113,6 +116,7 @@ def _summary(row: SessionRow) -> SessionSummary:
         session=row.session,
         design=row.design_hash,
         reference=row.reference,
+        room=row.room,
         started=None if row.started_ms is None else _time(row.started_ms),
         ended=None if row.ended_ms is None else _time(row.ended_ms),
         category=ending.category if ending else None,

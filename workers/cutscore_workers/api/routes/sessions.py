@@ -16,6 +16,7 @@ from cutscore_schemas.http.api import (
     PROCTOR_BODIES,
     Answer,
     Answers,
+    DesignIntervention,
     Intervened,
     NewSession,
     ProctorNote,
@@ -27,7 +28,7 @@ from cutscore_workers.api.server import AnswerRoute
 from cutscore_workers.api.service import service
 from cutscore_workers.errors import UnavailableError
 from cutscore_workers.live import requests
-from cutscore_workers.live.clients import intervene_in_all
+from cutscore_workers.live.proctoring import intervene_in_all
 from cutscore_workers.live.requests import SessionView
 
 START_BYTES = 64 * 2**10  # enough for some thousand excluded items
@@ -113,7 +114,9 @@ def _from_proctor_to_all(name: str, proctoring: Proctoring) -> Callable[..., Any
     ) -> Intervened:
         shared = service(request)
         with _sending(request, name, asked, idempotency_key) as sent:
-            return await intervene_in_all(shared.store, shared.workers, asked.design, sent)
+            return await intervene_in_all(
+                shared.store, shared.workers.ask, sent, asked.design, asked.room
+            )
 
     send.__annotations__["asked"] = DESIGN_BODIES[proctoring.minutes]
     return send
@@ -124,9 +127,11 @@ def _sending(
     request: Request, name: str, asked: ProctorNote, key: str | None
 ) -> Iterator[requests.Request]:
     """Yield a proctor's request. If its fate is unknown, say how to repeat it safely."""
-    key, minutes = key or token_hex(16), getattr(asked, "minutes", 0)
+    key, said = key or token_hex(16), dict(asked)
+    if isinstance(asked, DesignIntervention):
+        del said["design"], said["room"]
     try:
-        yield requests.proctor(name, request.auth.name, key, asked.note, minutes)
+        yield requests.proctor(name, request.auth.name, key, **said)
     except UnavailableError as cause:
         raise type(cause)(f"{cause}. Repeat it with the header Idempotency-Key: {key}") from None
 

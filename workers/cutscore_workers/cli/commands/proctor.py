@@ -19,13 +19,17 @@ if TYPE_CHECKING:
 PROBE_SECONDS = 3  # for a worker to refuse a request that names no session
 PATIENCE_SECONDS = 20
 
-Session = Annotated[str | None, typer.Argument(help="A session's id; or give --design.")]
+Session = Annotated[str | None, typer.Argument(help="A session's id; or give --room or --design.")]
 Design = Annotated[
     str | None,
     typer.Option(metavar="NAME", help="All open sessions of this design (name or hash)."),
 ]
+Room = Annotated[str | None, typer.Option(metavar="NAME", help="All open sessions in this room.")]
+NewRoom = Annotated[str | None, typer.Option(metavar="NAME", help="The room, if it is another.")]
 Note = Annotated[str | None, typer.Option(help="Why. It is kept in the session's log.")]
-Minutes = Annotated[float, typer.Option(metavar="N", help="The time to add.")]
+Minutes = Annotated[
+    float, typer.Option(metavar="N", help="The time to add. `extend` takes back a negative one.")
+]
 RequestId = Annotated[
     str | None, typer.Option(metavar="ID", help="Commands with the same id take effect once.")
 ]
@@ -39,6 +43,7 @@ def _command(name: str, proctoring: Proctoring) -> Callable[..., None]:
         ("session", SessionId, required, not proctoring.for_all),
         ("minutes", Minutes, required if needs_minutes else 0, proctoring.minutes),
         ("design", Design, None, proctoring.for_all),
+        ("room", Room if proctoring.for_all else NewRoom, None, True),
         ("note", Note, None, True),
         ("by", By, None, True),
         ("request", RequestId, None, needs_minutes),  # the others do no harm if they are repeated
@@ -68,26 +73,29 @@ def _intervene(
     data: Path | None,
     redis: str | None,
     by: str | None,
-    design: str | None = None,
     request: str | None = None,
     **body: Any,
 ) -> None:
     import asyncio
     from contextlib import suppress
 
-    from cutscore_schemas.http.api import PROCTOR_BODIES, Progress
+    from cutscore_schemas.http.api import DESIGN_BODIES, PROCTOR_BODIES, Progress
     from cutscore_schemas.validation import validate
     from cutscore_workers.errors import NotFoundError, UnavailableError
     from cutscore_workers.live import requests
-    from cutscore_workers.live.clients import WorkerClient, intervene_in_all
+    from cutscore_workers.live.clients import WorkerClient
+    from cutscore_workers.live.proctoring import intervene_in_all
     from cutscore_workers.opening import open_store
     from cutscore_workers.store.connection import StoreError
     from cutscore_workers.store.store import Store
 
-    if (session is None) == (design is None):
-        raise CutscoreError("give either a session's id or --design NAME")
     proctoring, key = PROCTOR_COMMANDS[name], request or token_hex(8)
-    said = dict(validate(PROCTOR_BODIES[proctoring.minutes], body, name))
+    body = {option: value for option, value in body.items() if value is not None}
+    if proctoring.for_all and (session is None) != ("design" in body or "room" in body):
+        raise CutscoreError("give either a session's id, or --room NAME, --design NAME or both")
+    bodies = DESIGN_BODIES if session is None else PROCTOR_BODIES
+    said = dict(validate(bodies[proctoring.minutes], body, name))
+    whom = [said.pop("design"), said.pop("room")] if session is None else []
     asked = requests.proctor(name, by or login_name(), key, session=session or "", **said)
 
     async def send(store: Store) -> None:
@@ -102,10 +110,11 @@ def _intervene(
                     "no live worker is running, so nothing was done. Every session's clock stands "
                     "still meanwhile. Start `cutscore serve`, and run this again"
                 ) from None
-            if design is None:
-                _print_one(name, Progress(**await workers.ask(asked)))
+            if whom:
+                result = await intervene_in_all(store, workers.ask, asked, *whom)
+                _print_all(name, result, said.get("minutes", 0))
             else:
-                _print_all(name, await intervene_in_all(store, workers, design, asked))
+                _print_one(name, Progress(**await workers.ask(asked)))
 
     with open_store(data, redis) as store:
         try:
@@ -125,20 +134,18 @@ def _print_one(name: str, at: "Progress") -> None:
     left = "" if at.remaining_ms is None else f", with {at.remaining_ms / 60_000:.1f} minutes left"
     say(f"Session {at.session} is {status} at position {at.position}{left}.")
     if name == "resume" and status == "paused":
-        raise CutscoreError("it was paused with its design, so resume that with --design NAME")
+        raise CutscoreError(
+            "it was paused with its design or room, so resume that with --design or --room"
+        )
     if COMMANDS[name].starts_session:
         print(at.session)
 
 
-def _print_all(name: str, result: "Intervened") -> None:
+def _print_all(name: str, result: "Intervened", minutes: float) -> None:
     from cutscore.wording import counted
+    from cutscore_workers.live.proctoring import summary
 
-    left_paused = result.paused if name == "resume" else 0
-    done = counted(result.sessions - left_paused, "open session")
-    print(f"{PROCTOR_COMMANDS[name].done} {done}.")
-    if left_paused:
-        say(f"Still paused by themselves: {left_paused}. Resume each of those by its id.")
-        say("The console's search shows which open sessions are paused.")
+    print(summary(name, minutes, result.sessions, result.paused))
     if result.refused:
         say(f"{counted(result.refused, 'other')} could not take it:")
         for session, cause in result.causes.items():
