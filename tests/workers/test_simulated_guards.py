@@ -7,9 +7,9 @@ import pytest
 
 from cutscore import state
 from cutscore.session import clock
-from cutscore_workers.live import drain, timekeeping
+from cutscore_workers.live import decisions, drain, timekeeping
 from cutscore_workers.retention.tombstones import Tombstones
-from cutscore_workers.store import losses, service_clock
+from cutscore_workers.store import events, keys, losses, service_clock
 from cutscore_workers.store.health import Durability
 from cutscore_workers.store.replication import Replication
 from cutscore_workers.store.tags import TagKeys
@@ -105,6 +105,16 @@ GUARDS = {
         ["proctor_pauses_a_session", "proctor_pauses_a_design"],
         5,
         0,
+    ),
+    "the pause of whoever starts in a stopped room": Guard(
+        returning(decisions, "_enter_room"),
+        ["proctor_stops_a_room"],
+        5,
+        0,
+        (returning(events, "expecting_stop", ("EXPECT", b"", "GET", keys.NOTHING)),),
+    ),
+    "the limit on taking time back": Guard(
+        returning(clock, "_check_taking_back"), ["proctor_corrects_a_slip"], 3, 0
     ),
     "the expiry of a late request": Guard(
         (drain, "PATIENCE_SECONDS", 1000),

@@ -3,7 +3,7 @@
 from collections import Counter
 from contextlib import suppress
 from functools import lru_cache
-from itertools import compress, islice
+from itertools import chain, compress, islice
 from typing import Any, NamedTuple
 
 from cutscore.session.clock import INTERRUPTIONS, added_ms, is_paused, remaining_ms
@@ -72,8 +72,9 @@ def room_facts(store: Store, room: str) -> dict[str, Any]:
     require_room(store, room)
     beats = store.clock.heartbeats()
     recent = Search(room=room, status="ended", since_ms=beats.time_ms - RECENT_MS)
-    found = [*store.index.find(Search(room=room, status="open")), *store.index.find(recent)]
-    states = _states(store, [session_of(entry) for entry in found[:MOST_ROWS]])
+    entries = chain(store.index.find(Search(room=room, status="open")), store.index.find(recent))
+    found = list(dict.fromkeys(map(session_of, entries)))  # one may end between the two
+    states = _states(store, found[:MOST_ROWS])
     ended = [session for session, state in states.items() if state.outcome]
     continued = set(compress(ended, store.catalog.exist(map(continuation_id, ended))))
     sittings = [
