@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cutscore.appeals.explanation import explain_events, figures
+from cutscore.appeals.summary import in_brief
 from cutscore.public.appeals import ExplainResult
 from cutscore.reports.explanation import candidate_page, explanation_page, facts
 from cutscore.session.continuation import continued_log
@@ -208,6 +209,7 @@ def test_a_result_that_was_set_aside_says_so_on_the_pages_of_both_sessions():
     aside = AmendResult(by="ann", note="a fault", time_ms=later_ms, set_aside=True, void_from=3)
     events += decide(FIXED, replay(events), aside)
     first = explain_events(FIXED, events)
+    assert in_brief(FIXED, first.state) == "no result (set aside)"
     assert first.headline == "This test has no result." and "Score" not in facts(first)
     assert first.summary == [
         "The test ended after 4 questions, and its result has been set aside since."

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from markupsafe import Markup
 
+from cutscore.appeals.summary import in_brief
 from cutscore.audit.findings import Verdict
 from cutscore.design.design import Design
 from cutscore.outcome import (
     design_of_record,
-    is_by_default,
     score_of_record,
     shown_score,
     standards_text,
@@ -33,8 +33,6 @@ if TYPE_CHECKING:
     from cutscore_workers.sources import StoreSource
 
 T = TypeVar("T")
-
-NO_RESULT = {"time-limit": "time ran out", "closed": "closed early"}
 
 
 class SessionRow(NamedTuple):
@@ -55,7 +53,7 @@ class SessionRow(NamedTuple):
     reported: float | None = None  # the score
     score: str = ""  # as it is shown
     passing: str = ""  # the passing scores, if there is a score to hold against them
-    is_by_default: bool = False  # the category was given for too few answers in the time
+    result: str = ""  # in a few words
     amendments: Sequence[Amendment] = ()
 
     @property
@@ -68,17 +66,11 @@ class SessionRow(NamedTuple):
             return "not confirmed"
         if self.ending is None:
             return self.status
-        label = self.ending.label
-        result = label or (
-            "scored"
-            if self.score
-            else f"no result ({NO_RESULT.get(self.ending.reason, 'too few items')})"
-        )
-        result += " (too few answers in the time)" * self.is_by_default
         if not self.amendments:
-            return result
+            return self.result
         was = self.amendments[0].was
-        return f"{result}, amended" + f" from {was or 'no result'}" * (was != label)
+        changed = f" from {was or 'no result'}" * (was != self.ending.label)
+        return f"{self.result}, amended{changed}"
 
 
 def with_source(
@@ -190,5 +182,5 @@ def _with_result(row: SessionRow, design: Design, state: State) -> SessionRow:
         reported=score_of_record(design, state),
         score=score,
         passing=score and ", ".join(standards_text(design).values()),
-        is_by_default=is_by_default(design, state, state.outcome),
+        result=in_brief(design, state),
     )

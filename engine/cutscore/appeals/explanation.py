@@ -321,7 +321,7 @@ def _correction(state: State, event: ClockCorrected) -> str:
 
 def _continued(state: State, event: SessionContinued) -> str:
     added = f", who added {duration(event.extra_ms)}" if event.extra_ms else ""
-    reason = f" ({state.outcome.reason})" if state.outcome else ""
+    reason = f" ({state.outcome.reason})" if state.outcome and not state.amendments else ""
     void = (
         f" The answers from item {event.void_from} on were left out, and the "
         f"{duration(event.void_ms)} that they took was given back."

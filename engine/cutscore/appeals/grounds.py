@@ -57,7 +57,8 @@ def amendment_grounds(event: ResultAmended) -> str:
 def amended_decision(last: ResultAmended, logged: str) -> str:
     """State the result of record, and then the decision that the log ends with."""
     result = "There is no category" if last.label is None else f"The decision is “{last.label}”"
-    return f"{result}, by an amendment of {local_time(last.time_ms)}. At the test itself: {logged}"
+    when = local_time(last.time_ms)
+    return f"{result}, by an amendment of {when}. It replaces what the log says: {logged}"
 
 
 def cutscore_name(design: Design, k: int) -> str:

@@ -7,6 +7,7 @@ from cutscore.state import State
 from cutscore.wording import counted, duration
 from cutscore_schemas.session.events import Reason, ResultAmended
 
+NO_RESULT = {"time-limit": "time ran out", "closed": "closed early"}
 CAUSES = {
     "time-limit": "the time ran out",
     "pool-exhausted": "no question was left to ask",
@@ -27,6 +28,19 @@ def headline(design: Design, state: State, outcome: Outcome | None) -> str:
     if score := shown_score(design, state):
         return f"The score is {score}."
     return "This test has no result."
+
+
+def in_brief(design: Design, state: State) -> str:
+    """Give the result for a list, with its reason if that is not the answers."""
+    if (ending := state.outcome) is None:
+        return ""
+    if ending.label:
+        why = " (too few answers in the time)"
+        return ending.label + why * is_by_default(design, state, ending)
+    if state.amendments and is_set_aside(state.amendments[-1]):
+        return "no result (set aside)"
+    why = NO_RESULT.get(ending.reason, "cut short")
+    return "scored" if shown_score(design, state) else f"no result ({why})"
 
 
 def summary(design: Design, state: State, outcome: Outcome | None, closure: str) -> list[str]:

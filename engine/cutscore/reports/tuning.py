@@ -123,9 +123,12 @@ def headlines(tuning: Tuning, origin: str = "") -> list[Headline]:
     if not tuning.is_unchanged:
         before, after = (cell.settings for cell in tuning.results.study.cells)
         changes = changes_between(before, after, IN_PLAIN_WORDS)
-        if before["stopping.method"] == after["stopping.method"]:
+        own = before.keys() & after.keys() - IN_PLAIN_WORDS.keys()
+        if any(before[key] != after[key] for key in own if key.startswith("stopping.")):
             changes.append("the evidence that a test needs before it stops")
-        said.append(Headline(f"That design changes {'; '.join(changes)}.", "designs"))
+        said.append(
+            Headline(f"That design changes {'; '.join(changes) or 'only details'}.", "designs")
+        )
     return [*said, *effects(tuning), Headline(" ".join(details), "changes")]
 
 

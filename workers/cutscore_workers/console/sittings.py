@@ -6,6 +6,7 @@ from functools import lru_cache
 from itertools import chain, compress, islice
 from typing import Any, NamedTuple
 
+from cutscore.appeals.summary import NO_RESULT
 from cutscore.session.clock import INTERRUPTIONS, added_ms, is_paused, remaining_ms
 from cutscore.state import State, continuation_id, replay
 from cutscore.wording import duration
@@ -15,7 +16,6 @@ from cutscore_schemas.session.commands import PROCTOR_EVENTS
 from cutscore_schemas.session.events import DESIGN_SCOPE, OWN_SCOPE, ROOM_SCOPE, ProctorEvent
 from cutscore_schemas.stored.amendments import all_records
 from cutscore_schemas.stored.log import decode
-from cutscore_workers.listings import NO_RESULT
 from cutscore_workers.live.proctoring import require_room
 from cutscore_workers.store.index import Search, session_of
 from cutscore_workers.store.store import Store
