@@ -212,6 +212,13 @@ def test_whoever_has_sat_again_is_named_and_does_not_go_on(exam):
         exam.go_on("s")
 
 
+def test_a_reference_with_too_many_sessions_to_read_stops_no_appeal(exam, monkeypatch):
+    exam.sit("s", "BB")
+    monkeypatch.setattr("cutscore_workers.retakes.MAX_EARLIER_SESSIONS", 0)
+    assert "over 0 sessions" in exam.amend(*KEY)
+    assert exam.labels("s") == ["pass"]
+
+
 def test_a_rotated_key_signs_nothing_that_the_workers_cannot_read(exam, site, monkeypatch):
     exam.sit("s", "BB")
     site.signers.add(site.signer.public_key)

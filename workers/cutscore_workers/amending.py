@@ -157,7 +157,7 @@ class Amending:
         if not events:
             return None
         effect, logged = self._effect(state, amended), audited.events()
-        retake = None if effect is Effect.SAME else later_sitting(store, design, state)
+        retake = None if effect is Effect.SAME else self._later_sitting(design, state)
         if effect is Effect.SET_ASIDE and retake:  # which a board may still want off the record
             effect = Effect.REPLACED if amended.adjustments.set_aside else Effect.SAT_AGAIN
         elif effect is Effect.SET_ASIDE and not _can_go_on(design, logged + events):
@@ -175,6 +175,13 @@ class Amending:
             packed = pack(log.records)
             new = new._replace(archived=archived, packed=[packed] if packed else log.records)
         return proposal._replace(amendment=new)
+
+    def _later_sitting(self, design: Design, state: State) -> str | None:
+        """Name a retake, or what hides it, which bars a continuation too but no other amendment."""
+        try:
+            return later_sitting(self._source.store, design, state)
+        except CutscoreError as fault:
+            return str(fault)
 
     def _effect(self, state: State, amended: State) -> Effect:
         assert state.outcome
