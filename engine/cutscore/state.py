@@ -138,6 +138,7 @@ class State(NamedTuple):
     unamended: tuple[Ending, Adjustments] | None = None  # as they were before the first of those
     stops: tuple[Span, ...] = ()  # spent paused, on a break or awaiting a continuation, so far
     earlier_amendments: tuple[ResultAmended, ...] = ()
+    recovered_ms: tuple[int, ...] = ()  # the service time of each return from an outage or ending
 
     @property
     def is_turn_complete(self) -> bool:
@@ -215,7 +216,8 @@ def replay(events: Iterable[Event], state: State = INITIAL) -> State:
     """Return the `State` after the last of `events`, such as a slice of `Session.events`."""
     started, items, scores, estimate, outcome, withdrawn, ahead, joined, clock = state[:9]
     interventions, sets, swaps, panel, withdrawn_at, pauses, answered_ms, waits = state[9:17]
-    kept, responses, adjustments, amendments, unamended, stops, earlier_amendments = state[17:]
+    kept, responses, adjustments, amendments, unamended, stops = state[17:23]
+    earlier_amendments, recovered_ms = state[23:]
     for event in events:
         match event.type:
             case "ItemAdministered":
@@ -253,6 +255,8 @@ def replay(events: Iterable[Event], state: State = INITIAL) -> State:
                 clock = clock.at(event.time_ms)._replace(is_running=False, break_ms=0)
             case "ClockCorrected":
                 stops += clock.stop_before(event.time_ms - event.downtime_ms)
+                if event.downtime_ms != clock.downtime_ms:
+                    recovered_ms += (event.time_ms - event.downtime_ms,)
                 clock, waits = _corrected(event, clock), waits + event.waits
             case "ResultAmended":
                 if outcome and not amendments:
@@ -271,6 +275,7 @@ def replay(events: Iterable[Event], state: State = INITIAL) -> State:
                     if started and event.room:
                         started = started.model_copy(update={"room": event.room})
                     earlier_amendments += amendments
+                    recovered_ms += (event.time_ms - downtime_ms,)
                     outcome, amendments, unamended = None, (), None
                     adjustments = adjustments._replace(set_aside=False)
                     estimate = estimate if adjustments == UNADJUSTED else None
@@ -283,7 +288,7 @@ def replay(events: Iterable[Event], state: State = INITIAL) -> State:
                         adjustments, panel = adjustments.left_for(items), panel if n else 0
     fields = started, items, scores, estimate, outcome, withdrawn, ahead, joined, clock
     rest = interventions, sets, swaps, panel, withdrawn_at, pauses, answered_ms, waits, kept
-    last = responses, adjustments, amendments, unamended, stops, earlier_amendments
+    last = responses, adjustments, amendments, unamended, stops, earlier_amendments, recovered_ms
     return tuple.__new__(State, (*fields, *rest, *last))
 
 

@@ -179,7 +179,7 @@ def trouble_gives_others_no_time(model, sitting, log):
             yield f"had {had:.1f} s with no trouble, but was charged only {charged:.1f} s"
 
 
-# 4. Nothing times out into a category unless it could have been served.
+# 4. Nothing times out into a category unless it could have been served. What was served does.
 
 
 @invariant(4)
@@ -197,7 +197,26 @@ def no_category_unless_servable(model, sitting, log):
     if any(served < restore < at for restore in model.restores):
         yield f"timed out into {event.label}, and has not been served since the restore"
     if any(sitting.began < loss for loss in model.losses):
-        yield f"timed out into {event.label}, though it began before a restore that lost answers"
+        yield f"timed out into {event.label}, though it began before a known loss of answers"
+    if any(state.score_at(position) is None for position in sitting.lost):
+        yield f"timed out into {event.label}, without answers that a restore had lost"
+
+
+@invariant(4)
+def the_time_out_rule_holds_once_served_again(model, sitting, log):
+    """A fault that is over, and that cannot have been a restore, does not override the board."""
+    event, state, _, _ = log[-1]
+    answers = [entry.at for entry in log if entry.event.type == "ResponseRecorded"]
+    if not (_is_time_out(event) and sitting.design.endswith("strict") and answers):
+        return
+    world = model.world
+    troubles = [ended for _, ended in model.disturbances] + sitting.obstructed
+    troubles += [ended for _, ended, _ in _delays(sitting.attempts)]
+    troubles += [process.began for process in world.processes.values()]
+    is_served = max(troubles) + NOTICING_SECONDS < answers[-1]
+    is_whole = not (model.restores or sitting.began < world.server.loaded_at + NOTICING_SECONDS)
+    if is_served and is_whole and not state.earlier_sessions and event.type != "Classified":
+        yield f"was served until {answers[-1]:.2f}, and yet timed out with no category"
 
 
 # 5. A pause ends only by the resumption that answers it.

@@ -75,6 +75,7 @@ class Sitting:
     session: str | None = None  # the first, once the platform has been told
     attempts: list[Attempt] = field(default_factory=list)
     answers: dict = field(default_factory=dict)  # position: item, score, and when it was sent
+    lost: set[int] = field(default_factory=set)  # the positions of those that a restore has lost
     results: list[Result] = field(default_factory=list)
     pauses: list[Pause] = field(default_factory=list)
     refusal: str = ""  # of a request that was in order
@@ -90,7 +91,7 @@ class Model:
         self.ever_amended = set()  # sessions, even if a restore has undone that
         self.stops = []  # each room that was stopped, with the pause
         self.restores = []  # their times
-        self.losses = []  # the times of those that lost an acknowledged answer
+        self.losses = []  # the times of those that lost an acknowledged answer, and showed it
         self.unaccepted_loss, self._lost = False, []
         self.disturbances = []  # spans in which the service as a whole may have been in trouble
         self.skew = 0.0  # by which promoted replicas' clocks were ahead, which is no wait
@@ -196,9 +197,10 @@ class Model:
         due += ((sitting, position) for sitting in self.sittings for position in sitting.answers)
         self._lost = [answer for answer in due if self._lacks(*answer)]
         self.unaccepted_loss = is_noticeable and bool(self._lost)
-        self.losses += [now()] if self._lost else []
+        self.losses += [now()] if self.unaccepted_loss else []
         for sitting, position in self._lost:
             sitting.answers.pop(position, None)
+            sitting.lost.add(position)
         self.stops = []
         for sitting in self.sittings:
             sitting.pauses = []

@@ -9,7 +9,7 @@ from cutscore_workers.opening import open_store
 from cutscore_workers.signing.keyring import own_public_keys
 from tests.simulation import invariants
 from tests.simulation.designs import design
-from tests.simulation.people import open_sittings
+from tests.simulation.people import Platform, open_sittings
 from tests.simulation.plans import actor, fault
 from tests.simulation.scheduler import now, sleep, wait_until
 from tests.simulation.world import URL
@@ -208,6 +208,29 @@ def operator_puts_back_a_copy(world, random):
                 sleep(random.uniform(0.2, 3))
             if random.random() < 0.2:
                 _accept_with_the_key(world, 0)
+
+
+@fault
+def a_platform_half_mends_what_a_copy_lost(world, random):
+    """It repeats its last answer, and then sends only some of what is missing, even the start."""
+
+    def sit_and_mend(random):
+        sleep(random.choice([0, 1]))
+        if not (platform := Platform(world, random)).start():
+            return
+        platform.pace = 0.1
+        platform.sit()
+        if platform.last_answer and wait_until(lambda: world.model.restores, 8):
+            wait_until(lambda: not world.model.is_down(), 8)
+            sleep(random.uniform(2, 5))
+            platform.answer_again()
+            if platform.at or platform.start():
+                platform.sit(answers=random.choice([1, 2, 3]))
+
+    mending = world.people.spawn(sit_and_mend, Random(random.random()))
+    sleep(0.2)
+    operator_puts_back_a_copy(world, random)
+    wait_until(lambda: mending.dead, 60)
 
 
 def on_call(world, random):

@@ -20,6 +20,7 @@ class Platform:
     def __init__(self, world, random, earlier=None):
         self.world, self.random, self.model = world, random, world.model
         self.at = None  # the last reply that it was given
+        self.last_answer = None  # as a request
         name = f"candidate-{len(self.model.sittings) + 1}"
         design = earlier.design if earlier else random.choice(world.plan.designs)
         self.sitting = Sitting(name, earlier.reference if earlier else name, design, now(), earlier)
@@ -60,6 +61,9 @@ class Platform:
     def look(self):
         self._send("GET", self._path())
 
+    def answer_again(self):
+        self._send(*self.last_answer)
+
     def close(self):
         self.world.tell(f"{self.sitting.name} leaves")
         self._send("POST", self._path("/close"))
@@ -82,6 +86,7 @@ class Platform:
         if self.random.random() < 0.15:  # a double click, or another of the platform's servers
             self.world.people.spawn(self.world.request, *request)
         self.world.tell(f"{self.sitting.name} answers {' and '.join(str(p) for p, _ in chosen)}")
+        self.last_answer = request
         self._send(*request, given=given)
 
     def _score(self, item):

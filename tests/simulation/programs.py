@@ -10,7 +10,7 @@ from cutscore_schemas.errors import CutscoreError
 from cutscore_workers.api.server import DRAIN_SECONDS, _with_short_cut
 from cutscore_workers.store import keys, queues
 from cutscore_workers.store.connection import StoreError
-from tests.simulation.scheduler import Process, sleep, this_process
+from tests.simulation.scheduler import Process, now, sleep, this_process
 
 LATEST_RELEASE = 2
 
@@ -22,7 +22,7 @@ class Program(Process):
         super().__init__(name)
         self.release, self.rotations = release, rotations  # of the key, before it was read
         self.status = None  # on exit, unless it is killed
-        self.is_serving = False
+        self.began, self.is_serving = now(), False
         self.stop = self.kill  # what SIGTERM does
         self.spawn(self._run, command, seconds_to_start)
 

@@ -6,6 +6,7 @@ of them wrote, and only then lets their replies and messages out.
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from math import inf
 from typing import NamedTuple
 
 from redis import ConnectionError as Disconnected
@@ -50,6 +51,7 @@ class Server:
         self._snapshot = b""
         self.synced = self.replicated = 0  # how much of the history is on disk, and on the replica
         self.failovers = self.starts = 0
+        self.loaded_at = -inf  # when it last came back after it had stopped
         self._subscribers = defaultdict(list)
         self._waiting, self._unsent, self._in_wait = [], [], []
         self._is_busy = self._has_written = False

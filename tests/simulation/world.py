@@ -111,7 +111,7 @@ class World:
         self.server.stop()
         yield
         self._kept_down["store"] -= 1
-        self.server.is_up = not self._kept_down["store"]
+        self.server.is_up, self.server.loaded_at = not self._kept_down["store"], now()
 
     def start_command(self, words, command, *arguments, **options):
         """Start an operator's command. `words` are for the story."""

@@ -7,7 +7,7 @@ import pytest
 
 from cutscore import state
 from cutscore.session import clock
-from cutscore_workers.live import decisions, drain, timekeeping
+from cutscore_workers.live import decisions, doubts, drain, handler, timekeeping
 from cutscore_workers.retention.tombstones import Tombstones
 from cutscore_workers.store import events, keys, losses, service_clock
 from cutscore_workers.store.health import Durability
@@ -86,10 +86,19 @@ GUARDS = {
         (state, "_corrected", never_interrupted), ["operator_puts_back_a_copy"], 4, 1
     ),
     "no category after a restore that nobody announces": Guard(
-        (timekeeping, "_is_in_doubt", only_after_an_interruption),
-        ["operator_puts_back_a_copy"],
+        (timekeeping, "is_in_doubt", only_after_an_interruption),
+        ["a_platform_half_mends_what_a_copy_lost"],
         4,
-        1,
+        3,
+    ),
+    "no category for a platform that was ahead": Guard(
+        returning(handler, "is_ahead", False),
+        ["a_platform_half_mends_what_a_copy_lost"],
+        4,
+        3,
+    ),
+    "the time-out rule after an ordinary outage": Guard(
+        returning(doubts, "_has_followed_on", False), ["processes_die"], 4, 22
     ),
     "the credit for what a lost API process held": Guard(
         returning(timekeeping, "_unreported", ()), ["an_api_process_hangs_and_is_killed"], 3, 6

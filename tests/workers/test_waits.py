@@ -1,6 +1,7 @@
 """What one session gets back for its own waits, and when its time-out earns a category."""
 
 import asyncio
+import time
 from threading import Event
 from types import SimpleNamespace
 
@@ -12,14 +13,18 @@ from cutscore.audit.findings import Verdict
 from cutscore.audit.logs import audit_log
 from cutscore.compiler import plan
 from cutscore.state import replay
-from cutscore_workers.live import background, requests, timekeeping, waiting
+from cutscore_schemas.errors import ConflictError
+from cutscore_workers.errors import NotFoundError
+from cutscore_workers.live import background, doubts, requests, timekeeping, waiting
 from cutscore_workers.live.clients import in_process
 from cutscore_workers.live.handler import CommandHandler
 from cutscore_workers.live.proctoring import intervene_in_all
 from cutscore_workers.live.requests import Request
+from cutscore_workers.opening import open_store
 from cutscore_workers.retention import removal
 from cutscore_workers.store import keys
 from cutscore_workers.store.connection import StoreRefusal
+from cutscore_workers.store.service_clock import WRITE_MS
 from cutscore_workers.store.waits import RETURN_MS, SILENT_MS
 from tests.designs import make_design
 from tests.logs import SIGNER, TRUST
@@ -324,7 +329,7 @@ def test_a_session_that_we_interrupted_stays_out_of_an_archive_for_a_time(store,
 def test_no_time_out_earns_a_category_around_a_restore_whatever_is_answered(
     store, service, monkeypatch
 ):
-    monkeypatch.setattr(timekeeping, "LATE_START_MS", 5000)
+    monkeypatch.setattr(doubts, "LATE_START_MS", 5000)
     store.clock.note_restore()
     service.run(4000)
     (maybe_a_repeat,) = service.client.start(DESIGN.name, [7])
@@ -336,32 +341,93 @@ def test_no_time_out_earns_a_category_around_a_restore_whatever_is_answered(
     assert service.ending(later) == ("fail", "time-limit")
 
 
-def test_an_outage_may_have_been_a_restore_that_nobody_announced(service, clock, monkeypatch):
-    monkeypatch.setattr(timekeeping, "LATE_START_MS", 5000)
+def load_from_disk(store, service, clock):
+    """Do as a restart of the store does, which one in memory cannot."""
     clock.jump(3000)
+    store.redis.hset(keys.CLOCK, "loaded_ms", store.clock.read("heartbeat").service_ms)
     service.run(1000)
-    stray, sat = service.client.start(DESIGN.name, [7, 8])
-    service.run(5000)
-    (absent,) = service.client.start(DESIGN.name, [9])
-    service.client.answer((at, 1) for at in (service.at, sat))
+
+
+def answer_twice(service, at):
+    for _ in range(2):
+        (at,) = service.client.answer([(at, 1)])
+        service.run(1000)
+
+
+def test_after_a_start_from_disk_only_a_sitting_that_goes_straight_on_earns_a_category(
+    store, service, clock
+):
+    (stray,) = service.client.start(DESIGN.name, [7])
+    load_from_disk(store, service, clock)
+    service.api.ask(requests.read(service.other.session))
+    service.api.ask(answer(stray))
+    service.run(1000)
+    for at in (service.at, service.other):
+        answer_twice(service, at)
+    clock.jump(3000)  # an ordinary outage, which neither clears a doubt nor raises one
+    service.run(1000)
+    service.api.ask(requests.read(service.at.session))
+    for at in (service.at, service.other):
+        answer_twice(service, service.client.ask([requests.read(at.session)])[0])
     service.run(LIMIT_MS + 2000)
-    assert service.ending(service.at) == service.ending(stray) == (None, "time-limit")
-    assert service.ending(sat) == service.ending(absent) == ("fail", "time-limit")
+    assert service.ending(service.at) == ("fail", "time-limit")
+    assert service.ending(service.other) == service.ending(stray) == (None, "time-limit")
 
 
-def test_the_wait_for_a_new_store_to_be_served_puts_no_start_in_doubt(store, clock):
-    clock.jump(3000)
-    assert store.clock.read("heartbeat").ledger.recovered_ms < 0 < store.clock.downtime_ms()
+@pytest.mark.parametrize("is_after_an_outage", [False, True])
+def test_an_answer_that_is_ahead_of_its_log_shows_a_restore(service, clock, is_after_an_outage):
+    clock.jump(3000 * is_after_an_outage)
+    service.run(1000)
+    with pytest.raises(ConflictError, match="awaits"):
+        service.client.ask([answer(service.at, position=3)])
+    answer_twice(service, service.at)
+    service.run(LIMIT_MS + 2000)
+    assert service.ending(service.at) == (None if is_after_an_outage else "fail", "time-limit")
 
 
-@pytest.mark.parametrize("fault", ["stall", "worker restart", "API exit"])
+def test_a_start_soon_after_a_start_from_disk_may_repeat_one_that_was_lost(
+    store, service, clock, monkeypatch
+):
+    monkeypatch.setattr(doubts, "LATE_START_MS", 8000)
+    load_from_disk(store, service, clock)
+    with pytest.raises(NotFoundError):
+        service.client.ask([requests.read("lost")])
+    service.run(2000)
+    lost, stray, new = service.client.ask(
+        requests.start(DESIGN.name, session=name) for name in ("lost", "stray", "new")
+    )
+    answer_twice(service, lost)
+    answer_twice(service, new)
+    service.run(2000)
+    (absent,) = service.client.start(DESIGN.name, [9])
+    service.run(LIMIT_MS + 2000)
+    assert service.ending(lost) == service.ending(stray) == (None, "time-limit")
+    assert service.ending(new) == service.ending(absent) == ("fail", "time-limit")
+
+
+def test_a_real_store_knows_that_it_was_loaded_from_disk_once_it_has_had_a_session(tmp_path):
+    def loaded_ms():
+        time.sleep(WRITE_MS / 1000)
+        return opened.clock.read("heartbeat").ledger.loaded_ms
+
+    with open_store(tmp_path, None, create=True, writes=True) as opened:
+        opened.designs.publish(DESIGN)
+        opened.clock.read("heartbeat")
+        assert loaded_ms() < 0
+        in_process(CommandHandler(opened, SIGNER)).start(DESIGN.name, [1])
+        assert loaded_ms() < 0
+    with open_store(tmp_path, None, writes=True) as opened:
+        assert loaded_ms() == loaded_ms() > 0
+
+
+@pytest.mark.parametrize("fault", ["outage", "stall", "worker restart", "API exit"])
 def test_a_time_out_earns_a_category_only_if_an_answer_followed_the_last_fault(
     store, service, clock, fault
 ):
     (at,) = service.client.answer([(service.at, 1)])
     service.run(1000)
-    if fault == "stall":
-        clock.jump(1500)
+    if fault in ("outage", "stall"):
+        clock.jump(3_600_000 if fault == "outage" else 1500)
     elif fault == "worker restart":
         store.waits.note_interruption()
     else:

@@ -20,12 +20,14 @@ from cutscore_schemas.session.command_table import PROCTOR_COMMANDS
 from cutscore_schemas.stored.log import BrokenLogError
 from cutscore_workers.errors import (
     ForgedLogError,
+    NotFoundError,
     NotYetError,
     SessionFaultError,
     StoreFullError,
     UnconfirmedError,
 )
 from cutscore_workers.live.decisions import Advancer, Decider, Decision, log_for
+from cutscore_workers.live.doubts import is_ahead
 from cutscore_workers.live.requests import READ, Reply, Request, refusal
 from cutscore_workers.live.sessions import (
     Authenticator,
@@ -183,6 +185,15 @@ class CommandHandler:
                 decision.refuse(reply := _refuse(asked := decision.request, error))
                 if reply is UNSERVABLE and asked.session.isprintable():
                     self._note_stuck(asked.session, reply.message, decision.now.service_ms)
+                elif isinstance(error, ConflictError | NotFoundError):
+                    self._note_if_ahead(decision)
+
+    def _note_if_ahead(self, decision: Decision) -> None:
+        """Keep a sign of a restore that nobody has announced, for the session that it touched."""
+        session, now = decision.session, decision.now
+        is_sign = is_ahead(decision.request, decision.before.state, now) and session.isprintable()
+        if is_sign and not self.store.retired.has(session):
+            self.store.waits.add([Wait(session, "ahead", now.service_ms, now.service_ms)])
 
     def _catch_up(self, fetched: Mapping[str, Fetched], is_retry: bool, decision: Decision) -> None:
         decision.before = self._sessions.catch_up(found := fetched[decision.session])

@@ -5,7 +5,6 @@ only sees to it that nothing is given back twice.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from math import inf
 from typing import NamedTuple
 
 from cutscore.design.design import Design
@@ -14,15 +13,14 @@ from cutscore.session.reducer import advance
 from cutscore.state import State
 from cutscore_schemas.session.commands import CorrectClock
 from cutscore_schemas.session.events import Event, Span
+from cutscore_workers.live.doubts import is_in_doubt
 from cutscore_workers.live.requests import AS_OF, Request
 from cutscore_workers.live.waiting import SLOW_MS
 from cutscore_workers.store.rooms import Stop
-from cutscore_workers.store.service_clock import FRESH_SECONDS, WRITE_MS, ClockTime
+from cutscore_workers.store.service_clock import FRESH_SECONDS, UNWRITTEN_MS, ClockTime
 from cutscore_workers.store.waits import RETURN_MS, Ledger, Wait
 
-UNWRITTEN_MS = WRITE_MS + 1000 * FRESH_SECONDS  # by which an event can follow the last heartbeat
 STOPPING_MS = 600_000  # for a room's pause to reach everyone, even if it must be sent again
-LATE_START_MS = 3_600_000  # after a restore, in which a start may be a repeat of one that it lost
 
 
 class Corrected(NamedTuple):
@@ -67,7 +65,7 @@ def correct(design: Design, state: State, request: Request, now: ClockTime) -> C
     if now_ms > last_ms:
         if last_ms >= ledger.reported_ms:
             return Corrected(events, state, True, settled)
-        if design.time.at_limit != "no-category" and _is_in_doubt(state, now):
+        if design.time.at_limit != "no-category" and is_in_doubt(state, now):
             state = _give_back(design, state, now, [], events)
     return Corrected(events, state, False, settled)
 
@@ -191,26 +189,6 @@ def _turns_ms(state: State) -> list[int]:
     """List the service times at which turns were completed."""
     joined = set(state.joined)
     return [ms for count, ms in enumerate(state.answered_ms, 1) if count not in joined]
-
-
-def _is_in_doubt(state: State, now: ClockTime) -> bool:
-    """Say whether a time-out may be the service's doing, and so must earn no category.
-
-    An answer shows that an interruption is over. Nothing clears an outage, since from inside it
-    looks just like a restore of every file: the sitting may have had its result in a log that was
-    lost, and have been sent only some of its answers again.
-    """
-    started, ledger = state.started, now.ledger
-    assert started
-    started_ms = started.time_ms - started.downtime_ms
-    served_ms = state.answered_ms[-1] if state.answered_ms else started_ms
-    # After a mere outage, an answer shows that a start was no stray copy of one that was lost.
-    put_back_ms = max(ledger.restored_ms, -inf if state.answered_ms else ledger.recovered_ms)
-    return (
-        served_ms < ledger.interrupted_ms
-        or started.downtime_ms != now.downtime_ms
-        or started_ms <= put_back_ms + LATE_START_MS
-    )
 
 
 def _is_awaited(request: Request, state: State) -> bool:

@@ -34,6 +34,7 @@ RESTART_MS = 800  # so is this, if a new API process ends it: none can say who w
 STALL_MS = 1250  # any longer one is an interruption, after which no time-out earns a category
 WRITE_MS = 250  # each heartbeat that is written costs a sync to disk
 FRESH_SECONDS = 0.05  # for which a heartbeat's reading is reused
+UNWRITTEN_MS = WRITE_MS + 1000 * FRESH_SECONDS  # by which an event can follow the last heartbeat
 KEPT_OUTAGES = 20
 
 # The present, recorded as a heartbeat, which may be an API process's first; the present alone; or

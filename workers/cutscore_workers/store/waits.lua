@@ -1,15 +1,17 @@
 -- Bring the ledger of waits up to date, and read it. waits.py describes it.
 --
--- ARGV holds five limits, and then steps, each of which is a name and its words. The reply is {the
+-- ARGV holds six limits, and then steps, each of which is a name and its words. The reply is {the
 -- number of lines, the last interruption, each reporter and its time, the lines that were asked for,
--- the service time of the last heartbeat that was written, the last restore, the end of the last
--- outage, the unreported spans as "since:until"}.
+-- the service time of the last heartbeat that was written, the last restore, the store's last
+-- start from disk, the unreported spans as "since:until"}.
 local waits, reporters, deadlines, clock, nothing = unpack(KEYS)
 local outage_ms, return_ms = tonumber(ARGV[1]), tonumber(ARGV[2])
 local silent_ms, pruned = tonumber(ARGV[3]), tonumber(ARGV[4])
 local kept_spans = tonumber(ARGV[5])
+-- For how long a line of these kinds is kept, though its session is not open.
+local kept_ms = { stuck = return_ms, ahead = tonumber(ARGV[6]) }
 local held = redis.call("HMGET", clock, "beat_ms", "downtime_ms", "interrupted_ms", "unreported",
-  "restored_ms", "recovered_ms")
+  "restored_ms", "loaded_ms")
 if not held[1] then return false end
 local time = redis.call("TIME")
 local gap = time[1] * 1000 + math.floor(time[2] / 1000) - held[1]
@@ -33,7 +35,7 @@ end
 function steps.settle(line) redis.call("ZREM", waits, line) end
 
 function steps.add(session, kind, since, till, cause)
-  if kind ~= "stuck" and not is_open(session) then return end
+  if not (kept_ms[kind] or is_open(session)) then return end
   local start = session .. "\n" .. kind
   since, till = past(since), past(till)
   for _, line in ipairs(kind == "slow" and {} or beginning(start)) do -- a stretch that goes on
@@ -73,12 +75,12 @@ function steps.report(reporter, till)
   local first = now % math.max(redis.call("ZCARD", waits) - pruned + 1, 1)
   for _, line in ipairs(redis.call("ZRANGE", waits, first, first + pruned - 1)) do
     local session, kind, last = string.match(line, "^([^\n]*)\n(%S+)\n%S+\n(%S+)")
-    local is_news = kind == "stuck" and now < last + return_ms
+    local is_news = kept_ms[kind] and now < last + kept_ms[kind]
     if not (is_news or is_open(session)) then steps.settle(line) end
   end
 end
 
-local at, has_lines = 6, redis.call("ZCARD", waits) > 0
+local at, has_lines = 7, redis.call("ZCARD", waits) > 0
 if ARGV[at] and ARGV[at] ~= "read" then
   redis.call("DEL", nothing) -- which counts as a write, after which a full server takes the rest
   has_lines = true

@@ -27,12 +27,14 @@ SILENT_MS = 5000  # by which one is behind before an overdue session's requests 
 LOST_MS = 600_000  # and before the sweep does, whose patience holds up nobody
 PRUNED_LINES = 50  # that each report looks over
 KEPT_SPANS = 20  # that lost reporters left unreported
+LATE_START_MS = 3_600_000  # after a restore, in which a start may be a repeat of one that it lost
 
 _UPDATE = (files(__package__) / "waits.lua").read_bytes()
 
-# A reply that took long; a stretch of refusals, which may still go on; or the time from a worker's
-# first failure to serve a session until its last. Only for that need the session not be open.
-Kind = Literal["slow", "refused", "stuck"]
+# A reply that took long; a stretch of refusals, which may still go on; the time from a worker's
+# first failure to serve a session until its last; or that in which its platform knew more than its
+# log, for which nothing is owed. For the last two, the session need not be open.
+Kind = Literal["slow", "refused", "stuck", "ahead"]
 
 
 class Wait(NamedTuple):
@@ -57,8 +59,9 @@ class Ledger(NamedTuple):
     reporters: Mapping[str, float] = {}  # each API process, and how far it has reported
     recorded_ms: int = 0  # the last heartbeat that was written, from which any outage will count
     restored_ms: float = -inf  # when the store was last known to have been put back
-    recovered_ms: float = -inf  # when the last outage ended, if the store had had any session
+    loaded_ms: float = -inf  # when it last started from a disk, if it had had any session
     unreported: Sequence[Span] = ()  # from each lost reporter's last report, newest first
+    ahead: Collection[str] = ()  # those asked about whose platforms knew more than their logs
 
     def sweepable_ms(self, now_ms: int) -> int:
         """Return the time up to which even the silent reporters have reported, unless lost."""
@@ -124,7 +127,7 @@ class Waits:
     def update_command(self, sessions: Collection[str], outage_ms: int) -> Write:
         """Make the command that stores the changes, and reads the waits of these sessions."""
         named = keys.WAITS, keys.REPORTERS, keys.DEADLINES, keys.CLOCK, keys.NOTHING
-        limits = outage_ms, RETURN_MS, SILENT_MS, PRUNED_LINES, KEPT_SPANS
+        limits = outage_ms, RETURN_MS, SILENT_MS, PRUNED_LINES, KEPT_SPANS, LATE_START_MS
         reads = (word for session in sessions for word in ("read", "1", session))
         steps, self._steps = self._steps, []
         return "EVAL", _UPDATE, len(named), *named, *limits, *steps, *reads
@@ -135,11 +138,15 @@ class Waits:
         A silent reporter may be frozen with requests in hand. That is an interruption for as long
         as it lasts, since nobody can tell whose they are.
         """
-        self._lines, interrupted, times, lines, recorded_ms, restored, recovered, lost = reply
+        self._lines, interrupted, times, lines, recorded_ms, restored, loaded, lost = reply
         spans = (span.split(b":") for span in lost.split())
         waits: dict[str, list[Wait]] = {}
+        ahead = set()
         for wait in map(Wait.from_line, lines):
-            waits.setdefault(wait.session, []).append(wait)
+            if wait.kind == "ahead":
+                ahead.add(wait.session)
+            else:
+                waits.setdefault(wait.session, []).append(wait)
         reported = dict(zip(map(bytes.decode, times[::2]), map(float, times[1::2]), strict=True))
         heard = [ms for ms in reported.values() if ms >= now_ms - SILENT_MS]
         return Ledger(
@@ -149,8 +156,9 @@ class Waits:
             reported,
             recorded_ms,
             float(restored or -inf),
-            float(recovered or -inf),
+            float(loaded or -inf),
             [(int(since), int(until)) for since, until in spans],
+            ahead,
         )
 
     def _step(self, name: str, *words: Word) -> None:
