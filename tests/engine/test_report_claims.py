@@ -9,7 +9,7 @@ from pytest import approx
 import cutscore
 from cutscore.design.study import Examinees
 from cutscore.pages import Input
-from cutscore.reports.bank import bank_page, summarise, verdict
+from cutscore.reports.bank import bank_page, verdict
 from cutscore.reports.study import describe_examinees, headlines, report
 from cutscore.reports.study_charts import StudyCharts, accuracy_curve, by_ability
 from cutscore.studies.bank_use import cap_check
@@ -124,7 +124,7 @@ def test_no_verdict_on_a_bank_rests_on_a_suspect_item():
     first, suspect = verdict(bank, [0])
     assert "is weak" in first.text and "leaves out its suspect items" in first.text
     assert "1 of 41" in suspect.text and "at no ability" in verdict(bank, [])[0].text
-    assert ("cutscore 0.00", "10.00") in [row[:2] for row in summarise(bank, [0])[2].rows]
+    assert "standard error of 0.32" in first.text  # as from the other 40 alone
 
 
 def test_a_bank_of_nothing_but_suspects_has_a_page():

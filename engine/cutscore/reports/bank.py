@@ -90,13 +90,13 @@ def verdict(bank: Bank, cutscores: Sequence[float]) -> list[Headline]:
     if count := len(suspects(bank)):
         text = (
             f"Suspect items, whose parameters should be checked: {count:,} of {len(bank):,}. "
-            "No verdict or figure of precision counts them."
+            "The verdict leaves them out, though the tables and charts count them."
         )
         return [*found, Headline(text, "suspects", True)]
     return [*found, Headline("No item has unusual parameters.", "suspects")]
 
 
-def sound_information(bank: Bank, thetas: Sequence[float] | Floats) -> Floats:
+def _sound_information(bank: Bank, thetas: Sequence[float] | Floats) -> Floats:
     """Return information as [item, θ], with none for a suspect item.
 
     A slip such as a = 14.5 for 1.45 would otherwise outweigh a whole bank.
@@ -107,7 +107,7 @@ def sound_information(bank: Bank, thetas: Sequence[float] | Floats) -> Floats:
 
 
 def _at_cutscore(bank: Bank, cutscore: float) -> Headline:
-    totals = np.sort(sound_information(bank, [cutscore])[:, 0])[::-1].cumsum()
+    totals = np.sort(_sound_information(bank, [cutscore])[:, 0])[::-1].cumsum()
     where, whole = f"the cutscore θ = {exact(cutscore, 0)}", float(totals[-1])
     if whole < GOOD_INFORMATION:
         se = max(whole, 1e-12) ** -0.5
@@ -141,7 +141,7 @@ def _at_cutscore(bank: Bank, cutscore: float) -> Headline:
 def _range(bank: Bank) -> Headline:
     """Say over what range of θ the bank is precise, for want of a cutscore."""
     thetas = np.linspace(-4, 4, 33)
-    good = thetas[sound_information(bank, thetas).sum(axis=0) >= GOOD_INFORMATION]
+    good = thetas[_sound_information(bank, thetas).sum(axis=0) >= GOOD_INFORMATION]
     advice = "Give --cutscore for a verdict on decisions."
     if not len(good):
         text = f"Even a test of every item reaches a standard error of {GOOD_SE} at no ability."
@@ -228,7 +228,7 @@ def _parameters(bank: Bank) -> Listing:
 
 
 def _areas(bank: Bank, cutscores: Sequence[float]) -> Iterator[Listing]:
-    by_item = sound_information(bank, cutscores or [0.0])
+    by_item = information(bank, cutscores or [0.0])
     header = [f"Information at {exact(theta)}" for theta in cutscores or [0.0]]
     for name, written in bank.attributes.items():
         spellings: dict[str, str] = {}  # a design's targets ignore letter case too
@@ -248,7 +248,7 @@ def _areas(bank: Bank, cutscores: Sequence[float]) -> Iterator[Listing]:
 
 def _precision(bank: Bank, cutscores: Sequence[float]) -> Listing:
     thetas = sorted({*range(-4, 5), *cutscores})
-    best = best_information(sound_information(bank, thetas))
+    best = best_information(information(bank, thetas))
     columns = np.transpose([best["All items"], *map(standard_error, best.values())])
     rows = [
         (("cutscore " if theta in cutscores else "") + exact(theta), *map(number, values))
@@ -261,7 +261,7 @@ def _precision(bank: Bank, cutscores: Sequence[float]) -> Listing:
 def _precision_charts(bank: Bank, cutscores: Sequence[float]) -> list[Chart]:
     reach = max([4.0, *(abs(cutscore) + 1 for cutscore in cutscores)])
     thetas = np.linspace(-reach, reach, 161 if len(bank) <= 10_000 else 41)
-    best = best_information(sound_information(bank, thetas))
+    best = best_information(information(bank, thetas))
     total = Chart("Information of the whole bank", "θ", Axis("Information", low=0))
     errors = Chart(
         "Standard error with the best items at each θ",
