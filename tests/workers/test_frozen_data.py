@@ -10,7 +10,13 @@ import pytest
 from cryptography.hazmat.primitives import serialization as pem
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from cutscore.session.continuation import continued_log
+from cutscore.session.reducer import decide
+from cutscore.state import replay
+from cutscore_schemas.session.commands import CloseSession
+from cutscore_schemas.stored.log import decode, encode, head_after
 from cutscore_workers.client import ApiError, Client
+from cutscore_workers.opening import open_store
 from cutscore_workers.signing.keyring import key_path
 from tests.api import SECTIONS, bearer, submit
 from tests.servers import LEAN, Served
@@ -60,6 +66,18 @@ def test_an_upgrade_keeps_tokens_and_sessions_and_decides_as_before(tmp_path, cu
     assert "Checked 16 sessions" in printed
     assert "15 verified" in printed and "1 still open" in printed
     assert "9 started, 9 ended" in cutscore("rates", "capped", "--data", data)
+
+
+def test_a_continuation_names_the_head_that_was_sealed(tmp_path):
+    restore(tmp_path)
+    with open_store(tmp_path, None) as store:
+        (log,) = store.events.read([EXPECTED["open"][0]["session"]])
+        events = list(decode(log.records))
+        design, asked = store.designs.get(events[0].design), {"time_ms": events[-1].time_ms}
+    closing = decide(design, replay(events), CloseSession(**asked))
+    _, sealed = encode(closing, head_after(log.records))
+    continued = continued_log(design, events + closing, by="pat", **asked)
+    assert continued[-1].head == sealed.digest.hex()
 
 
 def check_tokens(url, http):
