@@ -8,6 +8,7 @@ import pytest
 from cutscore import CutscoreError, load_design, load_study, save_design, simulate, tune
 from cutscore.design.study import Study
 from cutscore.preparation import assembly
+from cutscore.preparation.designs import prepared
 from cutscore.reports.study import report
 from cutscore.studies.blueprint import rule_rows, rule_tallies
 from tests.blueprints import RANGES, attributed_items, blueprinted, simulated
@@ -45,6 +46,20 @@ def test_a_study_gives_each_rules_least_mean_and_greatest():
         found = row["least"], row["mean"], row["greatest"]
         assert found == pytest.approx((min(values), np.mean(values), max(values))) and row["held"]
     assert "Every rule held in every test" in report(results)
+
+
+def test_percentages_hold_as_written_unless_the_design_was_prepared_to_round_them():
+    rules = [{"where": 'format == "essay"', "percent": [42, 55]}]
+    design = prepared(blueprinted(rules, stopping=DESIGN["stopping"] | {"min_items": 10})[0])
+    older = design.revised(assembly=design.assembly.model_dump(exclude={"inside"}))
+    shares = []
+    for each in (design, older):
+        results, tests = simulated(each, 300)
+        (row,) = rule_rows(each.programme, *rule_tallies(each.programme, results))
+        essays = {item["id"] for item in attributed_items() if item["format"] == "essay"}
+        shares.append(np.mean([42 <= 100 * len(essays & {*t}) / len(t) <= 55 for t in tests]))
+        assert row[-2:] == (True, pytest.approx(shares[-1]))
+    assert shares[0] == 1 and shares[1] < 0.6
 
 
 def test_a_report_would_show_a_rule_that_was_broken():

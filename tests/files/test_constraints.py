@@ -2,10 +2,10 @@
 
 import pytest
 
-from cutscore import CutscoreError, load_design, load_study
+from cutscore import CutscoreError, Session, load_design, load_study
 from cutscore.design.design import Design
 from cutscore.files.settings.design import parse_design
-from tests.blueprints import attributed_items
+from tests.blueprints import attributed_items, simulated
 
 BANK = {"items": attributed_items(40, sets=4), "D": 1, "keep": ["words"]}
 HEADER = "CONSTRAINT_ID,TYPE,WHAT,CONDITION,LB,UB,ONOFF\n"
@@ -139,6 +139,15 @@ def test_a_size_in_the_file_wins_over_the_table_of_sets(tmp_path):
     assert design.programme.requirements.sizes.tolist() == [[1, 2]] * 3
     assert members(design) == [[1]] and "takes the place of" in design.notes[0]
     assert read_as(tmp_path, sets=sets).programme.requirements.sizes.tolist() == [[3, 3]] * 3
+
+
+@pytest.mark.parametrize("more", [{}, {"stages": {"form": 6}}])
+def test_an_order_of_items_holds_within_each_set(tmp_path, more):
+    rows = "K,Order,Item,TOPIC,,,", "L,Include,Item,INDEX <= 6,,,"
+    design = read_as(tmp_path, *rows, sets={"attribute": "stid"}, **more)
+    for test in simulated(design, 5)[1]:
+        assert {test[:3], test[3:]} == {("Q2", "Q1", "Q0"), ("Q3", "Q5", "Q4")}
+    assert Session(design).items[:3] in (["Q2", "Q1", "Q0"], ["Q3", "Q5", "Q4"])
 
 
 @pytest.mark.parametrize(

@@ -270,7 +270,7 @@ class _Reader:
         in_sets, first = np.flatnonzero((of_item != NO_SET) & self._scored), dict[int, int]()
         items = () if rule.of else in_sets
         uneven = [i for i in items if first.setdefault(of_item[i], ranks[i]) != ranks[i]]
-        if uneven:
+        if uneven and not rule.dialect:
             raise CutscoreError(
                 f"the items of the set {found.sets.names[of_item[uneven[0]]]} differ in that "
                 "column, but are given together"

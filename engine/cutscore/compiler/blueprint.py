@@ -85,6 +85,7 @@ def _laid_out(assembled: Assembled) -> CompiledBlueprint:
     is_pick = matrix.openers[matrix.columns] != NONE
     by_row, by_column = np.lexsort((is_pick, numbers)), np.lexsort((numbers, matrix.columns))
     fields, lookahead, family_rows = _rows(programme, matrix)
+    fields["steers_inside"] = fields["is_share"] & (assembled.inside is not None)
     turns, pretest = (
         np.bincount(programme.leads),
         np.bincount(programme.leads[programme.pool.pretest]),
@@ -132,7 +133,7 @@ def _laid_out(assembled: Assembled) -> CompiledBlueprint:
 
 def _items(programme: Programme) -> Any:
     leads = programme.leads
-    order, following = np.argsort(leads, kind="stable"), np.full(len(leads), NONE)
+    order, following = programme.by_turn, np.full(len(leads), NONE)
     is_joined = leads[order[1:]] == leads[order[:-1]]
     following[order[:-1][is_joined]] = order[1:][is_joined]
     return records(

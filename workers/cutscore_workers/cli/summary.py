@@ -55,6 +55,12 @@ def _print_rules(results: Results) -> None:
         print("Every rule of the blueprint held in every test; rules.csv has their counts.")
     for row in results.rules.where(held=False)[:MOST_ROWS]:
         print(f"Cell {row['cell']} breaks {row['rule']}.")
+    if len(held := results.rules.where(held=True)) and held["inside"].min() < 1:
+        row = held[int(held["inside"].argmin())]
+        print(
+            f"Percentages held to within one item. In cell {row['cell']}, "
+            f"{percent_beside(row['inside'], 0, 1)} of tests meet {row['rule']} as it is written."
+        )
     for row in results.summary[:MOST_ROWS]:
         if row.get("held_open"):
             added = number_beside(row["held_open_items"], [0])

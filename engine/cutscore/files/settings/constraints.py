@@ -116,7 +116,10 @@ def _subject(kind: str, text: str) -> dict[str, Any]:
 def _bounds(*cells: str, are_whole: bool) -> tuple[float, float]:
     if unclear := unclear_thousands(cells):
         mark = "comma" if "," in unclear else "point"
-        raise CutscoreError(f"LB and UB: a {mark} before three digits is ambiguous; leave it out")
+        raise CutscoreError(
+            f"LB and UB: a {mark} before three digits is ambiguous; leave it out if it groups "
+            "thousands, or else add a 0"
+        )
     low, high = map(parse_number, cells)
     if low is None or high is None:
         raise CutscoreError(f"LB and UB must be numbers, got {cells[0]!r:.20} and {cells[1]!r:.20}")

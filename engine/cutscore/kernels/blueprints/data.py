@@ -66,6 +66,7 @@ class CompiledRow:
     heaviest: float  # its greatest weight; 0 if any is negative, since it then never fills up
     is_rule: bool  # it must hold for the test to stop
     is_share: bool
+    steers_inside: bool  # of a share as it was written, and not as it is rounded
     is_own: bool  # of one unit, which may be given in only one part
     low_share: int
     high_share: int

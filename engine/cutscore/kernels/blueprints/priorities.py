@@ -22,7 +22,7 @@ from cutscore.kernels.blueprints.data import (
     CompiledBlueprint,
     ShadowTest,
 )
-from cutscore.kernels.blueprints.shadow import bounds_at, distance, entries_of, meet
+from cutscore.kernels.blueprints.shadow import distance, entries_of, meet, target_at
 from cutscore.kernels.curves import clip, grid_position
 from cutscore.kernels.data import NONE, Plan, Workspace
 from cutscore.kernels.eligibility import surcharge
@@ -356,7 +356,7 @@ def graded_favour(
 def _favour_holding(blueprint: CompiledBlueprint, shadow: ShadowTest, row: int) -> None:
     """Favour what brings a rule nearer to holding after the next turn, and not what breaks it."""
     about, given, search = blueprint.rows[row], shadow.totals[row].given, shadow.search
-    low, high = bounds_at(about, search.taken + 1)
+    low, high = target_at(about, search.taken + 1)
     if about.heaviest > 0 and low <= given <= high - about.heaviest:
         return
     size, weight, favour = NONE, 0.0, 0
@@ -366,7 +366,7 @@ def _favour_holding(blueprint: CompiledBlueprint, shadow: ShadowTest, row: int) 
         # Nearly all members are single items of one weight, and so are favoured alike.
         if blueprint.columns[member.other].size != size or member.weight != weight:
             size, weight = blueprint.columns[member.other].size, member.weight
-            low, high = bounds_at(about, search.taken + max(size, 1))
+            low, high = target_at(about, search.taken + max(size, 1))
             before, after = distance(given, low, high), distance(given + weight, low, high)
             favour = FAVOUR * ((after < before) - (after > before))
         shadow.keys[member.other - search.offset] += favour
@@ -384,7 +384,7 @@ def _favour_due(blueprint: CompiledBlueprint, shadow: ShadowTest, start: int, en
         owed, due = 0.0, 0
         for k in range(start, end):
             row = blueprint.lookahead[k]
-            lack = max(bounds_at(blueprint.rows[row], length)[0] - shadow.totals[row].given, 0.0)
+            lack = max(target_at(blueprint.rows[row], length)[0] - shadow.totals[row].given, 0.0)
             owed, due = owed + lack, due | (lack > 0) << k - start
         if owed + (end - start) < length - taken:  # rounding cannot make up for so much room
             return

@@ -215,6 +215,16 @@ def bounds_at(row: CompiledRow, length: int) -> tuple[float, float]:
 
 
 @kernel
+def target_at(row: CompiledRow, length: int) -> tuple[float, float]:
+    """Return the bounds to steer for: a share as it was written, if whole items can make it up."""
+    if row.steers_inside:
+        low, high = -(-row.low_share * length // WHOLE), row.high_share * length // WHOLE
+        if low <= high:
+            return float(low), float(high)
+    return bounds_at(row, length)
+
+
+@kernel
 def distance(total: float, low: float, high: float) -> float:
     """Return how far a total lies outside its bounds."""
     return max(low - total, total - high, 0.0)
