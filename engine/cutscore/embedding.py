@@ -56,6 +56,7 @@ class Session:
 
     _continuation: tuple[int, Self] | None = None  # with the time that it added
     _has_clock = True
+    _forgives_an_answer = False  # which is late, and so no error, whoever saw the time first
 
     def __init__(
         self,
@@ -221,7 +222,7 @@ class Session:
         session._events = continued_log(
             self.design, self._events, time_ms=self._clock_ms(), **asked
         )
-        session.state = replay(session._events)
+        session.state, session._forgives_an_answer = replay(session._events), False
         self._continuation = extra_ms, session
         return session
 
@@ -239,6 +240,7 @@ class Session:
         is_running = self._has_clock and not self.state.outcome
         if is_running and self._clock_ms() > deadline(self.design, self.state)[0]:
             self._send(ExpireSession)
+            self._forgives_an_answer = True
         return self.state
 
     def _intervene(self, kind: Any, **fields: Any) -> None:
@@ -249,9 +251,10 @@ class Session:
 
     def _answer(self, score: int | None, item: str | None, **recorded: object) -> None:
         state = self.state
+        if self._forgives_an_answer:
+            self._forgives_an_answer = False
+            return
         if state.outcome:
-            if state.outcome.reason == "time-limit":  # as over HTTP, whoever saw the time first
-                return
             raise ConflictError("the session has ended; it takes no answer")
         if item is None:
             position = len(state.scores) + 1

@@ -192,7 +192,10 @@ def test_constraints_that_give_way_are_recorded():
     bank = varied_bank(1, 12)
     content = {"targets": {"A": 34, "B": 33, "C": 33}, "opening": ["M1"]}
     settings = {"bank": bank, "content": content, "pretest": {"items": ["P"], "count": 1}}
-    log = Log({"withdrawn": ["M1", "M3", "M6", "M9", "M12", "P"]}, stopping=FIXED, **settings)
+    start = {"withdrawn": ["M1", "M3", "M6", "M9", "M12", "P"]}
+    with pytest.raises(CutscoreError, match="withdrawn: leaves 0 of the 4 items in C"):
+        Log(start, stopping=FIXED, **settings)
+    log = Log(start | {"revision": 1}, stopping=FIXED, **settings)  # as a stored log may begin
     log.finish()
     issued = of_type(log.events, "ItemAdministered")
     assert len(issued) == 6

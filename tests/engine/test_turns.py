@@ -74,7 +74,7 @@ def test_a_log_cut_inside_the_events_of_one_command_is_altered():
 
 def test_answers_in_an_unfinished_turn_count_when_time_runs_out():
     design = in_threes(time={"limit_minutes": 1, "at_limit": "decide", "min_answers": 1})
-    times = iter([0, 1000, 61_000])
+    times = iter([0, 500, 1000, 61_000])
     session = Session(design, 0, clock_ms=lambda: next(times))
     session.respond(1, item := session.items[2])
     session.respond(1)
