@@ -5,7 +5,7 @@ Each is given the model and what its moment names, and yields a sentence for wha
     step        a sitting and its log, after each write to that log and each reply to its platform
     exit        a process of the service that has given up
     erasure     an erasure, when its command has exited 0
-    second name the withdrawn items that a bank gives, once it is published under another name
+    second name the withdrawn items that a bank still gives under another name
     inspection  what an operator sees while a sitting cannot be served
     end         nothing more, once everyone has finished
 """

@@ -1,5 +1,6 @@
 """Operators, who run the real commands."""
 
+from functools import partial
 from random import Random
 from typing import NamedTuple
 
@@ -36,26 +37,29 @@ def operator_publishes(world, random):
 
 @actor
 def operator_withdraws(world, random):
-    name = random.choice(world.plan.designs)
-    for _ in range(random.randint(1, 3)):
-        items = random.sample(design(name).item_ids, random.choice([1, 2, 4]))
-        world.command(
-            f"withdraw {name} {' '.join(items)}", designs.withdraw, name, items, redis=URL
-        )
-    if random.random() < 0.5:
-        _publish_under_a_second_name(world, name)
+    """The bank may have a second name, from before the withdrawals or after them."""
 
-
-def _publish_under_a_second_name(world, name):
     def publish():
         with open_store(None, URL, writes=True) as store:
-            if twin.name not in store.designs.published():
-                before = store.designs.withdrawn(name)
-                store.designs.publish(twin)
-                given.update(before - store.designs.withdrawn(twin.name))
+            store.designs.publish(twin)
 
+    def compare():
+        with open_store(None, URL) as store:
+            # A second version has another bank, whose withdrawals are its own.
+            lost = store.designs.withdrawn(name)
+            if store.designs.resolve(name).bank == twin.bank:
+                given.update(lost - store.designs.withdrawn(twin.name))
+
+    name = random.choice(world.plan.designs)
     twin, given, began = design(name).revised(name=f"{name} again"), set(), now()
-    if world.command(f"publish {twin.name}", publish).status == 0:
+    steps = [(f"publish {twin.name}", publish)]
+    for _ in range(random.randint(1, 3)):
+        items = random.sample(design(name).item_ids, random.choice([1, 2, 4]))
+        withdraw = partial(designs.withdraw, name, items, redis=URL)
+        steps += [(f"withdraw {name} {' '.join(items)}", withdraw)]
+    random.shuffle(steps)
+    statuses = {command: world.command(words, command).status for words, command in steps}
+    if statuses[publish] == 0 and world.command("compare withdrawals", compare).status == 0:
         invariants.check("second name", world.model, given, began)
 
 

@@ -110,7 +110,8 @@ def test_a_withdrawn_item_leaves_open_sessions_and_later_versions(client):
     client.publish(EXAM | {"name": "leaked"})
     second = client.answer(client.start("leaked"), 1).item
     at = client.start("leaked")
-    assert client.withdraw("leaked", [second, at.item]) == tuple(sorted([second, at.item]))
+    both = tuple(sorted([second, at.item]))
+    assert client.withdraw("leaked", both, only_this_name=True) == both
     assert client.resume(at.session) == at  # what was issued stays issued
     assert client.answer(at, 1).item != second
     client.publish(EXAM | {"name": "leaked", "labels": ["no", "yes"]})

@@ -6,8 +6,11 @@ import re
 import numpy as np
 import pytest
 
+from cutscore import load_bank
+from cutscore.irt.linking import are_one_bank
 from cutscore_schemas.errors import ConflictError
 from cutscore_workers.api import background
+from cutscore_workers.api.routes import ims
 from cutscore_workers.cli.serving import load_designs
 from tests.designs import MAP, SPRT, varied_bank
 
@@ -113,23 +116,56 @@ def test_a_withdrawn_item_becomes_a_pretest_item_only_if_it_is_restored(publish,
     assert site.designs.withdrawn("exam") == {"M2"}
 
 
-def test_a_second_name_for_a_bank_takes_on_its_withdrawals(cutscore, publish, site):
+def test_a_withdrawal_reaches_every_name_for_the_bank_and_no_other(cutscore, publish, site):
+    def withdrawn():
+        return [site.designs.withdrawn(name) for name in ("before", "after", "unrelated")]
+
     publish(exam())
-    publish(exam(name="twin"))
-    assert "cutscore withdraw twin M1 M2" in cutscore("withdraw", "exam", "M1", "M2", *site.at)
-    recalibrated = exam(np.random.default_rng(0).normal(0, 0.15, 90), name="next")
-    assert "as from exam, which has the same bank: 2 items (M1, M2)" in publish(recalibrated)
+    publish(exam(items=ITEMS[:60], name="before"))
     publish(exam(items=varied_bank(1, 90)["items"], name="unrelated"))
-    cutscore("withdraw", "next", "M1", "--undo", *site.at)
+    assert "same bank: before" in cutscore("withdraw", "exam", "M1", "M2", *site.at)
+    recalibrated = exam(np.random.default_rng(0).normal(0, 0.15, 90), name="after")
+    assert "which has the same bank: 2 items (M1, M2)" in publish(recalibrated)
+    assert withdrawn() == [{"M1", "M2"}, {"M1", "M2"}, set()]
+    cutscore("withdraw", "after", "M1", "--undo", *site.at)
+    cutscore("withdraw", "after", "M2", "--undo", "--only-this-name", *site.at)
     publish(recalibrated | {"labels": ["no", "yes"]})
-    assert [site.designs.withdrawn(name) for name in ("next", "unrelated")] == [{"M2"}, set()]
+    assert withdrawn() == [{"M2"}, set(), set()]
 
 
-def test_a_section_that_holds_the_same_bank_takes_on_its_withdrawals(publish, site):
+def test_a_withdrawal_for_one_name_is_neither_taken_on_nor_undone_by_another(publish, site):
     publish(exam())
+    site.withdrawals.withdraw(site.designs.resolve("exam"), ["M1"], only_this_name=True)
+    publish(exam(name="twin"))
+    assert not site.designs.withdrawn("twin")
+    site.withdrawals.withdraw(site.designs.resolve("twin"), ["M1"], undo=True)
+    assert site.designs.withdrawn("exam") == {"M1"}
+
+
+def test_a_withdrawal_reaches_sections_and_cripples_no_open_one(cutscore, publish, site):
+    def section(name, **more):
+        return background.configure_section(site, json.dumps(exam(name=name, **more)).encode())
+
+    publish(exam())
+    small = section("before", items=ITEMS[:22], stopping=FIXED)
     site.withdrawals.withdraw(site.designs.resolve("exam"), ["M1"])
-    background.configure_section(site, json.dumps(exam(name="section")).encode())
-    assert site.designs.withdrawn("section") == {"M1"}
+    section("after")
+    assert site.designs.withdrawn("before") == site.designs.withdrawn("after") == {"M1"}
+    site.sections.open(f"{ims.LETTER}{small}-1", b"{}")
+    refusal = cutscore("withdraw", "exam", "M2", "M3", *site.at, status=2)
+    assert "before has the same bank" in refusal and "--only-this-name" in refusal
+    assert site.designs.withdrawn("exam") == {"M1"}
+    cutscore("withdraw", "exam", "M2", "M3", "--only-this-name", *site.at)
+
+
+@pytest.mark.parametrize(
+    ("size", "spread", "arranged"), [(1, 1, list), (4, 1, list), (60, 0.2, list), (60, 1, sorted)]
+)
+def test_unrelated_banks_with_the_same_ids_are_not_taken_for_one(size, spread, arranged):
+    random = np.random.default_rng(0)
+    draws = (arranged(random.normal(0, spread, size)) for _ in range(31))
+    banks = [load_bank([{"id": str(n), "b": b} for n, b in enumerate(bs)], D=1) for bs in draws]
+    assert not any(map(are_one_bank, banks, banks[1:])) and are_one_bank(banks[0], banks[0])
 
 
 def test_a_practice_test_can_be_made_of_withdrawn_items(publish, site):

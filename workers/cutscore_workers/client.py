@@ -255,9 +255,12 @@ class Client:
         """List each published `name`, with the hash of its current version as `design`."""
         return PublishedDesigns.model_validate_json(self._send("GET", "/v1/designs")).designs
 
-    def withdraw(self, design: str, items: Sequence[str]) -> tuple[str, ...]:
-        """Withdraw items from a design, and list all that are now withdrawn from it."""
-        reply = self._send("POST", "/v1/withdrawals", json={"design": design, "items": items})
+    def withdraw(
+        self, design: str, items: Sequence[str], *, only_this_name: bool = False
+    ) -> tuple[str, ...]:
+        """Withdraw items from a design and any with its bank, and list all withdrawn from it."""
+        asked = {"design": design, "items": items, "only_this_name": only_this_name}
+        reply = self._send("POST", "/v1/withdrawals", json=asked)
         return Withdrawn.model_validate_json(reply).items
 
     def simulate(self, study: Mapping[str, Any]) -> StudyResults:

@@ -20,7 +20,9 @@ CRITICAL_Z = 2.5
 BISQUARE = 2.5  # robust SDs from the line, past which an item has no weight
 INEFFICIENCY = 1.4  # the standard error of that fit, over the error of least squares
 LEAST_SD = 0.002  # of the moves about the line; what rounding the parameters gives
+ROUNDING = 0.005  # of θ; an item that has moved by less has the same difficulty
 RECALIBRATED = 0.25  # how far a typical item may move; unrelated items are about 1 apart
+LEAST_CORRELATION = 0.8  # between two calibrations of the same items
 STEPS = 20
 USUAL_THETAS = (-1.0, 0.0, 1.0)
 _AROUND = np.linspace(-4, 4, 81)  # an item's difficulty
@@ -60,14 +62,7 @@ class Link:
 
 def link_between(earlier: Bank, later: Bank) -> Link:
     """Find how the scale has moved, from the items with the same id and top score in both banks."""
-    tops = dict(zip(later.ids, later.top_scores, strict=True))
-    pairs = zip(earlier.ids, earlier.top_scores, strict=True)
-    if not (common := [item for item, top in pairs if tops.get(item) == top]):
-        return Link({})
-    old, new = earlier.only(common), later.only(common)
-    # Not b, which means another thing once c or the model changes, and is less well estimated.
-    halfway = old.top_scores * (old.c + old.u) / 2
-    before, after = _theta_of_score(old, halfway), _theta_of_score(new, halfway)
+    common, before, after = _difficulties(earlier, later)
     link = Link(dict(zip(common, (after - before).tolist(), strict=True)))
     return _fitted(link, before, after) if link.is_known else link
 
@@ -75,12 +70,30 @@ def link_between(earlier: Bank, later: Bank) -> Link:
 def are_one_bank(first: Bank, second: Bank) -> bool:
     """Tell whether the ids that two banks share name the same items, recalibrated or not.
 
-    Ids alone cannot say, since unrelated banks may both number their items from 1.
+    Ids alone cannot say, since unrelated banks may both number their items from 1. Nor can like
+    difficulties, if there are few, or if both banks are numbered in order of difficulty.
     """
-    link = link_between(first, second)
-    shift = link.shift if len(link.moves) >= FEWEST_FOR_STRETCH else 0.0
-    gaps = [abs(move - shift) for move in link.moves.values()]
-    return bool(gaps and np.median(gaps) < RECALIBRATED)
+    common, before, after = _difficulties(first, second)
+    moves = after - before
+    if common and np.median(np.abs(moves)) < ROUNDING:
+        return True
+    is_ordered = all((np.diff(b) >= 0).all() or (np.diff(b) <= 0).all() for b in (before, after))
+    if len(common) < FEWEST_FOR_STRETCH or is_ordered:
+        return False
+    is_alike = np.cov(before, after, ddof=0)[0, 1] > LEAST_CORRELATION * before.std() * after.std()
+    return bool(is_alike and np.median(np.abs(moves - np.median(moves))) < RECALIBRATED)
+
+
+def _difficulties(earlier: Bank, later: Bank) -> tuple[list[str], Floats, Floats]:
+    """Return the common items, and how hard they are in each bank."""
+    tops = dict(zip(later.ids, later.top_scores, strict=True))
+    pairs = zip(earlier.ids, earlier.top_scores, strict=True)
+    if not (common := [item for item, top in pairs if tops.get(item) == top]):
+        return [], np.empty(0), np.empty(0)
+    old, new = earlier.only(common), later.only(common)
+    # Not b, which means another thing once c or the model changes, and is less well estimated.
+    halfway = old.top_scores * (old.c + old.u) / 2
+    return common, _theta_of_score(old, halfway), _theta_of_score(new, halfway)
 
 
 def _theta_of_score(bank: Bank, scores: Floats) -> Floats:

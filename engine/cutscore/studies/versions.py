@@ -9,13 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from cutscore.design.design import Design
-from cutscore.irt.linking import USUAL_THETAS, Link, link_between
+from cutscore.irt.linking import ROUNDING, USUAL_THETAS, Link, link_between
 from cutscore.simulation import simulate_cohort
 from cutscore.studies.standard import SEED, STANDARD, Standard, standards
 from cutscore_schemas.arrays import Floats
 
 CANDIDATES, WITH_A_BLUEPRINT = 4000, 1000
-MOVED = 0.005  # of θ; less is only rounding
 
 
 class Forecast(NamedTuple):
@@ -51,7 +50,7 @@ class Succession:
     @property
     def moved(self) -> list[tuple[str, float]]:
         """The items whose difficulty has changed, and by how much, furthest first."""
-        moves = [pair for pair in self.link.moves.items() if abs(pair[1]) > MOVED]
+        moves = [pair for pair in self.link.moves.items() if abs(pair[1]) > ROUNDING]
         return sorted(moves, key=lambda pair: -round(abs(pair[1]), 6))
 
     @cached_property

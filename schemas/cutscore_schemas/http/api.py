@@ -251,12 +251,13 @@ class Withdrawal(BaseModel):
 
     design: Name
     items: ItemIds
+    only_this_name: bool = Field(False, description="Spare other designs with the same bank.")
 
 
 class Withdrawn(BaseModel):
     design: Name
     items: tuple[str, ...]
-    still_given_by: dict[str, list[str]] = Field({}, description="Other names with the same bank.")
+    also_from: list[str] = Field([], description="The other designs with the same bank.")
 
 
 class StudyProgress(BaseModel):

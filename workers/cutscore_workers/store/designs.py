@@ -3,7 +3,8 @@
 import os
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
-from functools import cache, partial
+from contextlib import suppress
+from functools import cache, lru_cache
 from hashlib import sha256
 from threading import Lock
 from typing import NamedTuple
@@ -34,6 +35,7 @@ from cutscore_workers.store.usage import UsageCounts
 CACHE_BYTES = 256 * 2**20
 UNPACKED = 10  # how many times its stored size a design or a bank takes in memory
 ITEM_BYTES = 150  # that a design takes for each item of its bank
+MOST_NAMED = 2**16  # designs whose names are remembered
 
 TRUSTED_SECONDS = 0.25  # how long a worker may go on the withdrawals that it last read
 KEEP_SECONDS = 60  # in case a restored store comes back to the same version
@@ -55,7 +57,7 @@ class Publication(NamedTuple):
 
     def withdrawals(self, name: str) -> list[Write]:
         taken_on = set().union(*self.inherited.values())
-        return [*_changing("SADD", name, taken_on), *_changing("SREM", name, self.restored)]
+        return [*_withdrawing(name, taken_on), *_restoring(name, self.restored)]
 
 
 class DesignStore:
@@ -64,6 +66,7 @@ class DesignStore:
     def __init__(self, redis: RedisClient, index: SessionIndex, usage: UsageCounts) -> None:
         self._redis, self._index, self._usage = redis, index, usage
         self.get = cached(SharingCache(CACHE_BYTES, _parts), str, Lock())(self._load_design)
+        self._name_and_bank = lru_cache(MOST_NAMED)(self._read_name_and_bank)
         self._banks: WeakValueDictionary[str, Bank] = WeakValueDictionary()
 
     def put(self, design: Design) -> None:
@@ -137,36 +140,46 @@ class DesignStore:
         return Publication(last, kept, restored)
 
     def _withdrawn_elsewhere(self, design: Design, among: set[str]) -> dict[str, set[str]]:
-        """Find, by name, which of some items are withdrawn from other names with the same bank."""
-        others = self._other_names(design) if among else {}
+        """Find, by name, which of some items are withdrawn from the bank under its other names."""
+        others = self._others(design) if among else {}
         with self._redis.pipeline(transaction=False) as reads:
             for name in others:
-                reads.smembers(keys.WITHDRAWN + name)
-            found = [among.intersection(map(bytes.decode, items)) for items in reads.execute()]
-        return {
-            name: items
-            for (name, digest), items in zip(others.items(), found, strict=True)
-            if items and are_one_bank(self._bank_of(digest), design.bank)
-        }
+                reads.smembers(keys.WITHDRAWN + name).smembers(keys.UNSHARED + name)
+            shared = (every - own for every, own in batched(reads.execute(), 2))
+        wanted = (among.intersection(map(bytes.decode, items)) for items in shared)
+        found = {name: items for name, items in zip(others, wanted, strict=True) if items}
+        return {name: found[name] for name in self.sharing_a_bank(design, found)} if found else {}
 
-    def still_giving(self, design: Design, items: Collection[str]) -> dict[str, list[str]]:
-        """Find the other published names with the same bank that give any of these items."""
-        is_same, found = cache(partial(are_one_bank, design.bank)), {}
-        for name, digest in self._other_names(design).items() if items else ():
-            bank = self._bank_of(digest)
-            if any(item in bank.index for item in items) and is_same(bank):
-                found[name] = sorted((bank.index.keys() & items) - self.withdrawn(name))
-        return {name: given for name, given in found.items() if given}
+    def sharing_a_bank(self, design: Design, among: Collection[str] = ()) -> list[str]:
+        """List the other names that have this design's bank, or a recalibrated or partial copy."""
+        is_same = cache(lambda bank: are_one_bank(self._bank(bank), design.bank))
+        others = self._others(design)
+        return [name for name in among or others if any(map(is_same, others[name]))]
 
-    def _other_names(self, design: Design) -> dict[str, str]:
-        return {name: digest for name, digest in self.published().items() if name != design.name}
+    def _others(self, design: Design) -> dict[str, list[str]]:
+        """Map every other name to the digests of its banks in force."""
+        stored, others = self._readable(), self.in_force()
+        others.pop(design.name, None)
+        return {name: [stored[d][1] for d in own if d in stored] for name, own in others.items()}
 
-    def _bank_of(self, digest: str) -> Bank:
-        return self._bank(Design.bank_digest(self.stored_design(digest)))
+    def in_force(self) -> dict[str, list[str]]:
+        """Map each name to its published version or, if only sections use it, each stored one."""
+        found: dict[str, list[str]] = {}
+        for digest, (name, _) in self._readable().items():
+            found.setdefault(name, []).append(digest)
+        return found | {name: [digest] for name, digest in self.published().items()}
+
+    def _readable(self) -> dict[str, tuple[str, str]]:
+        """Map each stored design to its name and its bank's digest."""
+        found = {}
+        for digest in sorted(map(bytes.decode, self._redis.hkeys(keys.DESIGNS))):
+            with suppress(CutscoreError):  # a damaged one gives no items, and must hold up no other
+                found[digest] = self._name_and_bank(digest)
+        return found
 
     def successor(self, design: Design) -> Design:
         """Return a newly written design as it must be stored, so that no live standard moves."""
-        return design.succeeding(self._versions_in_force(design.name))
+        return design.succeeding(map(self.get, self.in_force().get(design.name, ())))
 
     def remember(self, source: DesignFile) -> None:
         """Note what a file holds, without publishing it."""
@@ -217,14 +230,9 @@ class DesignStore:
     def all_stored(self) -> Iterator[bytes]:
         return (stored for _, stored in self._redis.hscan_iter(keys.DESIGNS, count=100))
 
-    def _versions_in_force(self, name: str) -> Iterator[Design]:
-        """Yield the published version or, for a name that only sections use, each stored one."""
-        if digest := self.published().get(name):
-            yield self.get(digest)
-            return
-        for stored in self.all_stored():
-            if name.encode() in stored and msgpack.unpackb(stored).get("name") == name:
-                yield self.get(sha256(stored).hexdigest())
+    def _read_name_and_bank(self, digest: str) -> tuple[str, str]:
+        tables = msgpack.unpackb(self.stored_design(digest))
+        return tables["name"], tables["bank"]
 
     def _load_design(self, digest: str) -> Design:
         stored = self.stored_design(digest)
@@ -247,7 +255,8 @@ class DesignStore:
 class Withdrawals:
     """Items that may no longer be issued.
 
-    They are kept by the design's name, so that publishing it again never brings one back.
+    They are kept by the design's name, so that publishing it again never brings one back. Each goes
+    to all the names that share the bank: to those there are, and to others as they arrive.
     """
 
     def __init__(self, redis: RedisClient, designs: DesignStore) -> None:
@@ -262,37 +271,62 @@ class Withdrawals:
         """Read a value that changes with every withdrawal and restoration, on any design."""
         return self._redis.get(keys.CHANGES)
 
-    def withdraw(self, design: Design, items: Sequence[str], undo: bool = False) -> None:
-        """Withdraw items or restore them, and wait until every worker knows.
+    def withdraw(
+        self, design: Design, items: Sequence[str], undo: bool = False, only_this_name: bool = False
+    ) -> list[str]:
+        """Withdraw items or restore them, wait until every worker knows, and list the other names.
 
-        Restoring one reaches no session that has recorded its withdrawal.
+        Restoring one reaches no session that has recorded its withdrawal, and no other name that
+        withdrew it for itself alone.
         """
         # An item can be restored even if it has since left the bank.
         known = self._designs.withdrawn(design.name) if undo else set()
         design.pool.check_items("items", (item for item in items if item not in known))
-        if not items:
-            return
+        others: list[str] = []
 
-        def writes() -> list[Write]:
-            if not undo:
-                self._check(design.name, set(items))
-            return _changing("SREM" if undo else "SADD", design.name, items)
+        def writes() -> Iterator[Write]:
+            others[:] = [] if only_this_name else self._designs.sharing_a_bank(design)
+            if undo:
+                yield from _restoring(design.name, items)
+                for name in others:
+                    own = map(bytes.decode, self._redis.smembers(keys.UNSHARED + name))
+                    yield from _restoring(name, set(items).difference(own))
+                return
+            self._check(design.name, set(items))
+            self._check_others(design.name, others, set(items))
+            for name in (design.name, *others):
+                yield from _withdrawing(name, items, is_shared=not only_this_name)
 
-        plan_and_write(self._redis, writes)
-        time.sleep(TRUSTED_SECONDS)
+        if items:
+            plan_and_write(self._redis, writes)
+            time.sleep(TRUSTED_SECONDS)
+        return others
+
+    def _check_others(self, asked: str, others: list[str], items: set[str]) -> None:
+        try:
+            for name in others:
+                self._check(name, items)
+        except CutscoreError as error:
+            raise CutscoreError(
+                f"{name} has the same bank, and {error}. Or withdraw from {asked} alone, with ",
+                Setting("only_this_name", True),
+            ) from None
 
     def _check(self, name: str, items: set[str]) -> None:
-        """Refuse to leave the published version, or one with open sessions, unable to finish."""
-        before = self._designs.withdrawn(name)
+        """Refuse to leave a version that takes sessions, or has open ones, unable to finish."""
+        designs, before = self._designs, self._designs.withdrawn(name)
 
         def is_affected(version: Design) -> bool:
             return any(item in version.pool.index for item in items - before)
 
-        published = self._designs.published().get(name)
-        if published and is_affected(version := self._designs.get(published)):
+        offered = designs.in_force().get(name, [])
+        if name not in designs.published():  # a section's id holds its design's digest
+            sections = b" ".join(self._redis.smembers(keys.SECTIONS)).decode()
+            offered = [digest for digest in offered if digest in sections]
+        for version in filter(is_affected, map(designs.get, offered)):
             check_withdrawal(version, before | items)
-        for version in filter(is_affected, map(self._designs.get, self._designs.in_use(name))):
-            if version.digest != published and (left := shortfall(version, before | items)):
+        for version in filter(is_affected, map(designs.get, designs.in_use(name))):
+            if version.digest not in offered and (left := shortfall(version, before | items)):
                 raise CutscoreError(
                     f"sessions are open on version {version.digest} of {name}, and that would "
                     f"leave it only {left}. Nothing was withdrawn. Withdraw fewer now, and the "
@@ -358,11 +392,18 @@ def _storing(design: Design) -> list[Write]:
     ]
 
 
-def _changing(command: str, name: str, items: Collection[str]) -> list[Write]:
-    """Add to or remove from the items that are withdrawn from a name."""
-    return [
-        (command, keys.WITHDRAWN + name, *some) for some in batched(sorted(items), WORDS_AT_ONCE)
-    ]
+def _withdrawing(name: str, items: Collection[str], is_shared: bool = True) -> list[Write]:
+    noting = _changing("SREM" if is_shared else "SADD", keys.UNSHARED + name, items)
+    return _changing("SADD", keys.WITHDRAWN + name, items) + noting
+
+
+def _restoring(name: str, items: Collection[str]) -> list[Write]:
+    forgetting = _changing("SREM", keys.UNSHARED + name, items)
+    return _changing("SREM", keys.WITHDRAWN + name, items) + forgetting
+
+
+def _changing(command: str, key: str, items: Collection[str]) -> list[Write]:
+    return [(command, key, *some) for some in batched(sorted(items), WORDS_AT_ONCE)]
 
 
 def _items(design: Design | None) -> set[str]:

@@ -12,6 +12,7 @@ DESIGNS = PREFIX + "designs"  # digest -> stored design
 BANKS = PREFIX + "banks"  # digest -> stored bank
 PUBLISHED = PREFIX + "published"  # name -> digest of the design that new sessions get
 WITHDRAWN = PREFIX + "withdrawn:"  # + design's name: a set of item ids
+UNSHARED = PREFIX + "unshared:"  # + design's name: those withdrawn from that name alone
 REMOVALS = PREFIX + "removals"  # a list of JSON records of each archiving, erasure and loss
 TOKENS = PREFIX + "tokens"  # hash of a token -> its name and scopes
 REVOKED = PREFIX + "revoked"  # hashes, so that a restart cannot bring a token back

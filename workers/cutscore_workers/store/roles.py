@@ -49,7 +49,7 @@ class Role(NamedTuple):
 
 _LOSSES = [keys.STORE_ID, keys.COMMIT_TIMES, keys.MISSED_COMMITS]
 _DESIGNS = [keys.DESIGNS, keys.BANKS]
-_CHOICES = [keys.PUBLISHED, keys.WITHDRAWN + "*", keys.CHANGES]
+_CHOICES = [keys.PUBLISHED, keys.WITHDRAWN + "*", keys.UNSHARED + "*", keys.CHANGES]
 _LOGS = [keys.LOG + "*", keys.TAGS, keys.SEALS]
 _DERIVED = [keys.USAGE + "*", keys.INDEX + "*", keys.RETIRED, keys.CLOCK]
 _STUDIES = [keys.STUDY + "*", keys.STUDY_SIZES]

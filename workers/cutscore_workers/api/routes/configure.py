@@ -63,10 +63,8 @@ def withdraw_items(request: Request, asked: Withdrawal) -> Withdrawn:
     """Stop issuing items at once, in open sessions too. The reply lists all that are withdrawn."""
     store = service(request).store
     design = store.designs.resolve(asked.design)
-    store.withdrawals.withdraw(design, asked.items)
-    items = store.withdrawals.items(design)
-    elsewhere = store.designs.still_giving(design, items)
-    return Withdrawn(design=design.name, items=items, still_given_by=elsewhere)
+    others = store.withdrawals.withdraw(design, asked.items, only_this_name=asked.only_this_name)
+    return Withdrawn(design=design.name, items=store.withdrawals.items(design), also_from=others)
 
 
 @router.post("/studies", status_code=202, openapi_extra=_takes_settings(STUDY_EXAMPLE))

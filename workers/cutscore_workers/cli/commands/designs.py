@@ -1,12 +1,12 @@
 """Commands on the designs in a store."""
 
-import shlex
 from collections import Counter
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from cutscore_schemas.errors import some_of
 from cutscore_workers.cli.options import Data, RedisUrl, advice_as_options
 from cutscore_workers.cli.terminal import say
 
@@ -42,6 +42,9 @@ def withdraw(
     design: Published,
     items: Annotated[list[str] | None, typer.Argument(help="Item ids.")] = None,
     undo: Annotated[bool, typer.Option("--undo", help="Give them to new sessions again.")] = False,
+    only_this_name: Annotated[
+        bool, typer.Option("--only-this-name", help="Spare other designs with the same bank.")
+    ] = False,
     data: Data = None,
     redis: RedisUrl = None,
 ) -> None:
@@ -49,17 +52,16 @@ def withdraw(
     from cutscore.wording import printable
     from cutscore_workers.opening import open_store
 
-    with open_store(data, redis, writes=True) as store:
+    with open_store(data, redis, writes=True) as store, advice_as_options():
         found = store.designs.resolve(design)
-        store.withdrawals.withdraw(found, items or [], undo)
+        others = store.withdrawals.withdraw(found, items or [], undo, only_this_name)
         withdrawn = store.withdrawals.items(found)
-        elsewhere = store.designs.still_giving(found, withdrawn)
     say(f"Withdrawn from every version of {found.name}: {len(withdrawn)}")
     for item in withdrawn:
         print(item)
-    for name, given in elsewhere.items():
-        command = shlex.join(["cutscore", "withdraw", name, *given])
-        say(printable(f"Warning: {name} has the same bank, and still gives some: {command}"))
+    if others:
+        done = "restored to" if undo else "withdrawn from"
+        say(printable(f"Also {done} the designs with the same bank: {some_of(others)}"))
 
 
 def rates(
