@@ -110,6 +110,16 @@ def test_a_stop_that_fails_and_is_sent_again_counts_from_the_first_attempt(centr
     assert centre.look(at).outcome
 
 
+def test_a_stop_that_fails_does_not_hold_up_the_closing_of_a_session_left_paused(centre, clock):
+    centre.to_one("pause", at := centre.start())
+    clock(24 * 60 - 1)
+    centre.on_the_way = fail
+    with pytest.raises(UnavailableError):
+        centre.to_room("pause")
+    clock(24 * 60 + 1)
+    assert centre.look(at).outcome.reason == "closed"
+
+
 def test_a_restart_ends_only_the_rooms_own_pause(centre):
     single, law, tax, other = (centre.start(design=name) for name in ("law", "law", "tax", "law"))
     centre.to_one("pause", single)

@@ -75,7 +75,7 @@ def awaits_its_pause(
 ) -> bool:
     """Say whether a session is overdue only because its room's pause has yet to reach it."""
     room = state.started.room if state.started else None
-    if room is None or now.service_ms <= (last_ms := due_ms(design, state)):
+    if room is None or state.pauses or now.service_ms <= (last_ms := due_ms(design, state)):
         return False
     if (stop := stop_of(room)) is None or _has_had(state, stop.request):
         return False
