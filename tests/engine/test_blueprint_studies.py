@@ -1,6 +1,7 @@
 """Studies and tuning under a blueprint."""
 
 from dataclasses import replace
+from html import unescape
 
 import numpy as np
 import pytest
@@ -60,6 +61,13 @@ def test_percentages_hold_as_written_unless_the_design_was_prepared_to_round_the
         shares.append(np.mean([42 <= 100 * len(essays & {*t}) / len(t) <= 55 for t in tests]))
         assert row[-2:] == (True, pytest.approx(shares[-1]))
     assert shares[0] == 1 and shares[1] < 0.6
+
+
+def test_a_misspelt_id_is_named_on_loading_and_in_the_report(caplog):
+    design = DESIGN | {"blueprint": {"rules": [{"exclude": "id %in% c('M40', 'M4O')"}]}}
+    study = load_study({"design": design, "examinees": {"n": 20}})
+    assert "no id is 'M4O'." in caplog.text
+    assert "no id is 'M4O'." in unescape(report(simulate(study)))
 
 
 def test_a_report_would_show_a_rule_that_was_broken():
