@@ -1,6 +1,6 @@
 import pytest
 
-from cutscore.files.sheets import find_sheet, find_sheet_by_shape
+from cutscore.files.sheets import find_sheet
 from cutscore.files.table import find_small_sheet
 from cutscore_schemas.cells import cell_text, normalised
 from cutscore_schemas.errors import CutscoreError
@@ -31,7 +31,7 @@ def test_texts_that_look_different_are_kept(text):
 
 @pytest.mark.parametrize("style", STYLES)
 def test_a_header_in_any_language_is_found_by_its_shape(tmp_path, style):
-    sheet = find_sheet_by_shape(save(tmp_path, FRENCH, style))
+    sheet = find_sheet(save(tmp_path, FRENCH, style), lambda _: 0)
     assert [name.lower() for name in sheet.first[1] if name] == ["énoncé", "pente", "seuil"]
     assert len(list(sheet.lines())) == 4
 
@@ -46,12 +46,12 @@ def test_a_header_in_any_language_is_found_by_its_shape(tmp_path, style):
 )
 def test_a_known_word_does_not_make_a_wrong_separator_right(tmp_path, text, known):
     (path := tmp_path / "table.csv").write_text(text)
-    assert find_sheet(path, lambda cells: known in cells) is None
-    assert find_sheet_by_shape(path).first[1][0] == "Nom"
+    sheet = find_sheet(path, lambda cells: known in cells)
+    assert (sheet.weight, sheet.first[1][0]) == (0, "Nom")
 
 
 def test_rows_of_numbers_alone_have_no_header(tmp_path):
-    assert find_sheet_by_shape(save(tmp_path, FRENCH[1:])) is None
+    assert find_sheet(save(tmp_path, FRENCH[1:]), lambda _: 0) is None
 
 
 def test_a_table_of_too_many_rows_is_refused_before_it_is_read(tmp_path):
@@ -60,9 +60,7 @@ def test_a_table_of_too_many_rows_is_refused_before_it_is_read(tmp_path):
         find_small_sheet(path, lambda cells: "id" in cells)
 
 
-@pytest.mark.parametrize("rest", ["", ",\n" * 9, "\n \n" * 9])
 @pytest.mark.parametrize("row", ["q,1\n", '"two\nlines",1\r\n', "q,1\r"])
-def test_only_rows_that_hold_something_count_towards_the_limit(tmp_path, row, rest):
-    (path := tmp_path / "bank.csv").write_bytes(f"A title\nid,b\n{row * 3}{rest}".encode())
-    sheet = find_sheet(path, lambda cells: cells == ["id", "b"])
-    assert (sheet.is_surely_longer(2), sheet.is_surely_longer(3)) == (True, False)
+def test_only_rows_that_hold_something_count_towards_the_limit(tmp_path, row):
+    (path := tmp_path / "bank.csv").write_bytes(f"id,b\n{row * 3}".encode() + b",\n" * 1_100_000)
+    assert find_small_sheet(path, lambda cells: cells == ["id", "b"]).weight

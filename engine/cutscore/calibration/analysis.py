@@ -20,7 +20,6 @@ from cutscore.calibration.items import (
     why_too_few,
 )
 from cutscore.calibration.people import People, Populations
-from cutscore.files.answers.blanks import FEWEST_PEOPLE
 from cutscore.files.answers.forms import AnswerSheets, Form
 from cutscore.files.banks.attributes import DIFFICULTY, SLOPE, standard_errors
 from cutscore.files.banks.items import MAX_CATEGORIES
@@ -29,6 +28,7 @@ from cutscore_schemas.design.bank import Bank
 from cutscore_schemas.errors import CutscoreError, Setting, some_of
 from cutscore_schemas.study.responses import MISSING
 
+FEWEST_PEOPLE = 10  # in a group, to find its level
 BATCH_PEOPLE = 1000  # few enough that a batch's tables stay in the processor's cache
 SAMPLE_PEOPLE = 2000  # of each form, on whom its dimensions are checked
 FEWEST_LINKS = 3  # items that a form must share with the others, or with the anchors

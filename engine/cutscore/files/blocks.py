@@ -1,9 +1,9 @@
 """Read a table of any length, a block of rows at a time."""
 
 import re
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import accumulate, chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +45,36 @@ def open_parquet(path: Path) -> Opened:
     if (first := next(blocks, None)) is None:
         raise CutscoreError(f"{path}: has no rows")
     return _head(first), chain([first], blocks)
+
+
+def whole(head: TextTable, blocks: Blocks, kept: Sequence[int] | None = None) -> TextTable:
+    """Join a table's blocks, or some of their columns. Answers take a byte for each cell."""
+    kept = range(len(head.names)) if kept is None else kept
+    numbers, parts = [], [list[Coded]() for _ in kept]
+    for block in blocks:
+        numbers.append(block.numbers.astype(np.uint32))
+        for own, (codes, texts) in zip(parts, (block.columns[at] for at in kept), strict=True):
+            if "" in texts and not (codes == texts.index("")).any():  # left by an empty row
+                codes, texts = Coded(codes, texts).compact()
+            own.append(Coded(codes.astype(np.min_scalar_type(len(texts))), texts))
+    if not sum(map(len, numbers)):
+        raise CutscoreError(f"{head.source}: holds no answers")
+    names, columns = [head.names[at] for at in kept], [joined_columns(parts.pop()) for _ in kept]
+    return replace(head, names=names, numbers=np.concatenate(numbers), columns=columns[::-1])
+
+
+def joined_columns(parts: Sequence[Coded]) -> Coded:
+    """Put columns end to end, with each text once."""
+    texts = list(chain.from_iterable(part.texts for part in parts))
+    kind = np.min_scalar_type(distinct := len(set(texts)))
+    if distinct == len(texts):  # as of ids, which need no looking up
+        starts = accumulate((len(part.texts) for part in parts), initial=0)
+        codes = [part.codes.astype(kind) + at for part, at in zip(parts, starts, strict=False)]
+    else:
+        texts = list(dict.fromkeys(texts))
+        index = {text: code for code, text in enumerate(texts)}
+        codes = [p.looked_up(np.array([index[t] for t in p.texts], kind)) for p in parts]
+    return Coded(np.concatenate(codes), texts)
 
 
 def _head(table: TextTable) -> TextTable:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cutscore.files.workbook import read_workbook
-from cutscore_schemas.cells import cell_text, parse_number
+from cutscore_schemas.cells import cell_text, is_fraction, parse_number
 from cutscore_schemas.errors import CutscoreError, Setting
 
 SEPARATORS = ",;\t| "
@@ -54,17 +54,6 @@ class Sheet:
             return _split_file(self.path, self.separator, start)
         return (line for line in self.grid if line[0] >= start)
 
-    def is_surely_longer(self, rows: int) -> bool:
-        """Tell whether a text file has more rows under its first, far sooner than reading it."""
-        content = self.path.read_bytes() if self.separator else b""
-        if max(content.count(b"\n"), content.count(b"\r")) <= rows:
-            return False
-        lines = islice(read_lines(self.path), self.first[0], None)
-        filled = (row for row in _split(lines, self.separator) if "".join(row).strip())
-        with suppress(csv.Error):  # which reading it will report
-            return any(islice(filled, rows, None))
-        return False
-
 
 class HeaderFit(NamedTuple):
     """How well a row heads those below it. The greater fit is the better."""
@@ -77,9 +66,10 @@ class HeaderFit(NamedTuple):
 def find_sheet(
     path: Path, weigh: Weigh, tab: str | None = None, title_rows: int | None = None
 ) -> Sheet | None:
-    """Find the table whose first row weighs most, if any row near the top has weight.
+    """Find the table whose first row weighs most, or else one of weight 0 that has a header.
 
-    `title_rows`, where the user has that setting, are no data whatever they look like.
+    That lets a message list the file's columns. `title_rows`, where the user has that setting, are
+    no data whatever they look like.
     """
     readings = _readings(path, tab)
     sheets = [sheet for reading in readings if (sheet := _by_weight(reading, weigh))]
@@ -92,15 +82,24 @@ def find_sheet(
         sheets = [sheet for sheet in sheets if not _is_missplit(sheet, *shaped)]
     if (sheet := max(sheets, key=_credibility, default=None)) and sheet.above:
         _refuse_data_above(sheet, title_rows)
-    return sheet
+    return sheet or (shaped[1] if shaped else None)
 
 
-def find_sheet_by_shape(path: Path, tab: str | None = None) -> Sheet | None:
-    """Find the table under a row of any names, if one is shaped like a header. Its weight is 0.
+def with_row_names(sheet: Sheet, has_ids: bool) -> Sheet:
+    """Head the row names of R's write.table, which make each row longer than the header.
 
-    It serves where `find_sheet` finds nothing, so that a message can list the file's columns.
+    An id that holds a space does so too. So beside a column of ids, R's must be numbers.
     """
-    return shaped[1] if (shaped := _by_shape(_readings(path, tab))) else None
+    number, names = sheet.first
+    rows = [row for _, row in islice(sheet.lines(number + 1), MAX_ROWS_ABOVE)]
+    firsts = {row[0] for row in rows if row[0] != "0" and not is_fraction(row[0])}
+    has_row_names = (
+        sheet.separator in (" ", "\t")
+        and len(firsts) == len(rows) > 0
+        and all(len(row) == len(names) + 1 and row[-1] for row in rows)
+        and (not has_ids or all(row[0].isdigit() and not count_numbers(row[1:2]) for row in rows))
+    )
+    return replace(sheet, first=(number, ["", *names])) if has_row_names else sheet
 
 
 def _readings(path: Path, tab: str | None) -> list[Sheet]:

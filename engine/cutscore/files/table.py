@@ -9,38 +9,47 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import islice
+from itertools import compress, islice
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
-from cutscore.files.sheets import Line, Sheet, Weigh, find_sheet, find_sheet_by_shape
+from cutscore.files.sheets import MAX_ROWS_ABOVE, WORKBOOK_SUFFIXES, Line, Sheet, Weigh, find_sheet
 from cutscore_schemas.arrays import Flags, Floats, Indexes, Ints
-from cutscore_schemas.cells import cell_text, parse_number
+from cutscore_schemas.cells import cell_text, normalised, parse_number
 from cutscore_schemas.errors import CutscoreError, refuse, some_of
+from cutscore_schemas.validation import suggest
 
 # Of a table that is held whole.
 MAX_TABLE_BYTES = 128 * 2**20
 MAX_TABLE_ROWS = 1_000_000
 MAX_TABLE_COLUMNS = 300
 MAX_SPARSE_CELLS = 10**6  # cells that short rows leave out cost memory, but no bytes
+_TOO_LONG = f"more than the limit of {MAX_TABLE_ROWS:,} rows"
 
-# How a row of each statistic is labelled.
-_SUMMARIES: dict[str, Callable[..., Any]] = {
-    r"total|sum|(#|n|number) correct|gesamt|razem|toplam|totaal|итого|всего|合計|合计|总计|합계": (
-        np.nansum
-    ),
-    r"mean|average|avg|(%|percent|proportion) correct|p[- ]?value|difficulty|mittelwert"
-    r"|durchschnitt|moyenne|promedio|среднее|平均|평균": np.nanmean,
+MAX_SUMMARIES = 20  # a column with more such labels holds categories: weak, average, strong
+
+# How spreadsheets label a row of each statistic.
+_DEVIATION = r"sd|std|std?\.? ?dev\.?|standard deviation"
+_STATISTICS: dict[str, Callable[..., Any]] = {
+    "(sub-?)?totals?|totale|totaal|sum|summe|(#|n|number) correct|gesamt(summe)?|razem|toplam"
+    "|итого|всего|合計|合计|总计|합계": np.nansum,
+    "mean|average|avg|(%|percent|proportion) correct|p[- ]?values?|difficulty|mittelwert"
+    "|(gesamt)?durchschnitt|moyenne( globale)?|promedio( general)?|среднее|平均|평균": np.nanmean,
     "median": np.nanmedian,
-    r"\bmax": np.nanmax,
-    r"\bmin": np.nanmin,
-    r"\b(sd|std?|stdev|standard deviation)\b": partial(np.nanstd, ddof=1),
-    r"\b(sd|std?|stdevp?|standard deviation)\b": np.nanstd,
+    "max|maximum": np.nanmax,
+    "min|minimum": np.nanmin,
+    _DEVIATION: partial(np.nanstd, ddof=1),
+    f"{_DEVIATION}|stdevp": np.nanstd,
     "variance": partial(np.nanvar, ddof=1),
-    r"\b(count|n)$": lambda values, axis: np.isfinite(values).sum(axis),
+    "count|n": lambda values, axis: np.isfinite(values).sum(axis),
 }
+_LABEL = (
+    r"(?i)((overall|group|class|grand|item|column) )?(%s)( (score|point|mark|correct)s?)?"
+    r"( ?\(.{0,20}\))?:?"
+)
 
 
 class Coded(NamedTuple):
@@ -63,6 +72,25 @@ class Coded(NamedTuple):
     def test(self, holds: Callable[[str], object]) -> Flags:
         """Flag the rows whose text passes a test."""
         return np.array(list(map(holds, self.texts)), dtype=bool)[self.codes]
+
+    def numbers(self) -> Floats:
+        """Give each row's number, or NaN."""
+        return np.array(list(map(parse_number, self.texts)), float)[self.codes]
+
+    def looked_up(self, values: NDArray[Any]) -> NDArray[Any]:
+        """Return `values[codes]`. For bytes, `translate` takes a quarter of numpy's time."""
+        if values.itemsize == self.codes.itemsize == 1 and len(values) <= 256:
+            translated = self.codes.tobytes().translate(values.tobytes().ljust(256))
+            return np.frombuffer(translated, values.dtype)
+        return values.take(self.codes)
+
+    def compact(self) -> "Coded":
+        """Drop the texts that no row has."""
+        is_used = np.bincount(self.codes, minlength=len(self.texts)) > 0
+        if is_used.all():
+            return self
+        codes = self.looked_up((is_used.cumsum() - 1).astype(self.codes.dtype))
+        return Coded(codes, list(compress(self.texts, is_used)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +121,7 @@ class TextTable:
             raise CutscoreError(f"{source}: more than the limit of {MAX_TABLE_COLUMNS} columns")
         rows = list(islice(lines, MAX_TABLE_ROWS + 1))
         if len(rows) > MAX_TABLE_ROWS:
-            raise _too_long(source)
+            raise CutscoreError(f"{source}: {_TOO_LONG}")
         refuse([wrong_width(source, row, width) for row in rows if any(row[1][width:])])
         refuse_sparse(source, width, [cells for _, cells in rows])
         table = cls.of(source, names, rows)
@@ -101,6 +129,11 @@ class TextTable:
         return cls(
             source, [names[at] for at in kept], table.numbers, [table.columns[at] for at in kept]
         )
+
+    @classmethod
+    def under(cls, sheet: Sheet) -> Self:
+        """Make the table under a sheet's header, as `checked` does."""
+        return cls.checked(str(sheet.path), sheet.first[1], sheet.lines(sheet.first[0] + 1))
 
     @cached_property
     def rows(self) -> list[Line]:
@@ -121,10 +154,21 @@ class TextTable:
         """Give one column's cells."""
         return self.columns[at].cells()
 
+    def find(self, name: str) -> int:
+        """Find the column that a setting names, in any letter case."""
+        name, lowered = normalised(name), [known.lower() for known in self.names]
+        if name.lower() not in lowered:
+            raise CutscoreError(f"{self.source}: no column {name!r}; {suggest(name, self.names)}")
+        return self.names.index(name) if name in self.names else lowered.index(name.lower())
+
     def only(self, rows: Flags | Ints) -> Self:
         """Give a table of just these rows."""
         columns = [column.only(rows) for column in self.columns]
         return replace(self, numbers=self.numbers[rows], columns=columns)
+
+    def compact(self) -> Self:
+        """Drop each column's texts that no row has."""
+        return replace(self, columns=[column.compact() for column in self.columns])
 
     @property
     def field(self) -> str:
@@ -144,16 +188,19 @@ def read_table(
     name: str = "the table",
 ) -> TextTable:
     """Read the table whose header `weigh` knows best. Messages call a data frame `name`."""
-    if not isinstance(path := source, Path):
-        if weigh((table := frame_table(name, source)).names or [""]):
+    if not isinstance(source, Path):
+        if weigh(names := (table := frame_table(name, source)).names):
             return table
-        raise CutscoreError(f"{name}: lacks {needed}; its columns are {some_of(table.names)}")
-    if sheet := find_small_sheet(path, weigh):
-        lines = sheet.lines()
-        return TextTable.checked(str(path), next(lines)[1], lines)
-    shaped = find_sheet_by_shape(path)
-    listed = f"; its columns are {some_of(list(filter(None, shaped.first[1])))}" if shaped else ""
-    raise CutscoreError(f"{path}: found no header row with {needed}{listed}")
+    elif (sheet := find_small_sheet(source, weigh)) and sheet.weight:
+        return TextTable.under(sheet)
+    else:
+        name, names = str(source), sheet.first[1] if sheet else []
+    raise CutscoreError(f"{name}: found no header row with {needed}{its_columns(names)}")
+
+
+def its_columns(names: list[str]) -> str:
+    """End a message with the columns that a table does have."""
+    return f"; its columns are {some_of(list(filter(None, names)))}" if any(names) else ""
 
 
 def frame_table(source: str, frame: Any) -> TextTable:
@@ -202,16 +249,17 @@ def find_small_sheet(
 ) -> Sheet | None:
     """Find the table in a file that is small enough to hold whole."""
     refuse_large_file(path)
-    sheet = find_sheet(path, weigh, tab, title_rows)
-    if sheet and sheet.is_surely_longer(MAX_TABLE_ROWS):
-        raise _too_long(str(path))
-    return sheet
+    return find_sheet(path, weigh, tab, title_rows)
 
 
 def refuse_large_file(path: Path) -> None:
     """Refuse a file that is too large to hold whole."""
     if path.is_file() and path.stat().st_size > MAX_TABLE_BYTES:
         raise CutscoreError(f"{path}: larger than the limit of {MAX_TABLE_BYTES >> 20} MiB")
+    if path.is_file() and path.suffix.lower() not in WORKBOOK_SUFFIXES:
+        filled = re.finditer(rb"\w[^\r\n]*", path.read_bytes())  # far quicker than reading rows
+        if any(islice(filled, MAX_TABLE_ROWS + MAX_ROWS_ABOVE, None)):
+            raise CutscoreError(f"{path}: {_TOO_LONG}")
 
 
 def wrong_width(source: str, line: Line, width: int) -> str:
@@ -222,14 +270,9 @@ def wrong_width(source: str, line: Line, width: int) -> str:
     return fault + hint if len(cells) > width else fault
 
 
-def _too_long(source: str) -> CutscoreError:
-    return CutscoreError(f"{source}: more than the limit of {MAX_TABLE_ROWS:,} rows")
-
-
 def names_statistic(label: str) -> bool:
     """Tell whether a row's label, such as Mean, could be that of a summary. Sum3 could not."""
-    words = label.lower().partition("(")[0].strip()
-    return not re.search(r"\d", words) and any(re.search(name, words) for name in _SUMMARIES)
+    return bool(re.fullmatch(_LABEL % "|".join(_STATISTICS), label))
 
 
 def summarises(label: str, cells: Sequence[str], others: Floats) -> bool:
@@ -240,7 +283,7 @@ def summarises(label: str, cells: Sequence[str], others: Floats) -> bool:
     """
     texts = [cell.rstrip("% ") for cell in cells]
     shown = np.array(list(map(parse_number, texts)), float)
-    if not (len(others) and names_statistic(label)) or not (is_shown := np.isfinite(shown)).any():
+    if not len(others) or not (is_shown := np.isfinite(shown)).any():
         return False
     units = np.array([100 if cell.endswith("%") else 1 for cell in cells])
     digits = np.array([len(re.split("[.,]|$", text)[1]) for text in texts])
@@ -249,6 +292,17 @@ def summarises(label: str, cells: Sequence[str], others: Floats) -> bool:
     with warnings.catch_warnings(action="ignore"):  # about a column with no numbers
         return any(
             (np.abs(statistic(others, axis=0) * units - shown) <= rounding)[is_shown].all()
-            for pattern, statistic in _SUMMARIES.items()
-            if re.search(pattern, label.lower())
+            for pattern, statistic in _STATISTICS.items()
+            if re.fullmatch(_LABEL % pattern, label)
         )
+
+
+def rows_before_summaries(labels: Sequence[str], columns: Sequence[Coded]) -> int:
+    """Count the rows that come before a table's totals and means, if it ends with any."""
+    for end in range(max(len(labels) - MAX_SUMMARIES, 1), len(labels)):
+        if columns and all(map(names_statistic, labels[end:])):
+            others = np.transpose([column.numbers()[:end] for column in columns])
+            rows = zip(labels[end:], *(column.cells()[end:] for column in columns), strict=True)
+            if all(summarises(label, cells, others) for label, *cells in rows):
+                return end
+    return len(labels)

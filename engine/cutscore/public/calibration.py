@@ -18,8 +18,7 @@ from cutscore.arguments import (
 )
 from cutscore.calibration.analysis import SCALING_COLUMN, Calibration
 from cutscore.calibration.em import Progress
-from cutscore.files.answers.blanks import settled
-from cutscore.files.answers.forms import read_forms, read_key, respelt
+from cutscore.files.answers.forms import blanks_as_omitted, read_forms, read_key, respelt
 from cutscore.files.banks.reader import load_bank
 from cutscore.files.banks.writer import bank_columns, write_bank
 from cutscore.files.disk import refuse_overwriting, refuse_read_only
@@ -164,7 +163,9 @@ def calibrate_sources(
     if anchor and D and D != anchor.D:
         raise CutscoreError(f"D is {D:g}, but the anchor bank has {anchor.D:g}; leave D out")
     key = None if answer_key is None else read_key(answer_key)
-    sheets = settled(read_forms(sources, settings, key, group), settings, group is not None)
+    sheets = read_forms(sources, settings, key, group)
+    for form in sheets.forms:
+        blanks_as_omitted(form, sheets.items, settings)
     sheets = sheets._replace(items=respelt(sheets.items, anchor.ids if anchor else ()))
     found = Calibration(sheets, models, anchor.D if anchor else float(D or 1), anchor, progress)
     result = CalibrateResult(found, [Input.of_file(*file) for file in files])

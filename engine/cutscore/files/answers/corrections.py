@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from cutscore.files.answers.scores import NO_SCORE, Scorer, column_headed
-from cutscore.files.banks.columns import find_named
 from cutscore.files.table import TextTable, read_table
 from cutscore_schemas.errors import CutscoreError, Message, Setting, joined, refuse
 from cutscore_schemas.study.responses import AnswerSettings
@@ -60,7 +59,7 @@ def _find_columns(table: TextTable, columns: Mapping[str, str]) -> tuple[int | N
     """Find the columns of `ROLES`, and ask about any other that would change what is meant."""
     found, names, scorer = _headed(table.names), table.names, Scorer(AnswerSettings(), 0)
     for role, name in columns.items():
-        found[ROLES.index(role)] = find_named(table, str(name)) if name else None
+        found[ROLES.index(role)] = table.find(str(name)) if name else None
     who, what, given = found
     others = [
         at for at, name in enumerate(names) if at not in found and any(table.columns[at].texts)

@@ -12,14 +12,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cutscore.files.answers.people import label_kind
 from cutscore.files.answers.reader import open_answers, read_answers
 from cutscore.files.answers.reading import ANY_TOP, Reading, loosely, spellings_of
 from cutscore.files.answers.scores import (
     FROM_ONE,
     FROM_ZERO,
     NO_SCORE,
-    OPTION_LETTERS,
     ItemAnswers,
     Scorer,
     cell_faults,
@@ -28,7 +26,7 @@ from cutscore.files.answers.scores import (
 )
 from cutscore.files.banks.columns import plain_name
 from cutscore.files.banks.items import MAX_CATEGORIES, MAX_ID_LENGTH
-from cutscore.files.table import Coded, TextTable, find_small_sheet, frame_table
+from cutscore.files.table import Coded, TextTable, read_table
 from cutscore_schemas.arrays import Ints, Scores
 from cutscore_schemas.cells import cell_text, is_error, is_missing
 from cutscore_schemas.errors import CutscoreError, Message, Setting, refuse, some_of
@@ -39,8 +37,11 @@ NOT_PRESENTED = -3  # that of a mark which says so. MISSING is a blank, which ma
 USUAL_OPTIONS = 5  # numbered; a higher number that is no item's key may well be a mark
 MAX_CELLS = 5 * 10**8  # people × items of one file, a byte each
 MAX_GROUPS = 200
+MOST_OMITTED = 0.25  # of an item's answers, or of a person's; more may not have been presented
+FEW = 0.05  # of the people
 ANSWER_KEY, IGNORE = Setting("answer_key", ...), Setting("ignore", ("…",))
 
+_KEY = re.compile("(?i)(answer.|scoring.)?key|(correct.)?answer|correct.(response|option)")
 _FORM = re.compile("(test)?(form|booklet|version|group)(id|no|number|code)?")
 
 Key = Mapping[str, str]  # each item's right option; "" for an item that is scored already
@@ -80,13 +81,14 @@ def read_key(source: Any) -> Key:
     """Read an answer key from a file, a data frame or a dict of each item's right option."""
     name = str(source) if isinstance(source, str | PathLike) else "answer_key"
     if isinstance(source, str | PathLike):
-        sheet = find_small_sheet(Path(source), _heads_key)
-        pairs = _key_pairs(name, [cells for _, cells in sheet.lines()] if sheet else [])
-    elif hasattr(source, "items") and not hasattr(source, "columns"):
+        source = Path(source)
+    if hasattr(source, "items") and not hasattr(source, "columns"):
         pairs = [(cell_text(item), cell_text(option)) for item, option in source.items()]
     else:
-        table = frame_table(name, source)
-        pairs = _key_pairs(name, [table.names, *(cells for _, cells in table.rows)])
+        table = read_table(
+            source, lambda row: len(_key_columns(row)), "the columns item and key", name
+        )
+        pairs = list(zip(*map(table.column, _key_columns(table.names)), strict=True))
     key, faults = dict[str, str](), []
     for item, text in pairs:
         option = "" if is_missing(text) else text
@@ -98,30 +100,11 @@ def read_key(source: Any) -> Key:
     return key
 
 
-def _key_columns(names: list[str]) -> tuple[int | None, int | None]:
-    """Find the columns of the items and of their keys."""
-    item = column_headed("item", names)
-    key = next((at for at, name in enumerate(names) if label_kind(name) == "key"), None)
-    return column_headed("examinee", names) if item is None else item, key  # such as `id`
-
-
-def _heads_key(cells: list[str]) -> int:
-    return 10**9 if None not in _key_columns(cells) else sum(map(bool, cells)) * (len(cells) > 1)
-
-
-def _key_pairs(name: str, rows: list[list[str]]) -> list[tuple[str, str]]:
-    """Pair items and keys: in two headed columns, in one row under the ids, or in two bare ones."""
-    if all(len(row) > 2 and not row[-1] for row in rows):  # each line ends in a separator
-        rows = [row[:-1] for row in rows]
-    item, key = _key_columns(rows[0] if rows else [])
-    if len(widths := set(map(len, rows))) == 1:
-        if item is not None and key is not None:
-            return [(row[item], row[key]) for row in rows[1:]]
-        if len(rows) == 2 and widths != {2}:
-            return [(i, k) for i, k in zip(*rows, strict=True) if i and label_kind(k) != "key"]
-        if widths == {2}:
-            return [(i, k) for i, k in rows[item == 0 :]]
-    raise CutscoreError(f"{name}: give an answer key two full columns, headed item and key")
+def _key_columns(names: list[str]) -> list[int]:
+    """Find the columns of the items and of their keys, or else neither."""
+    item = column_headed("item", [re.sub("(?i)^id$", "task", name) for name in names])
+    keys = [at for at, name in enumerate(names) if _KEY.fullmatch(name)]
+    return [item, *keys] if item is not None and len(keys) == 1 else []
 
 
 class _OptionScorer(Scorer):
@@ -133,8 +116,8 @@ class _OptionScorer(Scorer):
             if text and not self.is_answer(text):
                 raise CutscoreError(f"{text!r} is the key of {item}, so it cannot be a mark")
         words = {code_of(text) for text in key.values() if text and self.score(text) == NO_SCORE}
-        last = max(words & set("fghij"), default="")
-        words |= OPTION_LETTERS | {letter for letter in "fghij" if letter <= str(last)}
+        last = max(words & set("fghij"), default="e")
+        words |= {letter for letter in "abcdefghij" if letter <= str(last)}
         codes = {word: n for n, word in enumerate(sorted(words, key=str), MAX_CATEGORIES)}
         if max(codes.values()) > ANY_TOP:
             raise CutscoreError("the answer key has over 100 different keys; score the items first")
@@ -180,13 +163,8 @@ class _OptionScorer(Scorer):
         faults = cell_faults(table, answers, fault)
         if scores and not (self.knows_lowest or 0 in scores or min(scores) >= MAX_CATEGORIES):
             asked = f"{table.source}: no score is 0. If these are the options chosen, set "
-            scored = (
-                "; if they are scores that start at 1, set ",
-                FROM_ONE,
-                "; if at 0, ",
-                FROM_ZERO,
-            )
-            faults.insert(0, (asked, ANSWER_KEY, scored))
+            scored = "; if they are scores that start at 1, set ", FROM_ONE, "; if at 0, "
+            faults.insert(0, (asked, ANSWER_KEY, scored, FROM_ZERO))
         return faults
 
 
@@ -265,3 +243,36 @@ def _split(
                 codes[:, first:last] = read.block(start, stop)[people[first:last] - start].T[items]
         label = f"{name}: {text}" if read.groups and is_one_of_many else text
         yield Form(label, [read.ids[at] for at in people], places[items], codes, keys[items])
+
+
+def blanks_as_omitted(form: Form, ids: Sequence[str], settings: AnswerSettings) -> None:
+    """Score a form's blanks 0 in place, unless they are declared, or too many to be omissions.
+
+    A fixed form scores an omitted answer 0, and its pass mark was set on such scores. To pass over
+    those blanks would make every item look easier than it was.
+    """
+    missing, wrong = settings.missing_marks or (), settings.wrong_marks or ()
+    if "" in missing:
+        return
+    apart = "if they sat different forms, give each a file, or name their column with "
+    unseen = Setting("missing_marks", (*missing, ""))
+    adaptive = "; if what is blank was not presented, as in an adaptive test, set ", unseen
+    advice = apart, Setting("group", ...), adaptive
+    answered = np.array([np.packbits(row >= 0) for row in form.codes])
+    for item, row, own in zip(form.items, form.codes, answered, strict=True):
+        # Two items that most people answered have someone in common.
+        if np.mean(row >= 0) <= 0.5 and not (shared := (answered & own).any(axis=1)).all():
+            pair = f"{ids[item]} and {ids[form.items[shared.argmin()]]}"
+            raise CutscoreError(f"{form.name}: nobody answered both {pair}; ", advice)
+    of_items, of_people = [], np.zeros(len(form.examinees), np.int32)
+    for row in form.codes:
+        of_people += (is_blank := row == MISSING)
+        of_items.append(is_blank.mean())
+        row[is_blank] = OMITTED
+    are_many = np.mean(of_people > MOST_OMITTED * len(form.items)) > FEW
+    if "" not in wrong and (are_many or max(of_items) > MOST_OMITTED):
+        raise CutscoreError(
+            f"{form.name}: has many blanks; {max(of_items):.0%} of people have no answer to ",
+            f"{ids[form.items[np.argmax(of_items)]]}. If they skipped what is blank, score it 0 ",
+            ("with ", Setting("wrong_marks", (*wrong, "")), "; ", advice),
+        )

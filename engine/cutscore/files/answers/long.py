@@ -1,28 +1,26 @@
 """Answers with a row for each: examinee, item, score."""
 
 import re
-from itertools import chain, compress
+from itertools import chain
 
 import numpy as np
 
 from cutscore.files.answers.people import (
-    ask_which_ids,
-    counts_rows,
-    is_distinct,
+    UNSHOWN,
+    chosen_ids,
     label_kind,
     labels_in,
     may_name_groups,
     names_people,
-    people_among,
     which_ids,
 )
-from cutscore.files.answers.reading import ANY_TOP, Reading, column_named, compact, whole
+from cutscore.files.answers.reading import ANY_TOP, Reading
 from cutscore.files.answers.scores import COLUMN_NAMES, ItemAnswers, column_headed
-from cutscore.files.blocks import Blocks
+from cutscore.files.blocks import Blocks, whole
 from cutscore.files.table import Coded, TextTable
 from cutscore_schemas.arrays import Indexes
 from cutscore_schemas.cells import is_error
-from cutscore_schemas.errors import MAX_FAULTS_SHOWN, CutscoreError, gathered, refuse, some_of
+from cutscore_schemas.errors import MAX_FAULTS_SHOWN, CutscoreError, Setting, refuse, some_of
 from cutscore_schemas.study.responses import MISSING, LongResponses
 
 WHO, WHAT, SCORE, GROUP = range(4)  # the columns that are kept
@@ -32,12 +30,9 @@ _REVISED = re.compile("(?i)new|corrected|revised|rescored|adjusted|final")
 
 
 def is_long(names: list[str], reading: Reading) -> bool:
-    """Tell whether a header has a column for the item, and not one for each item."""
-    if column_headed("item", names) is None or sum(bool(reading.item(name)) for name in names) > 1:
-        return False
-    is_one_left = len(list(filter(None, names))) == len(COLUMN_NAMES) < len(names)
-    has_people = column_headed("examinee", names) is not None
-    return column_headed("score", names) is not None or (is_one_left and has_people)
+    """Tell whether a header has columns for the item and the score, and not one for each item."""
+    is_headed = all(column_headed(role, names) is not None for role in ("item", "score"))
+    return is_headed and sum(bool(reading.item(name)) for name in names) < 2
 
 
 def read_long(head: TextTable, blocks: Blocks, reading: Reading) -> LongResponses:
@@ -45,12 +40,16 @@ def read_long(head: TextTable, blocks: Blocks, reading: Reading) -> LongResponse
     first = next(blocks, head)
     used = _find_columns(head, reading)
     _ask_about_rivals(first, used, reading)
-    table = whole(head, chain([first], blocks), used)
-    items = _items(table, reading)
-    if "" in (who := table.columns[WHO]).texts:
-        row = table.numbers[who.test("".__eq__).argmax()]
+    table = _people_only(whole(head, chain([first], blocks), used), head, reading)
+    items, ids = _items(table, reading), table.columns[WHO].texts
+    others = [at for at, name in enumerate(reading.headings(head)) if name and at not in used]
+    if "" in ids:
+        row = table.numbers[table.columns[WHO].test("".__eq__).argmax()]
         reading.faults.append(f"{table.place(row, table.names[WHO])}: the id is blank")
-    ids, groups = who.texts, _groups(table) if len(used) > GROUP else []
+    if others and len(ids) == len(items) > 2 and reading.settings.id_column is None:
+        # It may only number the answers, and so make a person of each.
+        reading.faults.append(which_ids(head, [*others, used[WHO]]).message)
+    groups = _groups(table) if len(used) > GROUP else []
     is_given = (items >= 0) & (reading.scorer.scores(table.columns[SCORE]) != MISSING)
     if not is_given.all():
         table, items = table.only(is_given), items[is_given]
@@ -59,11 +58,6 @@ def read_long(head: TextTable, blocks: Blocks, reading: Reading) -> LongResponse
         table, items = table.only(order := np.argsort(keys, kind="stable")), items[order]
     del keys
     examinees, answers = table.columns[WHO].codes.astype(np.int32), _by_item(table, items, reading)
-    labels = labels_in([Coded(np.arange(len(ids), dtype=np.int32), ids)])
-    is_person = people_among(table.source, ids, examinees, labels, answers, reading)
-    if not is_person.all():
-        table, items = table.only(kept := is_person[examinees]), items[kept]
-        examinees, answers = examinees[kept], _by_item(table, items, reading)
     scores = reading.scorer.scores(table.columns[SCORE])
     is_clash = (np.diff(examinees) == 0) & (np.diff(items) == 0) & (np.diff(scores) != 0)
     clashes = [
@@ -72,28 +66,31 @@ def read_long(head: TextTable, blocks: Blocks, reading: Reading) -> LongResponse
         for at in np.flatnonzero(is_clash)[: MAX_FAULTS_SHOWN // 4]
     ]
     refuse([*reading.faults, *reading.scorer.faults(table, answers, reading.tops), *clashes])
-    ids, groups = (list(compress(each, is_person)) for each in (ids, groups))
-    if not ids:
-        raise CutscoreError(f"{table.source}: holds no answers")
-    unused = [name for at, name in enumerate(reading.headings(head)) if name and at not in used]
     notes = (
         f"The file is {head.description}, with {len(ids):,} examinees.",
         f"A row for each answer, in the columns {', '.join(table.names)}.",
         *reading.notes,
-        *([f"Not used: {some_of(unused)}."] if unused else []),
+        *([f"Not used: {some_of([head.names[at] for at in others])}."] if others else []),
     )
-    examinees = (is_person.cumsum(dtype=np.int32) - 1)[examinees]
     return LongResponses(ids, len(reading.tops), notes, examinees, items, scores, groups=groups)
+
+
+def _people_only(table: TextTable, head: TextTable, reading: Reading) -> TextTable:
+    """Leave out the examinees who are ignored, and ask about one who is labelled as no person."""
+    who = table.columns[WHO]
+    ignored = reading.ignored - {name.lower() for name in (*head.names, *table.columns[WHAT].texts)}
+    for name in labels_in([Coded(np.arange(len(who.texts), dtype=np.int32), who.texts)]).values():
+        if label_kind(name) != "name" and name.lower() not in {*ignored, *reading.people}:
+            reading.ask_about_person(f"{table.source}: {name!r} {UNSHOWN}", name)
+    if not ignored or (is_kept := who.test(lambda name: name.lower() not in ignored)).all():
+        return table
+    return whole(table, iter([table.only(is_kept).compact()]))  # which refuses an empty table
 
 
 def _items(table: TextTable, reading: Reading) -> Indexes:
     """Return the place of each row's item among those that are listed, or −1."""
     codes, texts = table.columns[WHAT]
     names = [text for text in texts if text.lower() not in reading.ignored]
-    if "" in names and all(
-        map(label_kind, table.columns[WHO].only(codes == texts.index("")).cells())
-    ):
-        names.remove("")  # a total of all the answers is of no item
     if not reading.tops:
         own = (name for name in names if name and not is_error(name))
         reading.list_items({name: ANY_TOP for name in own if label_kind(name) != "summary"})
@@ -110,7 +107,7 @@ def _by_item(table: TextTable, items: Indexes, reading: Reading) -> list[ItemAns
     order = np.argsort(items.astype(np.min_scalar_type(len(reading.tops))), kind="stable")
     parts = np.split(order, np.bincount(items, minlength=len(reading.tops)).cumsum())
     return [
-        ItemAnswers(item, table.names[SCORE], compact(table.columns[SCORE].only(rows)), rows)
+        ItemAnswers(item, table.names[SCORE], table.columns[SCORE].only(rows).compact(), rows)
         for item, rows in zip(reading.tops, parts, strict=False)
         if len(rows)
     ]
@@ -130,72 +127,49 @@ def _groups(table: TextTable) -> list[str]:
 
 def _find_columns(head: TextTable, reading: Reading) -> list[int]:
     """Find the columns of the examinee, the item, the score and any group."""
-    names, sample = reading.headings(head), head.columns
+    names = reading.headings(head)
     who, what, score = (column_headed(role, names) for role in COLUMN_NAMES)
-    group = [] if reading.group is None else [column_named(head, reading.group)]
-    others = [at for at, name in enumerate(names) if name and at not in (what, score, *group)]
-    if score is None:  # its rival was ignored
-        others.remove(score := next(at for at in others if at != who))
-    assert what is not None
+    assert what is not None and score is not None
+    group = [] if reading.group is None else [head.find(reading.group)]
+    others = [at for at, name in enumerate(names) if name and at not in (who, what, score, *group)]
     if chosen := reading.settings.id_column:
-        return [column_named(head, chosen, others), what, score, *group]
-    if who is None and len(others) != 1:
-        if (
-            len(others) > 1
-            and is_distinct(sample[what])
-            and reading.holds_scores(sample[others[0]])
-        ):
-            raise CutscoreError(
-                f"{head.source}: lists each item once. If it has a column for each examinee, "
-                f"{names[score]!r} is none: ",
-                reading.to_ignore(names[score]),
-                "; if it has a row for each answer, name the examinees' column examinee",
-            )
-        asked = ("; ", which_ids(head, others)) if others else ""
-        raise CutscoreError(
-            f"{head.source}: has a row for each answer, but no column examinee", asked
-        )
-    who = others[0] if who is None else who
-    rivals = [at for at in others if may_name_groups(names[who]) and names_people(names[at])]
-    if is_distinct(sample[who]):  # it may number the answers, and make a person of each
-        is_count = counts_rows(sample[who])  # in a shuffled table, many columns group by chance
-        grouping = (at for at in others if _groups_items(sample[at], sample[what]))
-        rivals += [at for at in grouping if is_count or (np.diff(sample[at].codes) >= 0).all()]
-    with gathered(reading.faults):
-        ask_which_ids(head, [*(at for at in dict.fromkeys(rivals) if at != who), who])
-    return [who, what, score, *group]
+        who = chosen_ids(head, chosen, others if who is None else [who, *others])
+    elif who is None and not others:
+        raise CutscoreError(f"{head.source}: has a row for each answer, but no column examinee")
+    elif who is None and len(others) > 1:
+        in_rows = f". If each examinee has a column, {names[score]!r} is none: "
+        raise which_ids(head, others, in_rows, reading.to_ignore(names[score]))
+    elif who is not None and may_name_groups(names[who]):
+        rivals = [at for at in others if names_people(names[at])]
+        reading.faults += [which_ids(head, [*rivals, who]).message] if rivals else []
+    return [others[0] if who is None else who, what, score, *group]
 
 
 def _ask_about_rivals(table: TextTable, used: list[int], reading: Reading) -> None:
     """Ask about another column that could as well hold the items, or the scores."""
-    who, what, answers = (table.columns[at] for at in used[:GROUP])
+    who, what, given = (table.columns[at] for at in used[:GROUP])
     for at, (name, column) in enumerate(zip(reading.headings(table), table.columns, strict=True)):
         if at in used or not name:
             continue
+        role, usual = "score", table.names[used[SCORE]]
         if column_headed("item", [name]) == 0:
-            ours, theirs = (
-                reading.places(map(reading.item, c.texts))[c.codes] for c in (what, column)
-            )
-            role, is_rival = (
-                WHAT,
-                (theirs >= 0).mean() > 0.5 and (theirs != ours)[theirs >= 0].any(),
-            )
+            role, usual = "item", table.names[used[WHAT]]
+            ours, theirs = (reading.places(map(reading.item, t))[c] for c, t in (what, column))
+            is_rival = (theirs >= 0).mean() > 0.5 and (theirs != ours)[theirs >= 0].any()
         else:
-            role, is_rival = SCORE, (
-                (_MAY_BE_OPTIONS.match(table.names[used[SCORE]]) or _REVISED.search(name))
+            is_rival = (
+                (_MAY_BE_OPTIONS.match(usual) or _REVISED.search(name))
                 and not name.lower().endswith("id")
                 and reading.holds_scores(column)
-                and (reading.scorer.scores(column) != reading.scorer.scores(answers)).any()
-                # What is the same for each person, or for each item that recurs, describes them.
-                and _varies_within(column, who)
-                and (_varies_within(column, what) or len(what.codes) < 3 * len(what.texts))
-            )  # fmt: skip
+                and (reading.scorer.scores(column) != reading.scorer.scores(given)).any()
+                # What is the same in all of a person's rows describes that person.
+                and (_first_within(column, who)[who.codes] != column.codes).any()
+            )
         if is_rival:
-            held, usual = "items' ids" if role == WHAT else "scores", table.names[used[role]]
-            reading.faults.append((
-                f"{table.source}: the {held} could be in {usual!r} (", reading.to_ignore(usual),
-                f") or in {name!r} (", reading.to_ignore(name), ")",
-            ))  # fmt: skip
+            asked = f"{table.source}: the {role}s could be in {usual!r} or in {name!r}. If in the "
+            ignore = Setting("ignore", (*(reading.settings.ignore or ()), name))
+            other = f"; if in the second, head it {role}, and give the first to ignore"
+            reading.faults.append((asked, "first, set ", ignore, other))
 
 
 def _first_within(column: Coded, groups: Coded) -> Indexes:
@@ -203,13 +177,3 @@ def _first_within(column: Coded, groups: Coded) -> Indexes:
     firsts = np.zeros(len(groups.texts), dtype=np.int32)
     firsts[groups.codes[::-1]] = column.codes[::-1]
     return firsts
-
-
-def _varies_within(column: Coded, groups: Coded) -> bool:
-    return bool((_first_within(column, groups)[groups.codes] != column.codes).any())
-
-
-def _groups_items(column: Coded, items: Coded) -> bool:
-    """Tell whether a column could name the examinees: it recurs, but not with the same item."""
-    pairs = set(zip(column.cells(), items.cells(), strict=True))
-    return all(column.texts) and not is_distinct(column) and len(pairs) == len(items.codes)

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from cutscore.files.answers.people import label_kind
-from cutscore.files.answers.reading import Reading, compact
+from cutscore.files.answers.reading import Reading
 from cutscore.files.answers.scores import (
     FROM_ZERO,
     ItemAnswers,
@@ -72,7 +72,9 @@ def as_scores(report: TextTable, reading: Reading) -> tuple[TextTable, int | Non
     names, columns, maxima, points = list(table.names), list(table.columns), {}, []
     for at, item in questions.items():
         codes, texts = columns[at]
-        cells = compact(Coded(np.where(is_unfinished, np.int32(len(texts)), codes), [*texts, "NA"]))
+        cells = Coded(
+            np.where(is_unfinished, np.int32(len(texts)), codes), [*texts, "NA"]
+        ).compact()
         maxima[item] = parse_number(names[at].rpartition("/")[2].strip()) or 0.0
         points.append(ItemAnswers(item, names[at], cells, np.arange(len(codes))))
         scores = [_score(text, maxima[item], item, reading) or "" for text in cells.texts]
@@ -128,5 +130,4 @@ def _without_averages(table: TextTable, reading: Reading) -> TextTable:
     is_average = np.logical_and.accumulate(is_bare[::-1])[::-1]
     if rows := [f"row {number}" for number in table.numbers[is_average]]:
         reading.notes.append(f"Left out, as averages: {some_of(rows)}.")
-    kept = [compact(column.only(~is_average)) for column in table.columns]
-    return replace(table, numbers=table.numbers[~is_average], columns=kept)
+    return table.only(~is_average).compact()

@@ -10,22 +10,21 @@ import numpy as np
 
 from cutscore.files.answers.long import is_long, read_long
 from cutscore.files.answers.moodle import as_scores, is_moodle, question_of
-from cutscore.files.answers.reading import Reading, whole
+from cutscore.files.answers.reading import Reading
 from cutscore.files.answers.scores import NO_SCORE, Scorer, code_of, column_headed
 from cutscore.files.answers.strings import open_strings
 from cutscore.files.answers.wide import item_column, read_wide, turned
-from cutscore.files.blocks import HEAD_ROWS, Opened, open_frame, open_parquet, open_sheet
+from cutscore.files.blocks import HEAD_ROWS, Opened, open_frame, open_parquet, open_sheet, whole
 from cutscore.files.sheets import (
     WORKBOOK_SUFFIXES,
-    Line,
     Sheet,
     count_numbers,
     find_sheet,
-    find_sheet_by_shape,
+    with_row_names,
 )
-from cutscore.files.table import TextTable
+from cutscore.files.table import TextTable, its_columns
 from cutscore_schemas.design.bank import Bank
-from cutscore_schemas.errors import CutscoreError, some_of
+from cutscore_schemas.errors import CutscoreError
 from cutscore_schemas.study.responses import AnswerSettings, Responses
 
 PARQUET_SUFFIXES = {".parquet", ".pq"}
@@ -57,9 +56,7 @@ def read_answers(opened: Opened, reading: Reading) -> Responses:
         return read_wide(table, iter([table]), reading, id_column)
     if not reading.tops or any(map(reading.item, head.names)):
         return read_wide(head, blocks, reading)
-    if len(head.numbers) == len(reading.tops) < HEAD_ROWS and len(head.names) < len(head.numbers):
-        raise _not_by_position(head.source, len(head.names), len(head.numbers), reading)
-    raise _no_answers(head.source, head.names, reading)
+    raise _no_answers(head.source, reading, head.names, len(head.numbers))
 
 
 def _as_numbered(names: list[str], reading: Reading) -> list[str]:
@@ -69,31 +66,20 @@ def _as_numbered(names: list[str], reading: Reading) -> list[str]:
     return numbers if is_matrix and "".join(numbers).isdigit() else names
 
 
-def _no_answers(source: str, names: list[str], reading: Reading) -> CutscoreError:
+def _no_answers(source: str, reading: Reading, names: list[str], rows: int = 0) -> CutscoreError:
+    """Refuse a table that has none of the shapes, or too few or many columns to go by position."""
     if not (size := len(reading.tops)):
-        return CutscoreError(
-            f"{source}: found no table of answers. Give it a header row of item ids, and a row "
-            "for each examinee"
-        )
-    listed = f"; its columns are {some_of(list(filter(None, names)))}" if any(names) else ""
-    return CutscoreError(
-        f"{source}: no column is named after an item of {reading.listing} "
-        f"({some_of(list(reading.tops), 3)}), nor are there the columns examinee, item and "
-        f"score{listed}. To match by position, leave only rows of {size} scores, or an id, a "
-        f"space and a string of {size} digits on each line"
+        return CutscoreError(f"{source}: found no table of answers under a header row of item ids")
+    advice = (
+        f"To match by position, leave only rows of {size} scores, or an id, a space and a string "
+        f"of {size} digits on each line"
     )
-
-
-def _not_by_position(source: str, columns: int, rows: int, reading: Reading) -> CutscoreError:
-    advice = "so they cannot be matched by position. Add a header row of item ids"
-    if rows == (size := len(reading.tops)):
-        advice = (
-            f"but its {rows} rows match them. Transpose it; or add a first column of item ids "
-            "headed item, and head each other column with its examinee"
-        )
+    if rows == size > len(names):
+        advice = f"But its {rows} rows match them. Transpose it, or add their ids, headed item"
     return CutscoreError(
-        f"{source}: names no item, and has {columns} columns for {reading.listing}'s {size} "
-        f"items, {advice}"
+        f"{source}: no column is named after an item, such as {next(iter(reading.tops))}, nor are "
+        f"there the columns examinee, item and score{its_columns(names)}. It has {len(names)} "
+        f"columns for {reading.listing}'s {size} items. {advice}"
     )
 
 
@@ -109,36 +95,25 @@ def open_answers(source: Any, name: str, reading: Reading, needs_header: bool = 
         strings := open_strings(path, reading, lambda row: _starts_table(row, reading))
     ):
         return strings
-    sheet = find_sheet(path, lambda cells: _weigh(cells, reading), tab)
-    if sheet is None:
-        sheet = find_sheet_by_shape(path, tab)
-    elif sheet.above and reading.tops and _is_item_row(sheet, reading):
+    if (sheet := find_sheet(path, lambda cells: _weigh(cells, reading), tab)) is None:
+        raise _no_answers(str(path), reading, [])
+    if sheet.above and reading.tops and _is_item_row(sheet, reading):
         sheet = replace(sheet, first=sheet.above[-1])
-    elif sheet.weight < HEADER and (header := _other_header(sheet)):
-        sheet = replace(sheet, first=header)
-    elif sheet.weight < HEADER and (reading.tops or not needs_header):
-        return _by_position(sheet, reading)
-    elif sheet.weight < HEADER:
-        sheet = None
-    if sheet is None:
-        raise _no_answers(str(path), [], reading)
-    return open_sheet(_with_row_names(sheet))
-
-
-def _with_row_names(sheet: Sheet) -> Sheet:
-    """Head the row names of R's write.table, which make each row longer than the header."""
-    number, names = sheet.first
-    if sheet.separator not in (" ", "\t") or column_headed("examinee", names) is not None:
-        return sheet
-    rows = [row for _, row in islice(sheet.lines(number + 1), HEAD_ROWS)]
-    is_longer = all(len(row) == len(names) + 1 and row[-1] for row in rows)
-    has_row_names = is_longer and len({row[0] for row in rows}) == len(rows) > 2
-    return replace(sheet, first=(number, ["", *names])) if has_row_names else sheet
+    elif 0 < sheet.weight < HEADER:
+        # A row above the scores that is more than a title shows that position is no guide.
+        for line in sorted(sheet.above, key=lambda line: (count_numbers(line[1]) > 0, -line[0])):
+            row = list(filter(None, line[1]))
+            if len(row) > len(sheet.first[1]) / 2 or all(map(str.isdigit, row)):
+                sheet = replace(sheet, first=line)
+                break
+        else:
+            return _by_position(sheet, reading, needs_header)
+    return open_sheet(with_row_names(sheet, column_headed("examinee", sheet.first[1]) is not None))
 
 
 def _weigh(cells: list[str], reading: Reading) -> int:
     """Say how well a row would start the table: as its header, or as its first scores."""
-    if is_long(cells, reading) and column_headed("score", cells) is not None:
+    if is_long(cells, reading):
         return LONG_HEADER
     filled = list(filter(None, _as_numbered(cells, reading)))
     scores = sum(reading.scorer.score(cell) != NO_SCORE or code_of(cell) == 0 for cell in filled)
@@ -174,21 +149,12 @@ def _is_item_row(sheet: Sheet, reading: Reading) -> bool:
     return (at := item_column(head, reading)) is not None and bool(reading.item(head.row(0)[at]))
 
 
-def _other_header(sheet: Sheet) -> Line | None:
-    """Return a row above the scores that is more than a title, so that position is no guide."""
-    for line in sorted(sheet.above, key=lambda line: (count_numbers(line[1]) > 0, -line[0])):
-        row = list(filter(None, line[1]))
-        if len(row) > len(sheet.first[1]) / 2 or all(map(str.isdigit, row)):
-            return line
-    return None
-
-
-def _by_position(sheet: Sheet, reading: Reading) -> Opened:
+def _by_position(sheet: Sheet, reading: Reading, needs_header: bool) -> Opened:
     first = sheet.first[1]
-    ids = list(reading.tops) or [str(at + 1) for at in range(len(first))]
+    ids = list(reading.tops) or [str(at + 1) for at in range(len(first)) if not needs_header]
     if len(first) < len(ids) or any(first[len(ids) :]):
         rows = sum(1 for _ in islice(sheet.lines(), len(ids) + 1))
-        raise _not_by_position(str(sheet.path), len(first), rows, reading)
+        raise _no_answers(str(sheet.path), reading, [""] * len(first), rows)
     reading.notes.append("No header: columns are matched to the items by position.")
     head, blocks = open_sheet(sheet, ids)
     return head.only(np.arange(0)), blocks  # with no rows, it can be taken for no other shape

@@ -2,17 +2,14 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
-from itertools import accumulate, chain, compress
 
 import numpy as np
 
-from cutscore.files.answers.scores import NO_SCORE, Scorer, looked_up
-from cutscore.files.blocks import Blocks
+from cutscore.files.answers.scores import NO_SCORE, Scorer
 from cutscore.files.table import Coded, TextTable
 from cutscore_schemas.arrays import Indexes
 from cutscore_schemas.cells import normalised
-from cutscore_schemas.errors import CutscoreError, Message, Setting, some_of
+from cutscore_schemas.errors import Message, Setting, some_of
 from cutscore_schemas.validation import suggest
 
 ANY_TOP = NO_SCORE - 1  # the top score of an item that is in no bank yet
@@ -68,6 +65,11 @@ class Reading:
         fault = f"{place} {names[0]!r:.60} holds scores, but is no item of {self.listing}{more}; "
         self.faults.append((fault, hint.replace("?.", "?"), self.to_ignore(*names[:MOST_ADVISED])))
 
+    def ask_about_person(self, doubt: str, name: str) -> None:
+        """Note the fault of answers under a name that may be no person's."""
+        person = Setting("people", (*(self.settings.people or ()), name))
+        self.faults.append((doubt, "; ", self.to_ignore(name), "; if it is a person, set ", person))
+
     def holds_scores(self, column: Coded) -> bool:
         """Tell whether most of the answers in a column could be scores."""
         counts = dict(zip(column.texts, np.bincount(column.codes).tolist(), strict=False))
@@ -88,55 +90,3 @@ def spellings_of(ids: Iterable[str]) -> dict[str, str | None]:
         key = loosely(normalised(item))
         spellings[key] = None if key in spellings else item
     return spellings
-
-
-def column_named(table: TextTable, name: str, among: Iterable[int] | None = None) -> int:
-    """Find the column that a setting names, in any letter case."""
-    among = range(len(table.names)) if among is None else among
-    names = {table.names[at]: at for at in among if table.names[at]}
-    for heading, at in names.items():
-        if heading.lower() == normalised(name).lower():
-            return at
-    hint = suggest(name, list(names)) if names else "it has only answers"
-    if table.is_turned:
-        hint = "its items are in rows, so the headings name the examinees. Leave that setting out"
-    raise CutscoreError(f"{table.source}: no column {name!r} describes the examinees; {hint}")
-
-
-def whole(head: TextTable, blocks: Blocks, kept: Sequence[int] | None = None) -> TextTable:
-    """Join a table's blocks, or some of their columns. Answers take a byte for each cell."""
-    kept = range(len(head.names)) if kept is None else kept
-    numbers, parts = [], [list[Coded]() for _ in kept]
-    for block in blocks:
-        numbers.append(block.numbers.astype(np.uint32))
-        for own, (codes, texts) in zip(parts, (block.columns[at] for at in kept), strict=True):
-            if "" in texts and not (codes == texts.index("")).any():  # left by an empty row
-                codes, texts = compact(Coded(codes, texts))
-            own.append(Coded(codes.astype(np.min_scalar_type(len(texts))), texts))
-    if not sum(map(len, numbers)):
-        raise CutscoreError(f"{head.source}: holds no answers")
-    names, columns = [head.names[at] for at in kept], [joined_columns(parts.pop()) for _ in kept]
-    return replace(head, names=names, numbers=np.concatenate(numbers), columns=columns[::-1])
-
-
-def joined_columns(parts: Sequence[Coded]) -> Coded:
-    """Put columns end to end, with each text once."""
-    texts = list(chain.from_iterable(part.texts for part in parts))
-    kind = np.min_scalar_type(distinct := len(set(texts)))
-    if distinct == len(texts):  # as of ids, which need no looking up
-        starts = accumulate((len(part.texts) for part in parts), initial=0)
-        codes = [part.codes.astype(kind) + at for part, at in zip(parts, starts, strict=False)]
-    else:
-        texts = list(dict.fromkeys(texts))
-        index = {text: code for code, text in enumerate(texts)}
-        codes = [looked_up(np.array([index[t] for t in p.texts], kind), p.codes) for p in parts]
-    return Coded(np.concatenate(codes), texts)
-
-
-def compact(column: Coded) -> Coded:
-    """Drop the texts that no row has."""
-    is_used = np.bincount(column.codes, minlength=len(column.texts)) > 0
-    if is_used.all():
-        return column
-    codes = looked_up((is_used.cumsum() - 1).astype(column.codes.dtype), column.codes)
-    return Coded(codes, list(compress(column.texts, is_used)))

@@ -5,23 +5,21 @@ A *mark* is what stands in place of a score: a code for no answer, or for a wron
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from cutscore.files.banks.items import MAX_CATEGORIES
 from cutscore.files.table import Coded, TextTable
 from cutscore_schemas.arrays import Ints, Scores
-from cutscore_schemas.cells import NONE_SPELLINGS, is_error, normalised, parse_number
+from cutscore_schemas.cells import NONE_SPELLINGS, is_error, is_fraction, normalised, parse_number
 from cutscore_schemas.errors import MAX_FAULTS_SHOWN, CutscoreError, Message, Setting
 from cutscore_schemas.study.responses import MISSING, AnswerSettings
 
 NO_SCORE = 127  # above every item's top score
 NO_ANSWER = NONE_SPELLINGS | {"?", "*"}
-OPTION_LETTERS = frozenset("abcde")
 FROM_ZERO, FROM_ONE = Setting("lowest", 0), Setting("lowest", 1)
 
 FEWEST_ANSWERS = 6  # among fewer, the lack of a 0 says nothing
@@ -62,13 +60,6 @@ def code_of(text: str) -> Code:
     return text if number is None else number
 
 
-def looked_up(values: NDArray[Any], codes: NDArray[Any]) -> NDArray[Any]:
-    """Return `values[codes]`. For bytes, `translate` takes a quarter of numpy's time."""
-    if values.itemsize == codes.itemsize == 1 and len(values) <= 256:
-        return np.frombuffer(codes.tobytes().translate(values.tobytes().ljust(256)), values.dtype)
-    return values.take(codes)
-
-
 def column_headed(role: str, header: Sequence[str]) -> int | None:
     """Find the column of examinees, items or scores by its heading."""
     ranks = [_ranks(role).get(_letters(name)) for name in header]
@@ -95,7 +86,6 @@ class Scorer:
     def __init__(self, settings: AnswerSettings, highest_top: int) -> None:
         self.settings, self.lowest = settings, settings.lowest or 0
         self.knows_lowest = settings.lowest is not None
-        self._highest_top = highest_top
         missing, wrong = _codes(settings.missing_marks or ()), _codes(settings.wrong_marks or ())
         for code in missing.keys() & wrong.keys():
             raise CutscoreError(f"{wrong[code]!r} cannot mean both no answer and a wrong one")
@@ -125,7 +115,7 @@ class Scorer:
 
     def scores(self, column: Coded) -> Scores:
         """Return `score` of each cell in a column."""
-        return looked_up(np.array(list(map(self.score, column.texts)), np.int8), column.codes)
+        return column.looked_up(np.array(list(map(self.score, column.texts)), np.int8))
 
     def faults(
         self, table: TextTable, answers: Sequence[ItemAnswers], tops: Mapping[str, int]
@@ -134,44 +124,31 @@ class Scorer:
         by_top = defaultdict[int, list[Coded]](list)
         for own in answers:
             by_top[tops[own.item]].append(own.cells)
-        codes = {top: self._codes_in(columns, top) for top, columns in by_top.items()}
-        doubted = [] if self.knows_lowest else self._from_one(by_top, codes)
+        doubted = [] if self.knows_lowest else self._from_one(by_top)
 
         def fault(text: str, item: str) -> tuple[str, Message] | None:
             if self.score(text) <= (top := tops[item]):
                 return None
-            if top in doubted and code_of(text) == top + 1:
-                return self.refusal(item, top), ""  # which the question settles
-            return self.refusal(item, top), ("; ", self.remedy(text, top, codes[top]))
+            is_asked = top in doubted and code_of(text) == top + 1
+            return self.refusal(item, top), "" if is_asked else ("; ", self.remedy(text, top))
 
-        faults = cell_faults(table, answers, fault)
-        if not doubted:
-            return faults
-        question: Message = (
-            "no score is 0, so they look as if they start at 1. If they do, set ",
-            FROM_ONE,
-            "; if they start at 0, set ",
+        asked: Message = (
+            f"{table.source}: no score is 0 on the items with {min(doubted, default=0) + 1} ",
+            ("categories. If all scores start at 1, set ", FROM_ONE, "; if all start at 0, "),
+            (FROM_ZERO, "; if only some start at 1, subtract 1 from those in the table"),
         )
-        if any(0 in seen for seen in codes.values()):
-            question = (
-                f"no score is 0 on the items with {doubted[0] + 1} categories, so these look as if "
-                "they start at 1, though others start at 0. If so, subtract 1 from them in the "
-                "table; if all start at 0, set "
-            )
-        return [(f"{table.source}: ", question, FROM_ZERO), *faults]
+        return [asked] * bool(doubted) + cell_faults(table, answers, fault)
 
-    def _codes_in(self, columns: Iterable[Coded], top: int) -> set[Code]:
-        """List the codes but the marks. One just above the top may be a score that is lost."""
-        codes = set(map(code_of, {text for column in columns for text in column.texts}))
-        return codes - (self.declared.keys() - {top + 1})
-
-    def _from_one(
-        self, by_top: Mapping[int, list[Coded]], codes: Mapping[int, set[Code]]
-    ) -> list[int]:
+    def _from_one(self, by_top: Mapping[int, list[Coded]]) -> list[int]:
         """Return the top scores of the items whose answers look as if they start at 1."""
+        codes = {}
+        for top, columns in by_top.items():
+            # A mark just above the top may be a score that would be lost.
+            given = set(map(code_of, {text for column in columns for text in column.texts}))
+            codes[top] = given - (self.declared.keys() - {top + 1})
         lack_zero = [top for top in by_top if 0 not in codes[top]]
         if beyond := [top for top in lack_zero if top + 1 in codes[top]]:
-            return [top for top in beyond if top + 2 not in codes[top]]  # else no shift fits them
+            return beyond
         doubted = [top for top in lack_zero if top > 1 and 1 in codes[top]]
         scores = {top: np.concatenate(list(map(self.scores, by_top[top]))) for top in lack_zero}
         answers = sum(int((scores[top] > 0).sum()) for top in doubted)
@@ -185,41 +162,18 @@ class Scorer:
         """Word the fault of a cell that is no score for an item."""
         return f"is not a score from {self.lowest} to {self.lowest + top} on {item}"
 
-    def remedy(self, text: str, top: int, others: Collection[Code] = ()) -> Message:
-        """Advise on a cell that is no score, beside the `others` on items with the same top.
-
-        To call a code a mark throws its answers away, so that is advised only of a code that is
-        unlikely to be an answer.
-        """
-        code, above = code_of(text), self.lowest + top + 1
+    def remedy(self, text: str, top: int) -> Message:
+        """Advise on a cell that is no score. A mark comes last, since it throws answers away."""
         if is_error(text):
             return "mend the formula that failed"
-        if isinstance(code, float) and not code.is_integer():
+        if is_fraction(text):
             return ("if the row is no person, give its id to ", Setting("ignore", ("…",)))
-        if code in OPTION_LETTERS or (
-            isinstance(code, float)
-            and above <= code < MAX_CATEGORIES
-            and all(n in others for n in range(above, max(int(code), above + 1) + 1))
-        ):
-            advice = (
-                "if these are the options chosen, score them against their key first; "
-                "if they are scores, the bank lacks some categories"
-            )
-            if self.knows_lowest or 0 in others or top + 2 not in others or top + 3 in others:
-                return advice
-            # On items with more categories that code is a score, so it cannot be a mark.
-            then = self.as_mark(str(top + 2)) if top == self._highest_top else "leave it blank"
-            advice += f"; if they start at 1 and {top + 2} is none, set "
-            return (advice, FROM_ONE, " and ", then)
-        if code == 0:
-            return ("every item must start at the same score. If they do, ", self.as_mark(text))
-        if code == above and not self.knows_lowest:
-            return ("if scores start at 1, set ", FROM_ONE, "; if not, ", self.as_mark(text))
-        if code == above:
-            return ("if it is a score, the bank lacks a category; if not, ", self.as_mark(text))
-        if isinstance(code, str) and code[:1].isalpha():
-            return ("if it is an answer, replace it with its score; if not, ", self.as_mark(text))
-        return self.as_mark(text)
+        could_shift = code_of(text) == top + 1 and not self.knows_lowest
+        return (
+            ("if scores start at 1, set ", FROM_ONE, "; ") if could_shift else "",
+            "if it is an answer, replace it with its score, or give the bank that category; ",
+            ("if not, ", self.as_mark(text)),
+        )
 
     def as_mark(self, text: str) -> Message:
         """Advise how to declare a cell a mark, beside those that already are."""

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from cutscore.files import blocks
-from cutscore.files.answers.reading import Reading, compact
+from cutscore.files.answers.reading import Reading
 from cutscore.files.blocks import Blocks, Opened
 from cutscore.files.sheets import SEPARATORS, read_head, read_lines
 from cutscore.files.table import Coded, TextTable
@@ -19,7 +19,6 @@ from cutscore_schemas.cells import cell_text, normalised
 from cutscore_schemas.errors import CutscoreError
 
 MOST_LINES = 0.8  # of those in the head, from the first string on, must hold one
-HEADINGS = {"answers", "responses", "scores", "pattern", "string"}  # if it is not the last column
 
 _CODES = re.compile(r"[\d.*?_ -]")
 _DECIMAL = re.compile(r"\d\.0+")
@@ -71,18 +70,12 @@ def _cuts(lines: list[str], size: int) -> Iterator[Cut]:
     for separator in SEPARATORS.strip():
         if any(separator in line for line in lines):
             yield partial(_cells, separator)
-            headings = (pair for line in lines for pair in enumerate(_cells(separator, line)))
-            at = next((at for at, name in headings if name.lower() in HEADINGS), None)
-            if at is not None:
-                yield partial(_with_last, at, separator)
     if all(len(line.split()) == 1 for line in lines[-2:]):
         yield lambda line: [normalised(line)]
     if all(_STARRED_ID.match(line) for line in lines[-2:]):
         yield lambda line: list(map(cell_text, ["", *line.split("*", 1)][-2:]))
     yield from _at_fixed_width(lines, size)
-    yield lambda line: list(map(_unquoted, ["", *line.rsplit(None, 1)][-2:]))
-    if not any(re.search(r"\s[\d.*?-]+\s*$", line) for line in lines):  # else that may be it
-        yield lambda line: list(map(_unquoted, [*line.split(None, 1), ""][1::-1]))
+    yield lambda line: [cell_text(field.strip('" ')) for field in ["", *line.rsplit(None, 1)][-2:]]
 
 
 def _at_fixed_width(lines: list[str], size: int) -> Iterator[Cut]:
@@ -114,15 +107,6 @@ def _cells(separator: str, line: str) -> list[str]:
     return cells
 
 
-def _with_last(at: int, separator: str, line: str) -> list[str]:
-    cells = _cells(separator, line)
-    return [*cells[:at], *cells[at + 1 :], *cells[at : at + 1]]
-
-
-def _unquoted(field: str) -> str:
-    return cell_text(field.strip().strip('"'))
-
-
 def _is_empty(line: str) -> bool:
     return not line.strip().strip(SEPARATORS + '"')
 
@@ -148,5 +132,5 @@ def _read(head: TextTable, path: Path, cut: Cut, start: int, size: int) -> Block
         is_used = np.bincount(points.ravel()) > 0
         texts = [chr(point).strip() for point in np.flatnonzero(is_used)]
         codes = (np.cumsum(is_used, dtype=np.int32) - 1)[points.T]
-        columns = [*map(Coded.of, fields), *(compact(Coded(own, texts)) for own in codes)]
+        columns = [*map(Coded.of, fields), *(Coded(own, texts).compact() for own in codes)]
         yield replace(head, numbers=np.array(numbers), columns=columns)

@@ -8,28 +8,18 @@ from itertools import chain, compress, islice
 import numpy as np
 
 from cutscore.files.answers.people import (
-    as_person,
     find_ids,
     is_distinct,
     label_kind,
     labels_in,
-    may_name_groups,
     names_people,
     people_among,
 )
-from cutscore.files.answers.reading import (
-    ANY_TOP,
-    Reading,
-    column_named,
-    compact,
-    joined_columns,
-    whole,
-)
+from cutscore.files.answers.reading import ANY_TOP, Reading
 from cutscore.files.answers.scores import NO_SCORE, ItemAnswers, column_headed
-from cutscore.files.banks.attributes import is_known_attribute
 from cutscore.files.banks.columns import is_row_names, plain_name
 from cutscore.files.banks.items import MAX_CATEGORIES
-from cutscore.files.blocks import HEAD_ROWS, Blocks
+from cutscore.files.blocks import Blocks, joined_columns, whole
 from cutscore.files.table import Coded, TextTable
 from cutscore_schemas.cells import NONE_SPELLINGS, is_error, is_fraction, is_missing, parse_number
 from cutscore_schemas.errors import CutscoreError, gathered, refuse, some_of
@@ -52,10 +42,10 @@ def read_wide(
     blocks = (block for block in blocks if len(block.numbers))
     table = whole(head, islice(blocks, 1))  # enough to tell what each column is
     used = [at for at, name in enumerate(table.names) if name.lower() not in reading.ignored]
-    group = None if reading.group is None else column_named(table, reading.group)
+    group = None if reading.group is None else table.find(reading.group)
     if not reading.tops:
         chosen = reading.settings.id_column
-        taken = [id_column, group, column_named(table, chosen, used) if chosen else None]
+        taken = [id_column, group, table.find(chosen) if chosen else None]
         own = (at for at in used if at not in taken and _may_be_item(table, at, reading))
         reading.list_items(dict.fromkeys((table.names[at] for at in own), ANY_TOP))
     columns = _item_columns(table, used, reading)
@@ -143,28 +133,22 @@ def _people_only(
     ids = ["?"] * len(table.numbers) if id_column is None else table.column(id_column)
     described = sorted(others, key=lambda at: at != id_column)
     labels = labels_in(table.columns[at] for at in described)
-    answers = _by_item(table, columns)
-    is_person = people_among(table.source, ids, answers[0].rows, labels, answers, reading)
+    is_person = people_among(table, ids, labels, _by_item(table, columns), reading)
     if id_column is not None and not NONE_SPELLINGS.isdisjoint(map(str.lower, ids)):
         is_person &= ~np.all([column.test(is_missing) for column in table.columns], axis=0)
     if is_person.all():
         return table, ids
     if not is_person.any():
         refuse(reading.faults or [f"{table.source}: holds no answers"])
-    kept = [compact(column.only(is_person)) for column in table.columns]
-    people = replace(table, numbers=table.numbers[is_person], columns=kept)
-    return people, list(compress(ids, is_person))
+    return table.only(is_person).compact(), list(compress(ids, is_person))
 
 
 def _noted_ids(
     table: TextTable, ids: list[str], id_column: int | None, reading: Reading
 ) -> list[str]:
-    rows = table.numbers
     if id_column is None:
-        skipped = int(rows[-1] - rows[0]) + 1 - len(rows)
-        but = f", not counting {skipped:,} empty rows" if skipped else ""
-        reading.notes.append(f"No id column: examinees are numbered from 1{but}.")
-        return list(map(str, range(1, len(rows) + 1)))
+        reading.notes.append("No id column: examinees are numbered from 1, skipping empty rows.")
+        return list(map(str, range(1, len(ids) + 1)))
     named_by = table.names[id_column] or f"the first {table.field}"
     reading.notes.append(f"Examinees are named by {named_by}.")
     counts = Counter(ids) if len(table.columns[id_column].texts) < len(ids) else {}
@@ -186,14 +170,11 @@ def item_column(head: TextTable, reading: Reading) -> int | None:
         ids = list(filter(reading.item, cells))
         if len(ids) <= len(cells) / 2:
             continue
-        if not headed and not _names_one(name) and any(map(_is_text, ids)):
-            return at
         # Where ids are numbers, so may the people's be, and only a plain heading tells them apart.
-        is_plain = at == 0 and name.lower().startswith(("item", "question"))
-        if column_headed("item", [name]) == 0 and (is_plain or not headed):
-            return at
-        is_whole = len(ids) == len(head.numbers) == min(len(reading.tops), HEAD_ROWS)
-        if is_row_names(name) and is_whole and not headed and len(names) < len(reading.tops):
+        is_plain = name.lower().startswith(("item", "question")) and (at == 0 or not headed)
+        if (is_plain and column_headed("item", [name]) == 0) or (
+            not headed and not _names_one(name) and any(map(_is_text, ids))
+        ):
             return at
     return None
 
@@ -213,12 +194,22 @@ def turned(table: TextTable, ids_at: int, reading: Reading) -> TextTable:
             (remarks if is_remark else people).append(at)
     if not people:
         raise CutscoreError(f"{table.source}: holds no answers")
-    _ask_about_columns(table, people, remarks, reading)
+    unnumbered = [at for at in people if not re.search(r"\d", table.names[at])]
+    for at in sorted([*remarks, *unnumbered]) if len(people + remarks) > 1 else ():
+        name, is_constant = table.names[at], len(table.columns[at].texts) == 1
+        if at in remarks:  # it may name a lone examinee
+            is_doubted = is_constant and len(people) == 1
+        else:
+            is_odd = is_constant and len(unnumbered) <= len(people) / 2 and not label_kind(name)
+            is_doubted = is_odd or bool(_GROUPING.fullmatch(plain_name(name)))
+        if (is_doubted or _names_one(name)) and name.lower() not in reading.people:
+            doubt = f"{table.source}: the column {name!r} may describe the items. {AS_LONG}"
+            reading.ask_about_person(doubt, name)
     reading.notes.append("A row for each item, and a column for each examinee.")
     if remarks:
         reading.notes.append(f"Columns not used: {some_of([table.names[at] for at in remarks])}.")
     codes, texts = joined_columns([table.columns[at] for at in people])
-    columns = [compact(Coded(row, texts)) for row in codes.reshape(len(people), -1).T]
+    columns = [Coded(row, texts).compact() for row in codes.reshape(len(people), -1).T]
     return replace(
         table,
         names=["", *table.column(ids_at)],
@@ -228,34 +219,9 @@ def turned(table: TextTable, ids_at: int, reading: Reading) -> TextTable:
     )
 
 
-def _ask_about_columns(
-    table: TextTable, people: list[int], remarks: list[int], reading: Reading
-) -> None:
-    """Ask about a column that may name a lone examinee, or describe the items."""
-    unnumbered = {at for at in people if not re.search(r"\d", table.names[at])}
-    for at in sorted([*remarks, *unnumbered]) if len(people + remarks) > 1 else ():
-        name, texts = table.names[at], table.columns[at].texts
-        is_constant = len(texts) == 1 and bool(texts[0])
-        if name.lower() in reading.people:
-            continue
-        if (_names_one(name) and not may_name_groups(name)) or (
-            is_constant and at in remarks and len(people) == 1 and not is_known_attribute(name)
-        ):
-            doubt = f"may name the examinee. {AS_LONG}"
-        elif at in unnumbered and (
-            _GROUPING.fullmatch(plain_name(name))
-            or (is_constant and len(unnumbered) <= len(people) / 2 and not label_kind(name))
-        ):
-            doubt = "may describe the items"
-        else:
-            continue
-        advice = reading.to_ignore(name), as_person(name, reading)
-        reading.faults.append((f"{table.source}: the column {name!r} {doubt}; ", advice))
-
-
 def _names_one(heading: str) -> bool:
     """Tell a heading that is surely of examinees, and never of items."""
-    return heading.lower() not in ("id", "name") and names_people(heading)
+    return heading.lower() not in ("id", "name", "subject") and names_people(heading)
 
 
 def _is_text(cell: str) -> bool:

@@ -11,8 +11,7 @@ import numpy as np
 from cutscore.files.table import TextTable
 from cutscore_schemas.cells import is_fraction, normalised, parse_number
 from cutscore_schemas.design.bank_source import ATTRIBUTE_ROLES, BankSource
-from cutscore_schemas.errors import CutscoreError, Message, Setting
-from cutscore_schemas.validation import suggest
+from cutscore_schemas.errors import Message, Setting
 
 # Each role's names. Where a table has several, the earliest plays the role.
 NAMES = {
@@ -99,7 +98,7 @@ class Columns:
     ) -> None:
         self.table, self.source, self.kept = table, source, kept
         chosen = {r: name for r, name in source.columns.items() if r not in ATTRIBUTE_ROLES}
-        self.roles = {role: find_named(table, name) for role, name in chosen.items() if name}
+        self.roles = {role: table.find(name) for role, name in chosen.items() if name}
         free = set(range(len(table.names))) - {*self.roles.values(), *kept}
         self._claims = {at: claim for at in sorted(free) if (claim := _claim(table, at, own))}
         for at, (role, _) in sorted(self._claims.items(), key=lambda pair: pair[1]):
@@ -159,14 +158,6 @@ class Columns:
 def is_row_names(first_name: str) -> bool:
     """Tell whether a first column of this name is the index that R or pandas wrote."""
     return first_name.lower() in _ROW_NAMES
-
-
-def find_named(table: TextTable, name: str) -> int:
-    """Find the column that a setting names, in any letter case."""
-    name, lowered = normalised(name), [known.lower() for known in table.names]
-    if name.lower() not in lowered:
-        raise CutscoreError(f"{table.source}: no column {name!r}; {suggest(name, table.names)}")
-    return table.names.index(name) if name in table.names else lowered.index(name.lower())
 
 
 def _claim(table: TextTable, at: int, own: OwnNames) -> tuple[str, int] | None:

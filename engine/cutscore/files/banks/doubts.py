@@ -25,6 +25,7 @@ from cutscore.files.banks.columns import (
 )
 from cutscore.files.banks.items import PLAIN_TABLE, POLYTOMOUS, RATING_SCALES, Item, known_model
 from cutscore.files.banks.layouts import Layout
+from cutscore.files.table import names_statistic
 from cutscore_schemas.cells import is_missing, parse_number, split_list
 from cutscore_schemas.errors import Message, Setting, joined, some_of
 
@@ -141,6 +142,19 @@ def about_ids(seen: Columns, ids: list[str], unknown: Unknown) -> Iterator[Messa
                 Setting("columns.id", other),
                 ("; to go by their numbers instead, ", Setting("columns.id", name)),
             )
+
+
+def about_last_row(seen: Columns) -> Iterator[Message]:
+    """Ask about a last row named Mean whose cells are not the mean, as when items were added."""
+    at, keep = seen.roles.get("id", 0), seen.source.keep or ()
+    label, column = seen.table.cell(-1, at), seen.table.names[at] or "id"
+    if names_statistic(label) and len(label) > 1 and label not in keep:
+        others = f'`{column}` != "{label}"'
+        yield (
+            f"the last row, {label!r}, is not that summary of the others. To leave it out, set ",
+            Setting("where", f"({where}) & {others}" if (where := seen.source.where) else others),
+            ("; if it is an item, ", Setting("keep", (*keep, label))),
+        )
 
 
 def about_classical_statistics(seen: Columns) -> Iterator[Message]:

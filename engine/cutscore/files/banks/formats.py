@@ -16,12 +16,12 @@ from cutscore.files.sheets import (
     WORKBOOK_SUFFIXES,
     Line,
     Sheet,
-    find_sheet_by_shape,
     read_head,
     read_lines,
+    with_row_names,
 )
 from cutscore.files.table import TextTable, find_small_sheet, refuse_large_file, refuse_sparse
-from cutscore_schemas.cells import cell_text, is_fraction, parse_number
+from cutscore_schemas.cells import cell_text
 from cutscore_schemas.design.bank_source import BankSource
 from cutscore_schemas.errors import CutscoreError, refuse
 
@@ -39,7 +39,7 @@ _PARSCALE_TEST = re.compile(r".{8}[ \d]{4}\d([ \d]{4}\d)    (\d)(?:[ \d]{4}\d){2
 _PARSCALE_ITEM = re.compile(rf"(.{{8}})([ \d]{{4}}\d)(.{{4}})({_FIELD}{{6}})")
 _PARSCALE_CATEGORIES = re.compile(rf"{_FIELD}+")
 
-
+_FIXED_WIDTH = "The file has fields of fixed width."
 QUESTIONS = (
     "these are questions, with no parameters. A bank comes from calibrating their answers: give "
     "those to `cutscore calibrate`"
@@ -63,23 +63,22 @@ def read_bank_table(path: Path, source: BankSource, sfile: Path | None) -> BankT
         r"(?m)^\s*(<\?xml[^>]*>\s*)?<(quiz|assessmentItem|questestinterop)\b", "".join(head)
     ):
         raise CutscoreError(f"{path}: ", QUESTIONS)
-    for layout, is_format, read in (
-        ("bilog", _is_bilog, _read_bilog),
-        ("parscale", _is_parscale, _read_parscale),
-    ):
-        if is_format(head):
-            return read(path), layout, ["The file has fields of fixed width."]
+    if _has(head, _BILOG_COUNTS) and _has(head, _BILOG_ITEM):
+        return _read_bilog(path), "bilog", [_FIXED_WIDTH]
+    if _has(head, _PARSCALE_TEST) and _has(head, re.compile(r"\s*GROUP.*")):
+        return _read_parscale(path), "parscale", [_FIXED_WIDTH]
     sheet = find_small_sheet(path, weigh, source.sheet, source.title_rows or 0)
-    if sheet is None or sheet.separator == " ":
+    if sheet is None or not sheet.weight or sheet.separator == " ":
         _refuse_printed_output(path, "".join(head).upper())
-    if (sheet := sheet or find_sheet_by_shape(path, source.sheet)) is None:
+    if sheet is None:
         raise CutscoreError(f"{path}: found no header row such as id,a,b,c; add one")
     notes = [f"The file is {sheet.description}."]
     if _is_flexmirt(sheet.first[1]):
         return _flexmirt(sheet), "flexmirt", notes
     if source.layout == "winsteps" or is_ifile(sheet):
         return read_ifile(sheet, source, sfile, notes), "winsteps", notes
-    return _with_header(sheet), None, notes
+    has_ids = "id" in map(role_of, sheet.first[1])
+    return TextTable.under(with_row_names(sheet, has_ids)), None, notes
 
 
 def table_of_items(items: Sequence[Mapping[str, Any]]) -> TextTable:
@@ -126,26 +125,6 @@ def _refuse_printed_output(path: Path, head: str) -> None:
         )
 
 
-def _with_header(sheet: Sheet) -> TextTable:
-    table_lines = sheet.lines()
-    names, lines = next(table_lines)[1], list(table_lines)
-    # R's write.table gives row names no heading, so each row is one cell longer than the header.
-    has_ids = any(role_of(name) == "id" for name in names)
-    if (
-        sheet.separator in (" ", "\t")
-        and all(len(cells) == len(names) + 1 and cells[-1] for _, cells in lines)
-        and (not has_ids or all(_is_numbered(cells) for _, cells in lines))
-        and not any(is_fraction(cells[0]) for _, cells in lines)
-    ):
-        names = ["", *names]
-    return TextTable.checked(str(sheet.path), names, lines)
-
-
-def _is_numbered(cells: list[str]) -> bool:
-    """Tell whether a row starts with R's row number, and then a name."""
-    return cells[0].isdigit() and parse_number(cells[1]) is None
-
-
 def _is_flexmirt(cells: list[str]) -> bool:
     return (
         cells[0] == "1"
@@ -175,11 +154,6 @@ def _flexmirt(sheet: Sheet) -> TextTable:
     return TextTable.checked(str(sheet.path), names, rows)
 
 
-def _is_bilog(head: list[str]) -> bool:
-    """Tell a BILOG-MG .PAR file by its first lines."""
-    return _has(head, _BILOG_COUNTS) and _has(head, _BILOG_ITEM)
-
-
 def _read_bilog(path: Path) -> TextTable:
     """Read each item's name and subtest, then five pairs of an estimate and its standard error."""
     counts, lines = _from_first_item(path, _BILOG_COUNTS, _BILOG_ITEM)
@@ -193,11 +167,6 @@ def _read_bilog(path: Path) -> TextTable:
     return TextTable.checked(
         str(path), ["item", "subtest", "slope", "threshold", "asymptote", "se_a", "se_b"], rows
     )
-
-
-def _is_parscale(head: list[str]) -> bool:
-    """Tell a PARSCALE .PAR file by its first lines."""
-    return _has(head, _PARSCALE_TEST) and _has(head, re.compile(r"\s*GROUP.*"))
 
 
 def _read_parscale(path: Path) -> TextTable:

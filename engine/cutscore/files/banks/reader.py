@@ -26,7 +26,6 @@ from cutscore.files.banks.columns import (
     NO_PARAMETER,
     SCALING_NAMES,
     Columns,
-    find_named,
     own_role,
     plain_name,
     role_of,
@@ -44,14 +43,13 @@ from cutscore.files.banks.items import (
 from cutscore.files.banks.layouts import Layout, choose_layout, no_difficulty
 from cutscore.files.banks.writer import is_clean_form
 from cutscore.files.disk import locate
-from cutscore.files.table import TextTable, names_statistic, summarises
+from cutscore.files.table import TextTable, names_statistic, rows_before_summaries
 from cutscore_schemas.cells import is_missing, normalised, parse_number, with_decimal_mark
 from cutscore_schemas.design.bank import Bank
 from cutscore_schemas.design.bank_source import ATTRIBUTE_ROLES, MAX_BANK_ITEMS, BankSource
 from cutscore_schemas.errors import CutscoreError, Message, Setting, gathered, refuse, some_of
 
 NORMAL_D = 1.7
-MAX_SUMMARY_ROWS = 10
 
 _KEEP_UNNAMED = (", or pass over it with ", Setting("keep", ("",)))
 _NO_D = (
@@ -89,7 +87,9 @@ def read_bank(source: BankSource, folder: Path | None) -> Reading:
         raise CutscoreError(f"{table.source}: sfile, uscale and umean are for an IFILE")
     if not (table.names and len(table.numbers)):
         raise _wrong_size(table.source, 0)
-    kept = {find_named(table, name) for name in source.keep or () if name}
+    names = set(map(str.lower, table.names))
+    columns = (n for n in source.keep or () if n and (n.lower() in names or not names_statistic(n)))
+    kept = set(map(table.find, columns))
     scaling = None if (at := _find_scaling_column(table)) in kept else at
     kept |= set() if scaling is None else {scaling}
     layout = choose_layout(Columns(table, source, kept), source.layout or form)
@@ -129,6 +129,8 @@ def _read_rows(
         attributes = attributes_of(seen.table, {*seen.roles.values(), *unused}, _KEEP_UNNAMED)
         attributes = more.added_to(attributes, ids) if more else attributes
         attributes = with_roles(attributes, source, place)
+    if not (is_clean or (source.layout and source.items)):
+        asked += doubts.about_last_row(seen)
     if not (source.layout or is_clean):
         asked += doubts.about_classical_statistics(seen) if layout.key == "table" else ()
         asked += doubts.about_enemies(attributes, ids) if "enemies" not in source.columns else ()
@@ -216,7 +218,8 @@ def _choose_rows(
     seen: Columns, ids: list[str], more: AttributeFile | None, notes: list[str]
 ) -> list[int]:
     source, labels = seen.source, seen.cells("id") or seen.table.column(0)
-    rows = list(range(_end_of_items(seen, labels)))
+    parameters = [seen.table.columns[at] for r, at in seen.roles.items() if r not in NO_PARAMETER]
+    rows = list(range(rows_before_summaries(labels, parameters)))
     if summaries := labels[len(rows) :]:
         notes.append(f"Left out, as summaries of the other rows: {some_of(summaries)}.")
     if source.where is not None:
@@ -226,21 +229,7 @@ def _choose_rows(
         skipped = {at: ids[at] for at in rows if is_uncalibrated(seen.table.row(at), seen.roles)}
         rows = [row for row in rows if row not in skipped]
         notes.append(f"Left out, having no parameters: {some_of([*skipped.values()]) or 'none'}.")
-    if rows and names_statistic(last := labels[rows[-1]]):
-        notes.append(f"Read as an item, since it is no summary of the others: {last}.")
     return rows
-
-
-def _end_of_items(seen: Columns, labels: list[str]) -> int:
-    """Count the rows that come before the table's totals and means, if it has any."""
-    roles = [role for role in seen.roles if role not in NO_PARAMETER]
-    for end in range(max(len(labels) - MAX_SUMMARY_ROWS, 1), len(labels)):
-        if roles and all(map(names_statistic, labels[end:])):
-            others = np.array([seen.numbers(role)[:end] for role in roles], float).T
-            rows = zip(labels[end:], *(seen.cells(role)[end:] for role in roles), strict=True)
-            if all(summarises(label, cells, others) for label, *cells in rows):
-                return end
-    return len(labels)
 
 
 def _matching_rows(

@@ -126,7 +126,7 @@ def _numbers(table: TextTable, *names: str) -> Floats:
     """Read the column with one of these plain names, if any, with NaN for what is no number."""
     for at, name in enumerate(table.names):
         if plain_name(name) in names:
-            return np.array(list(map(parse_number, table.column(at))), dtype=float)
+            return table.columns[at].numbers()
     return np.full(len(table.numbers), np.nan)
 
 

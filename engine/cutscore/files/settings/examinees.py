@@ -12,9 +12,7 @@ import numpy as np
 
 from cutscore.design.design import Design
 from cutscore.design.study import Examinees
-from cutscore.files.answers.people import labels_in
 from cutscore.files.answers.reader import read_responses
-from cutscore.files.answers.reading import column_named
 from cutscore.files.banks.attributes import DIFFICULTY, AttributeFile, standard_errors
 from cutscore.files.banks.reader import load_bank
 from cutscore.files.disk import locate
@@ -23,13 +21,13 @@ from cutscore.files.table import (
     TextTable,
     find_small_sheet,
     read_table,
-    summarises,
+    rows_before_summaries,
 )
 from cutscore_schemas.arrays import Floats
 from cutscore_schemas.cells import parse_number
 from cutscore_schemas.design.bank import Bank
 from cutscore_schemas.design.bank_source import BankSource
-from cutscore_schemas.errors import CutscoreError, Message, Setting, refuse
+from cutscore_schemas.errors import CutscoreError, Message, Setting, refuse, some_of
 from cutscore_schemas.study.responses import MISSING
 from cutscore_schemas.study.settings import SOURCES, ExamineeSource, Truth, TruthSettings
 from cutscore_schemas.validation import MAX_THETA, suggest
@@ -68,21 +66,15 @@ def read_thetas(given: Path | Any, settings: ExamineeSource) -> Floats:
     table = _table_of_thetas(given)
     names = [name.lower() for name in table.names]
     at = next(names.index(name) for name in THETA_NAMES if name in names)
-    thetas, counts = _numbers(table, at), np.ones(len(table.numbers))
-    labels = labels_in(table.columns)
-    for row, label in sorted(labels.items()):
-        gone = [row, *np.flatnonzero(counts == 0)]
-        others = (np.delete(thetas, rows)[:, None] for rows in (gone, list(labels)))
-        if any(len(own) > 1 and summarises(label, [table.row(row)[at]], own) for own in others):
-            log.warning("Left out, as not a person: %s.", label)
-            counts[row] = 0
-    faults = list[Message]()
-    expected = [(at, (counts > 0) & ~(np.abs(thetas) <= MAX_THETA), f"a θ within ±{MAX_THETA}")]
+    labels = table.column(0)
+    if (end := rows_before_summaries(labels, [table.columns[at]])) < len(labels):
+        log.warning("Left out, as not a person: %s.", some_of(labels[end:]))
+        table = table.only(np.arange(end))
+    thetas, counts, faults = table.columns[at].numbers(), np.ones(end), list[Message]()
+    expected = [(at, ~(np.abs(thetas) <= MAX_THETA), f"a θ within ±{MAX_THETA}")]
     if settings.count_column:
-        given_counts = _numbers(table, at := column_named(table, settings.count_column))
-        is_count = (given_counts >= 0) & (given_counts <= MAX_TABLE_ROWS) & (given_counts % 1 == 0)
-        expected.append((at, (counts > 0) & ~is_count, "a whole number of people"))
-        counts *= np.where(is_count, given_counts, 0)
+        counts = table.columns[at := table.find(settings.count_column)].numbers()
+        expected.append((at, (counts < 0) | (counts % 1 != 0), "a whole number of people"))
     for name in filter(_COUNTS.fullmatch, table.names) if settings.count_column is None else ():
         asked = f"{table.source}: does {name!r} count the people at each θ? If so, set "
         otherwise = "; if each row is one person, set ", Setting("count_column", "")
@@ -92,16 +84,15 @@ def read_thetas(given: Path | Any, settings: ExamineeSource) -> Floats:
         for at, is_bad, what in expected
         for row in np.flatnonzero(is_bad).tolist()
     ])  # fmt: skip
-    if not 0 < (n := int(counts.sum())) <= MAX_TABLE_ROWS:
-        raise CutscoreError(f"{table.source}: has {n:,} values; give 1 to {MAX_TABLE_ROWS:,}")
+    if not 0 < (n := counts.sum()) <= MAX_TABLE_ROWS:
+        raise CutscoreError(f"{table.source}: has {n:,.0f} values; give 1 to {MAX_TABLE_ROWS:,}")
     return thetas.repeat(counts.astype(int))
 
 
 def _table_of_thetas(given: Path | Any) -> TextTable:
-    if isinstance(given, Path):
-        sheet = find_small_sheet(given, _names_theta) or find_small_sheet(given, any)
-        if sheet is None:
-            raise CutscoreError(f"{given}: is empty")
+    if isinstance(given, Path) and (
+        sheet := find_small_sheet(given, lambda row: 2 * _names_theta(row) or _is_lone_number(row))
+    ):
         is_headed = _names_theta(first := sheet.first[1])
         is_split = sheet.separator == ","  # in a lone column, a comma is a decimal mark
         lone = ",".join(first).rstrip(",") if is_split or not any(first[1:]) else ""
@@ -110,11 +101,6 @@ def _table_of_thetas(given: Path | Any) -> TextTable:
             lines = [(n, [",".join(cells)] if is_split else cells) for n, cells in rows]
             return TextTable.checked(str(given), ["theta"], lines)
     return read_table(given, _names_theta, "a column theta", "examinees.file")
-
-
-def _numbers(table: TextTable, at: int) -> Floats:
-    codes, texts = table.columns[at]
-    return np.array(list(map(parse_number, texts)), float)[codes]
 
 
 def _real_people(source: ExamineeSource, banks: Sequence[Bank], folder: Path | None) -> Examinees:
@@ -149,6 +135,10 @@ def _check_size(people: int, bank: Bank) -> None:
             f"examinees.responses: {people:,} people × {len(bank):,} items "
             f"exceed the limit of {MAX_ANSWERS:,}"
         )
+
+
+def _is_lone_number(cells: list[str]) -> bool:
+    return parse_number(",".join(cells).rstrip(",")) is not None
 
 
 def _names_theta(cells: list[str]) -> bool:

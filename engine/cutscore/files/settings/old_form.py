@@ -10,8 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cutscore.files.answers.blanks import forms_shown, too_many_blanks
-from cutscore.files.answers.forms import Key, read_forms
+from cutscore.files.answers.forms import Key, blanks_as_omitted, read_forms
 from cutscore.files.answers.reader import PARQUET_SUFFIXES
 from cutscore.files.answers.scores import column_headed
 from cutscore.files.sheets import find_sheet
@@ -80,7 +79,7 @@ def _listed(path: Path, bank: Bank) -> list[str] | None:
     """Return the ids in a file that is one column or one row of them, under any heading."""
     is_table = path.suffix.lower() in PARQUET_SUFFIXES
     sheet = None if is_table else find_sheet(path, lambda row: len(bank.index.keys() & set(row)))
-    if sheet is None:
+    if sheet is None or not sheet.weight:
         return None
     rows = [list(filter(None, row)) for _, row in islice(sheet.lines(), 2 * MAX_TEST_LENGTH)]
     if len(rows) > 1 and max(map(len, rows)) > 1:
@@ -113,28 +112,14 @@ def _answered(
             Setting("group", f"{column}={names[0]}"),
         )
     (table,), notes = tables, list(sheets.notes)
-    advice = (
-        "Give only those who sat the one form, or name them with ",
-        Setting("group", "COLUMN=VALUE"),
-    )
-    if len(shown := forms_shown(table)) > 1:
-        raise CutscoreError(f"{path}: its blanks show {len(shown)} forms. ", advice)
-    wrong = settings.wrong_marks or ()
-    if "" not in wrong and (doubt := too_many_blanks(table, sheets.items)):
-        raise CutscoreError(
-            f"{path}: {doubt}. ",
-            advice,
-            "; or, if they skipped what is blank, set ",
-            Setting("wrong_marks", (*wrong, "")),
-        )
+    blanks_as_omitted(table, sheets.items, settings)
     ids, scores = np.array(sheets.items, object)[table.items], table.scores
-    is_blank = scores == MISSING
-    if (shares := is_blank.mean(axis=1)).max() > MOST_BLANK and "" not in wrong:
+    if (shares := (scores == MISSING).mean(axis=1)).max() > MOST_BLANK:
         raise CutscoreError(
             f"{path}: {ids[shares.argmax()]} was not presented to {shares.max():.0%} of people. ",
-            advice,
+            ("Give only those who sat the one form, or name them with ", Setting("group", ...)),
         )
-    if blanks := int(is_blank.sum()):
+    if blanks := int((table.codes < 0).sum()):
         notes.append(f"Missing answers, which score 0 as on a fixed form: {blanks:,}.")
     is_known, scores = np.array([item in bank.index for item in ids]), scores.clip(0)
     if outside := ids[~is_known].tolist():

@@ -6,16 +6,15 @@ item, or `judge`, `item` and `rating`. Ratings are proportions, percentages or p
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
 
-from cutscore.files.answers.people import counts_rows
 from cutscore.files.answers.reading import loosely, spellings_of
-from cutscore.files.table import Coded, TextTable, read_table, summarises
+from cutscore.files.table import TextTable, names_statistic, read_table
 from cutscore_schemas.cells import is_error, is_missing, normalised, parse_number
 from cutscore_schemas.design.bank import Bank
 from cutscore_schemas.errors import CutscoreError, Message, Setting, refuse, some_of
@@ -23,7 +22,7 @@ from cutscore_schemas.errors import CutscoreError, Message, Setting, refuse, som
 FEWEST_PERCENT = 10  # a judge's ratings that never exceed this could be marks out of ten
 
 _HEADINGS = "(item|question)?(id)?", "judge|rater|panell?ist|expert", "rating"
-_FIGURE = re.compile(r"(?i)\b(mean|average|avg|total|sum|sd|se|stdev|median|range|min|p.?value)\b")
+_FIGURE = re.compile(r"(?i)\b(mean|average|avg|total|sd|se|median|range)\b")
 _ROUND = re.compile(r"(?i)(?<![a-z])round[ _]?(\d)")
 
 
@@ -47,29 +46,18 @@ def read_ratings(
     cells = [r for r in _cells(table) if not ignored & {r.judge.lower(), r.item.lower()}]
     spellings = spellings_of(bank.ids)
     cells = [r._replace(item=spellings.get(loosely(r.item)) or r.item) for r in cells]
-    ratings = [cell for cell in cells if not is_missing(cell.text)]
-    rated = [rating for rating in ratings if rating.number is not None or is_error(rating.text)]
-    judges = list(dict.fromkeys(rating.judge for rating in rated))
-    unknown = list(dict.fromkeys(r.item for r in rated if r.item not in bank.index))
-    known = [rating for rating in ratings if rating.item in bank.index]
-    figures = [judge for judge in judges if _FIGURE.search(judge)] if len(judges) > 1 else []
-    # Max may be a judge, but not beside Min.
-    figures += [j for j in judges if j.lower() == "max" and "min" in map(str.lower, judges)]
-    ratings = [r for r in known if r.judge in judges and r.judge not in figures]
-    if not ratings:
+    rated = [r for r in cells if r.number is not None or is_error(r.text)]
+    judges = list(dict.fromkeys(r.judge for r in rated))
+    ratings = [r for r in cells if r.judge in judges and not is_missing(r.text)]
+    if not any(r.item in bank.index for r in ratings):
         raise CutscoreError(f"{path}: no judge rates an item such as {some_of(bank.ids, 3)}")
-    across = [Rating(r.item, r.judge, r.text, r.row) for r in rated if r.judge not in figures]
-    doubts = {
-        "is not in the bank": _not_summaries(unknown, across, bank.index),
-        "is neither a judge nor that summary of the judges": _not_summaries(
-            figures, known, {rating.judge for rating in ratings}
-        ),
-    }
-    faults: list[Message] = [
-        (f"{path}: {name!r} {doubt}; to leave it out, set ", Setting("ignore", (*ignore, name)))
-        for doubt, names in doubts.items()
-        for name in names
-    ]
+    others = [r.item for r in rated if r.item not in bank.index]
+    others += filter(_names_figure, judges) if len(judges) > 1 else ()
+    faults = list[Message]()
+    if others := list(dict.fromkeys(others)):
+        asked = f"{path}: neither a judge nor an item of the bank: {some_of(others)}. To leave "
+        faults.append((asked, "that out, set ", Setting("ignore", (*ignore, *others))))
+    ratings = [r for r in ratings if r.item in bank.index]
     if unrated := sorted({r.item for r in cells} & bank.index.keys() - {r.item for r in ratings}):
         faults.append(f"{path}: nobody has rated {some_of(unrated)}; rate or remove that")
     [((judge, item), times)] = Counter((r.judge, r.item) for r in ratings).most_common(1)
@@ -81,7 +69,6 @@ def read_ratings(
     of_item = defaultdict[str, list[float]](list)
     for rating, value in zip(ratings, points, strict=True):
         of_item[rating.item].append(value)
-    judges = [judge for judge in judges if judge not in figures]
     note = f"{path.name}: the ratings are {unit}, from {some_of(judges)}."
     if blanks := len(of_item) * len(judges) - len(ratings):
         note += f" Blank ratings, which the means leave out: {blanks:,}."
@@ -109,68 +96,48 @@ def _cells(table: TextTable) -> Iterable[Rating]:
             raise CutscoreError(f"{table.source}: beside judge and item, head one column rating")
         return (Rating(row[judge], row[item], row[rating], n) for n, row in table.rows)
     key = item or judge or 0
-    others = [at for at, own in enumerate(table.columns) if at != key and not _is_numbering(own)]
+    others = [at for at in range(len(table.names)) if at != key]
     cells = ((row[key], table.names[at], row[at], n) for n, row in table.rows for at in others)
     return (Rating(*((b, a) if judge is None else (a, b)), text, n) for a, b, text, n in cells)
 
 
-def _is_numbering(column: Coded) -> bool:
-    numbered = column.only(column.test(str.isdigit))
-    return len(numbered.codes) > 2 and counts_rows(numbered)
-
-
-def _not_summaries(names: list[str], ratings: list[Rating], judges: Collection[str]) -> list[str]:
-    """Return those of `names` whose figures do not sum up the ratings of `judges`."""
-    given, shown = defaultdict[str, list[float | None]](list), defaultdict[str, list[Rating]](list)
-    for rating in ratings:
-        given[rating.item] += [rating.number] * (rating.judge in judges)
-        shown[rating.judge].append(rating)
-
-    def is_summary(rating: Rating) -> bool:
-        # As a percentage, a whole number may have been rounded.
-        text, values = rating.text.removesuffix("%"), np.array(given[rating.item], float)[:, None]
-        return summarises(rating.judge, [f"{text}%"], values / 100)
-
-    return [name for name in names if not all(map(is_summary, shown[name]))]
+def _names_figure(judge: str) -> bool:
+    """Tell a heading such as Mean. A judge may be called Max, but that column comes with Min."""
+    return judge.lower() != "max" and (names_statistic(judge) or bool(_FIGURE.search(judge)))
 
 
 def _in_points(
     path: Path, ratings: list[Rating], bank: Bank, ignore: Sequence[str]
 ) -> tuple[str, list[float]]:
     """Tell the unit from the whole table, and convert each rating to points on its item."""
+
+    def no_judge(name: str) -> Message:
+        return "; if that is no judge, set ", Setting("ignore", (*ignore, name))
+
     values = np.array([rating.number for rating in ratings], float)
     tops = bank.top_scores[[bank.index[rating.item] for rating in ratings]]
     has_sign = np.array([rating.text.endswith("%") for rating in ratings])
     are_percent = has_sign | (values > tops)
     if are_percent.mean() < 0.5:
-        odd = np.flatnonzero(are_percent | (values < 0))
-        refuse(
-            [
-                f"{_place(path, ratings[at])} is not from 0 to {tops[at]}, as the others are"
-                for at in odd
-            ]
-        )
+        unit, points = "points" if tops.max() > 1 else "proportions", values
+        is_odd, usual, faults = are_percent, "from 0 to its top score", list[Message]()
         if values.max() <= 1 < tops.max():
-            raise CutscoreError(
+            faults.append(
                 f"{path}: ratings of {ratings[tops.argmax()].item}, which has partial credit, "
                 "could be points or shares of its top score; give all as percentages"
             )
-        return "points" if tops.max() > 1 else "proportions", values.tolist()
-    high = {ratings[at].judge for at in np.flatnonzero(has_sign | (values > FEWEST_PERCENT))}
-    odd = np.flatnonzero((values < 0) | (values > 100) | (~are_percent & (values % 1 > 0)))
-    faults: list[Message] = [
-        (
-            f"{path}: no rating by {judge!r} is above 10. Write percentages with %; or, if that is "
-            "no judge, set ",
-            Setting("ignore", (*ignore, judge)),
-        )
-        for judge in dict.fromkeys(r.judge for r in ratings if r.judge not in high)
-    ]
-    refuse(
-        faults
-        + [f"{_place(path, ratings[at])} is not a percentage, as the others are" for at in odd]
-    )
-    return "percentages", (values / 100 * tops).tolist()
+    else:
+        unit, points = "percentages", values / 100 * tops
+        is_odd, usual = (values > 100) | (~are_percent & (values % 1 > 0)), "a percentage"
+        high = {ratings[at].judge for at in np.flatnonzero(has_sign | (values > FEWEST_PERCENT))}
+        cause = "is above 10. Write percentages with %"
+        lows = dict.fromkeys(r.judge for r in ratings if r.judge not in high)
+        faults = [(f"{path}: no rating by {judge!r} {cause}", no_judge(judge)) for judge in lows]
+    for at in np.flatnonzero(is_odd | (values < 0)):
+        fault = f"{_place(path, ratings[at])} is not {usual}, as the others are"
+        faults.append((fault, no_judge(ratings[at].judge)))
+    refuse(faults)
+    return unit, points.tolist()
 
 
 def _place(path: Path, rating: Rating) -> str:
