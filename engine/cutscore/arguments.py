@@ -9,7 +9,6 @@ from typing import Any, TypeAlias, TypeVar
 
 from cutscore.wording import parse_timestamp
 from cutscore_schemas.errors import CutscoreError, Setting
-from cutscore_schemas.validation import expect
 
 T = TypeVar("T")
 
@@ -22,13 +21,6 @@ def listed(given: object) -> list[Any]:
     if isinstance(given, Iterable) and not isinstance(given, str | bytes | Mapping):
         return list(given)
     return [] if given is None else [given]
-
-
-def design_name(given: object) -> str:
-    """Take an argument that chooses sessions by design. A loaded design stands for its name."""
-    name: Any = getattr(given, "name", None) if hasattr(given, "stopping") else given
-    expect(str, name, "give the design, its name or its digest")
-    return str(name)
 
 
 def file_path(given: object, argument: str) -> Path:

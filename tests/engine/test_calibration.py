@@ -142,12 +142,15 @@ def test_every_item_of_a_mixed_bank_has_its_error_read_back(random):
     assert np.isfinite(standard_errors(bank, bank.attributes)[:, 1]).all()
 
 
-def test_blanks_score_0_on_a_persons_own_form_and_show_which_that_was(random):
+def test_blanks_score_0_on_a_persons_own_form(random):
     forms = list(map(pd.DataFrame, linked_forms(random, true_bank(random, ["2PL"], 40), 500, 12)))
     omitting = [form.mask((form == 0) & (random.random(form.shape) < 0.15)) for form in forms]
     scored = cutscore.calibrate(forms)
-    for given in (omitting, pd.concat(omitting, ignore_index=True).sample(frac=1, random_state=1)):
-        result = cutscore.calibrate(given)
+    stacked = pd.concat([form.assign(part=f"F{n}") for n, form in enumerate(omitting)])
+    with pytest.raises(cutscore.CutscoreError, match=r"nobody answered both.*group="):
+        cutscore.calibrate(stacked, wrong_marks=[""])
+    for given, group in ((omitting, None), (stacked, "part")):
+        result = cutscore.calibrate(given, group=group)
         assert result.bank.b == pytest.approx(scored.bank.b, abs=0.002)
         assert result.groups["mean"] == pytest.approx(scored.groups["mean"], abs=0.002)
     for given, mark in ((omitting, ""), ([form.fillna(9) for form in omitting], "9")):
@@ -162,7 +165,7 @@ def test_blanks_that_may_not_be_omissions_are_asked_about(random):
     is_high = (whole.iloc[:, :20].sum(axis=1) > 10).to_numpy()
     routed.iloc[is_high, 20:30] = routed.iloc[~is_high, 30:] = np.nan
     for table in (short, routed, whole.mask(random.random(whole.shape) < 0.5)):
-        with pytest.raises(cutscore.CutscoreError, match=r"wrong_marks=.*missing_marks="):
+        with pytest.raises(cutscore.CutscoreError, match=r"group=.*missing_marks="):
             cutscore.calibrate(table)
         assert len(cutscore.calibrate(table, missing_marks=[""]).groups) == 1
 

@@ -104,6 +104,13 @@ def test_frames_and_a_loaded_design_give_what_files_and_its_name_do(folder, name
     assert from_files and USES[name](TABLES.__getitem__, DESIGN) == from_files
 
 
+def test_a_loaded_design_stands_for_that_version_and_its_name_for_all(folder):
+    other = DESIGN.revised(cutscores=[0.5])
+    write_export(Path("both.export"), [DESIGN, other], [sit(DESIGN, 1), sit(other, 2)])
+    for design, count in ((DESIGN, 1), (other, 1), ("exam", 2)):
+        assert len(cutscore.rescore("both.export", cutscores=1, design=design).sessions) == count
+
+
 def test_a_table_is_scored_as_each_of_its_rows_is():
     frame = TABLES["answers"][:3].astype(float).set_axis(["Ann", "Sum", "Cy"])
     frame.loc["Cy"] = np.nan

@@ -62,12 +62,17 @@ def test_a_mark_left_over_from_reading_at_0_cannot_drop_the_top_score(read_answe
 def test_some_items_that_start_at_1_among_others_that_do_not_must_be_recoded(read_answers):
     with pytest.raises(CutscoreError, match=r"items with 5 categories.*subtract 1") as refusal:
         read_answers(wide("015 101"), MIXED)
-    assert advice_in(refusal.value) == [{"lowest": 0}]
+    assert {"lowest": 0} in advice_in(refusal.value)
+    with pytest.raises(CutscoreError, match="'0' is not a score from 1"):
+        read_answers(wide("015 101"), MIXED, lowest=1)
 
 
 @pytest.mark.parametrize("rows", ["123 341 442", "ABC DBA"])
-def test_options_that_were_never_scored_get_no_setting_to_try(advice, rows):
-    assert advice(wide(rows), RIGHT_WRONG) == []
+def test_options_that_were_never_scored_are_to_be_scored_before_any_is_a_mark(read_answers, rows):
+    with pytest.raises(
+        CutscoreError, match=r"replace it with its score.*if not, say what it marks"
+    ):
+        read_answers(wide(rows), RIGHT_WRONG)
 
 
 @pytest.mark.parametrize(
@@ -118,7 +123,7 @@ def test_names_that_look_the_same_are_the_same(read_answers):
     "row",
     [
         "Total,1,1,0",
-        "TOTAL:,9,9,9",
+        "TOTAL:,1,1,0",
         "Sum,1,1,0",
         "Mean,0.5,0.5,0",
         "Class average (n=2),0.5,0.5,0",
@@ -147,9 +152,7 @@ def test_people_whose_names_could_be_labels_are_kept(read_answers):
     assert read_answers(text, RIGHT_WRONG).ids == names
 
 
-@pytest.mark.parametrize(
-    "row", ["Sum,1,0,0", "Mean,1,0,0", "Max,1,1,0", "Key,1,1,1", "Total,0,1,1"]
-)
+@pytest.mark.parametrize("row", ["Sum,1,0,0", "Mean,1,0,0", "Max,1,1,0", "Key,1,1,1"])
 def test_a_label_alone_leaves_nobody_out(read_answers, row):
     rows = ["a,1,1,0", "b,0,1,0", row]
     read = read_answers(" / ".join(["name,A,B,C", *rows]), RIGHT_WRONG)
@@ -172,19 +175,26 @@ def test_a_last_row_that_no_person_could_have_is_a_summary_in_any_language(read_
     assert read_answers(f"id,A,B,C / a,1,1,0 / b,1,0,0 / {last}", RIGHT_WRONG).ids == ["a", "b"]
 
 
+@pytest.mark.parametrize("last", ["Max,1,1,0 / Total,2,1,0", "KEY,1,0,1"])
+def test_a_row_that_may_not_be_a_person_is_settled_either_way(read_answers, last):
+    text = f"id,A,B,C / a,1,1,0 / b,1,0,0 / {last}"
+    with pytest.raises(CutscoreError, match=f"'{last[:3]}' may be a summary or a key") as refusal:
+        read_answers(text, RIGHT_WRONG)
+    out, kept = advice_in(refusal.value)[-2:]
+    assert read_answers(text, RIGHT_WRONG, **out).ids == ["a", "b"]
+    assert read_answers(text, RIGHT_WRONG, **kept, ignore=["Total"]).ids == ["a", "b", last[:3]]
+
+
 @pytest.mark.parametrize(
-    ("last", "message"),
+    "text",
     [
-        ("Max,1,1,0 / Total,2,1,0", "'Max' could be a summary or a person"),
-        ("KEY,1,0,1", "'KEY' looks like a key"),
+        "id,A,B / a,1,0 / b,0,0 / Total,9,9",
+        "id,item,score / a,A,1 / b,A,0 / Total,A,1 / Total,,1",
     ],
 )
-def test_a_row_that_may_not_be_a_person_is_settled_either_way(read_answers, last, message):
-    text = f"id,A,B,C / a,1,1,0 / b,1,0,0 / {last}"
-    with pytest.raises(CutscoreError, match=message) as refusal:
-        read_answers(text, RIGHT_WRONG)
-    out, kept = (read_answers(text, RIGHT_WRONG, **one).ids for one in advice_in(refusal.value))
-    assert (out, kept) == (["a", "b"], ["a", "b", last[:3]])
+def test_a_total_that_its_cells_do_not_bear_out_is_left_out_on_request(read_answers, advice, text):
+    assert advice(text, RIGHT_WRONG)[0] == {"ignore": ["Total"]}
+    assert read_answers(text, RIGHT_WRONG, ignore=["Total"]).ids == ["a", "b"]
 
 
 def test_a_row_that_is_neither_scores_nor_a_summary_is_left_out_only_on_request(read_answers):
@@ -267,7 +277,7 @@ def test_row_numbers_from_r_do_not_hide_the_ids_beside_them(advice):
 
 def test_items_in_rows_with_their_points_are_not_taken_for_a_row_per_answer(advice, read_answers):
     text = "item,points,Ann,Bo / A,1,1,0 / B,1,1,0 / C,1,0,1"
-    [settings] = advice(text, RIGHT_WRONG)
+    *_, settings = advice(text, RIGHT_WRONG)
     assert scores_of(read_answers(text, RIGHT_WRONG, **settings)) == [[1, 1, 0], [0, 0, 1]]
 
 

@@ -45,6 +45,7 @@ def test_any_shape_coding_and_columns_give_the_same_scores_once_advice_is_taken(
             answers["Total"] = dict.fromkeys(bank.ids, "7")
         path = SHAPES[shape](tmp_path, answers, id_name, extras, random)
         truth = {"lowest": lowest, "missing_marks": ["9"], "id_column": id_name}
+        truth["ignore"] = ["Total"]
         told = {"id_column": id_name} if id_name == "Matrikel" and "e-mail" in extras else {}
         told = {} if "rows" in shape or shape == "strings" else told
         read = follow_advice(path, bank, lambda t=truth, **one: one.items() <= t.items(), **told)
@@ -68,12 +69,12 @@ def test_any_moodle_report_gives_the_same_scores(tmp_path):
         ("0001 1102 / 0010 0?01", ["0001", "0010"]),
         ("Ann Lee  1102 / Bo       0 01", ["Ann Lee", "Bo"]),
         ("P1*1102 / P2*0*01", ["P1", "P2"]),
-        ("1102 Ann Lee / 0.01 Bo", ["Ann Lee", "Bo"]),
+        ("Lee, Ann\t1102 / Roe, Bo\t0.01", ["Lee, Ann", "Roe, Bo"]),
+        ("Lee, Ann 1102 / Roe, Bo 0.01", ["Lee, Ann", "Roe, Bo"]),
         ("1102 / 0.01", ["1", "2"]),
         ("1102 / 0 01", ["1", "2"]),
         ("June sitting /  / a 1102 / b 0.01", ["a", "b"]),
-        ('"site","person","answers" / "x","a","1102" / "x","b","0.01"', ["a", "b"]),
-        ("answers,id,note / 1102,a,late / 0.01,b,-", ["a", "b"]),
+        ('"person","answers" / "a","1102" / "b","0.01"', ["a", "b"]),
         ("KEY 1112 / a   1102 / b   0.01", ["a", "b"]),
     ],
 )
@@ -98,6 +99,8 @@ def test_spaces_at_either_end_of_a_string_are_missing_answers(read_answers):
         "1001 110 / 1010 011",
         "a 1102 / " * 60 + "bb 110",
         "a ABCD / b BBCA",
+        "1102 Ann Lee / 0.01 Bo",
+        "site,person,answers / x,a,1102 / x,b,0.01",
     ],
 )
 def test_strings_that_do_not_fit_the_bank_are_never_shifted_to_fit(read_answers, text):
@@ -121,7 +124,7 @@ def test_an_id_as_long_as_the_bank_is_no_string(read_answers):
         "item,101,102 / Q4,2,0 / Q1,1,",
         "June,, / item,101,102 / Q4,2,0 / Q1,1,",
         ",101,102 / Q4,2,0 / Q1,1,",
-        "area,question,101,102,p-value,Total / law,Q4,2,0,0.5,2 / tax,Q1,1,,1,1",
+        "area,question,101,102,p-value,Total / law,Q4,2,0,1,2 / tax,Q1,1,,1,1",
     ],
 )
 def test_items_may_be_in_rows(read_answers, text):

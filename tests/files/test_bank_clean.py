@@ -52,6 +52,13 @@ def test_a_table_of_seven_items_takes_one_round(read):
     assert len(read(text, columns=columns, **keys)) == 6
 
 
+def test_a_difficulty_under_an_unknown_name_takes_one_round(read):
+    text = "id,a,Lage / K1,1.2,-0.5 / K2,0.8,0.4 / K3,,"
+    first, second, third = lines_of_refusal(read, text, D=None)
+    assert "columns={'b': 'Lage'}" in first and "D=1" in second and "skip_unc" in third
+    assert len(read(text, columns={"b": "Lage"}, skip_uncalibrated=True)) == 2
+
+
 def test_a_message_is_short_and_has_what_a_setting_settles_first(read):
     rows = [f"M{n},-{n},x{n},{n}" for n in range(1, 600)]
     lines = lines_of_refusal(read, " / ".join(["id,a,b,c", *rows, "M0,,,"]), D=None)

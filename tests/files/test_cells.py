@@ -174,6 +174,18 @@ def test_the_other_cells_of_its_column_show_a_decimal_mark(cells):
     assert excluded(design_with(cells, excluding("x > 2"))) == "AC"
 
 
+def test_times_and_a_custom_rules_column_are_not_a_thousandth_of_what_they_are():
+    cells = ["1,480", "950", "60", "90"]
+    with pytest.raises(ValueError, match="decimal in"):
+        Items(bank_with(cells))["x"]
+    assert Items(bank_with(cells, decimal="."))["x"][0] == 1480
+    timed = {"items": {"b": [-1, 0, 1, 2], "seconds": cells}, "D": 1}
+    with pytest.raises(cutscore.CutscoreError, match=r"seconds holds '1,480'.*bank\.decimal"):
+        cutscore.load_design(settings_with({"bank": timed}))
+    design = cutscore.load_design(settings_with({"bank": timed | {"decimal": "."}}))
+    assert typical_seconds(design.bank)[0] == 1480
+
+
 def test_a_passages_words_are_not_a_thousandth_of_what_they_are(tmp_path):
     (path := tmp_path / "texts.csv").write_text('x,words\np,"3,020"\nq,510\n')
     rules = [{"of": "sets", "where": "words > 600", "count": [0, 1]}]

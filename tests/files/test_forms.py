@@ -58,12 +58,13 @@ def test_a_data_frame_is_read_as_its_file_is():
     assert scores_of(read_forms([frame], AnswerSettings(), KEY)) == [MARKED]
 
 
-@pytest.mark.parametrize(
-    "text", ["Q1,Q2,Q3\nA,C,\n", "Q1,A\nQ2,C\nQ3,\n", "id,answer\nQ1,A\nQ2,C\nQ3,-"]
-)
-def test_a_key_may_lie_either_way(text, tmp_path):
-    (tmp_path / "key.csv").write_text(text)
-    assert read_key(tmp_path / "key.csv") == KEY
+@pytest.mark.parametrize("text", ["Q1,Q2,Q3,Form\nA,C,,June\n", "Q1,A\nQ2,C\nQ3,\n"])
+def test_a_key_needs_its_two_headings_and_no_other_column_is_an_item(text, tmp_path):
+    (path := tmp_path / "key.csv").write_text(text)
+    with pytest.raises(CutscoreError, match="the columns item and key"):
+        read_key(path)
+    path.write_text("id,answer,form\nQ1,A,June\nQ2,C,June\nQ3,-,June")
+    assert read_key(path) == KEY
 
 
 def test_an_omitted_answer_is_wrong_and_an_item_of_another_form_is_not(read):

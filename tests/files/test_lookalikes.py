@@ -147,18 +147,22 @@ def test_repeats_must_agree_in_a_column_that_the_design_uses(read, column, table
     assert design(text.replace("y,geo", "y,alg"), tables).bank.attributes["form"] == ("x;y", "x")
 
 
-def test_a_banks_last_rows_are_left_out_only_if_they_summarise_the_others(read):
+def test_a_banks_last_rows_are_left_out_only_if_they_summarise_the_others(read, tmp_path):
     text = "id,a,b A,1.5,0 B,1,1 C,1,1"
     assert read(f"{text} Mittelwert,1.17,0.67 SD,,.577 Total,3.5,2") == read(text)
-    assert read(f"{text} Sum,1.2,0.5").ids == ("A", "B", "C", "Sum")
-    assert read(f"{text} Sum,1.3,0 Mean,1.2,0.5").ids == ("A", "B", "C", "Sum")
+    for last in ("Sum,1.2,0.5", "Sum,1.3,0 Mean,1.2,0.5"):
+        advice = """where = '`id` != "Sum"'; if it is an item, keep = \\["Sum"\\]"""
+        refusal(read, f"{text} {last}", match=advice)
+        assert read(f"{text} {last}", where='`id` != "Sum"') == read(text)
+        assert (bank := read(f"{text} {last}", keep=["Sum"])).ids == ("A", "B", "C", "Sum")
+    assert_reads_back(bank, tmp_path)
+    assert read("id,b mineral,0 summary,1").ids == ("mineral", "summary")
     assert read("id,b height,0 weight,1").ids == ("height", "weight")
 
 
 def test_a_second_column_that_could_be_the_score_is_asked_about(read_answers):
     text = "examinee,item,response,Punkte / p,A,1,0 / p,B,0,1 / q,A,0,1"
-    other, ignore = advice_in(refusal(read_answers, text, RIGHT_WRONG, match="scores could be in"))
-    assert scores_of(read_answers(text, RIGHT_WRONG, **other))[0] == [0, 1, -1]
+    [ignore] = advice_in(refusal(read_answers, text, RIGHT_WRONG, match="head it score"))
     assert scores_of(read_answers(text, RIGHT_WRONG, **ignore))[0] == [1, 0, -1]
     assert scores_of(read_answers(text.replace("Punkte", "score"), RIGHT_WRONG))[0] == [0, 1, -1]
     grouped = "examinee,item,response,female / p,A,1,0 / p,B,0,0 / q,A,0,1"
@@ -168,8 +172,9 @@ def test_a_second_column_that_could_be_the_score_is_asked_about(read_answers):
 def test_a_second_column_that_could_be_the_item_is_asked_about(read_answers):
     bank = bank_with(**{"1": 1, "2": 1})
     text = "examinee,item_number,question_id,score / p,1,2,1 / p,2,1,0"
-    choices = advice_in(refusal(read_answers, text, bank, match="ids could be in"))
-    assert [scores_of(read_answers(text, bank, **one)) for one in choices] == [[[0, 1]], [[1, 0]]]
+    [second] = advice_in(refusal(read_answers, text, bank, match="items could be in"))
+    choices = second, {"ignore": ["item_number"]}
+    assert [scores_of(read_answers(text, bank, **one)) for one in choices] == [[[1, 0]], [[0, 1]]]
 
 
 @pytest.mark.parametrize("header", ["item,booklet,Ann,Bo", "item,Lohko,p1,p2"])
@@ -212,6 +217,7 @@ def test_a_last_row_of_sums_with_no_id_is_not_a_person(read_answers):
 
 def test_a_code_above_scores_from_1_may_be_a_mark_or_a_lost_category(read_answers):
     text = "id,A,B,C / p,1,2,3 / q,3,4,1"
-    lowest, missing, *_ = advice_in(refusal(read_answers, text, RATINGS, match="bank lacks"))
+    lowest, missing = {"lowest": 1}, {"missing_marks": ["4"]}
+    advice = advice_in(refusal(read_answers, text, RATINGS, match="give the bank that category"))
+    assert lowest in advice and missing in advice
     assert scores_of(read_answers(text, RATINGS, **lowest, **missing)) == [[0, 1, 2], [2, -1, 0]]
-    assert missing in advice_in(refusal(read_answers, text, RATINGS, **lowest, match="bank lacks"))

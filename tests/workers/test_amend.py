@@ -296,6 +296,15 @@ def test_since_leaves_earlier_answers_alone(site, exam):
         )
 
 
+def test_the_column_of_corrected_scores_can_be_named(exam):
+    exam.sit("s", "BB")
+    Path("scores.csv").write_text("item,score,new_score\nM1,0,1\nM2,0,1\n")
+    assert '--column score="new_score"' in exam.amend("--scores", "scores.csv", status=2)
+    assert exam.labels("s") == ["fail"]
+    exam.amend("--scores", "scores.csv", "--column", "score=new_score")
+    assert exam.labels("s") == ["pass"]
+
+
 def test_an_archived_session_is_amended_archived_again_and_erased(exam, site):
     exam.sit("s", "BB"), exam.sit("gone", "BB")
     exam.run("archive", "--out", "first")

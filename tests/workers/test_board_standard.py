@@ -141,7 +141,11 @@ def expected_score(items, theta):
 @pytest.mark.parametrize("layout", RATINGS)
 def test_the_expected_score_at_an_angoff_cutscore_is_the_sum_of_the_mean_ratings(run, layout):
     Path("panel.csv").write_text(RATINGS[layout])
-    (theta,) = cutscores(run("bank", "--angoff", "panel.csv"))
+    ignored = []
+    if layout in ("with figures", "in rows"):
+        refusal = run("bank", "--angoff", "panel.csv", status=2)
+        ignored = [f"--ignore={name}" for name in set(re.findall('--ignore "(.*?)"', refusal))]
+    (theta,) = cutscores(run("bank", "--angoff", "panel.csv", *ignored))
     assert expected_score(3, theta) == approx(1.9, abs=1e-3)
 
 
@@ -157,18 +161,18 @@ def test_an_item_with_partial_credit_is_rated_in_points_or_in_percent(run):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("item,A,B\nM1,0.5,70\nM2,0.4,0.6", "row 2: '70', by B for M1, is not from 0 to 1"),
+        ("item,A,B\nM1,0.5,70\nM2,0.4,0.6", "row 2: '70', by B for M1, is not from 0 to its top"),
         ("item,A,B\nM1,50,70\nM2,40,0.6", "row 3: '0.6', by B for M2, is not a percentage"),
         ("item,A,B\nM1,5,7\nM2,4,6", "no rating by 'A' is above 10"),
         ("item,A,B\nM1,0.5,0.7\nM4,0.4,0.6", "could be points or shares"),
         ("item,A,A\nM1,0.5,0.7", "keep only the final round"),
         ("item,A round 1,A round 2\nM1,0.5,0.7", "several rounds"),
-        ("item,A,B\nM1,0.5,0.7\nM0,0.4,0.6", "'M0' is not in the bank"),
-        ("judge,M1,M2,M0\nA,0.5,0.7,0.6", "'M0' is not in the bank"),
+        ("item,A,B\nM1,0.5,0.7\nM0,0.4,0.6", "nor an item of the bank: M0"),
+        ("judge,M1,M2,M0\nA,0.5,0.7,0.6", "nor an item of the bank: M0"),
         ("item,A,B\nM1,0.5,0.7\nM2,high,0.6", "'high', by A for M2, is no number"),
         ("item,A,B\nM1,0.5,0.7\nM2,,\nM3,0.5,0.7", "nobody has rated M2"),
         ("item,Part,A,B\nM1,2,50,70\nM2,3,40,60", '--ignore "Part"'),
-        ("item,A,B,Mean\nM1,50,70,65\nM2,40,60,50", "'Mean' is neither a judge nor that summary"),
+        ("item,A,B,Mean\nM1,50,70,65\nM2,40,60,50", "nor an item of the bank: Mean"),
         ("M1,0.6\nM2,0.5", "a column item, or a column judge"),
         ("item,A\nM1,0.01\nM3,0.01", "guessing alone meets it"),
     ],
@@ -186,8 +190,8 @@ def test_ratings_that_could_be_misread_are_refused(run, text, cause):
         ("--pass-mark 1 --form given", "M0\nM1\nM2", "the bank has no M0"),
         ("--pass-mark 1 --form given", "no,id\n1,M1\n2,M2", "leave only the column of their ids"),
         ("--pass-mark 1 --form given", "M1\nM2\nM3\nM1", "lists M1 2 times"),
-        ("--pass-mark 1 --form given", "id,M1,M2,M3\na,1,0,\nb,0,,1", "sat the one form"),
-        ("--pass-mark 1 --form given --wrong=", "M1,M2,M3" + 10 * "\n1,0,\n1,,1", "show 2 forms"),
+        ("--pass-mark 1 --form given", "id,M1,M2,M3\na,1,0,\nb,0,,1", "with --group"),
+        ("--pass-mark 1 --form given --wrong=", "M1,M2,M3" + 10 * "\n1,0,\n1,,1", "both M2 and M3"),
         ("--pass-mark 1 --form given", "M1,M2,retake" + 9 * "\n1,0,1\n0,1,0", '--ignore "retake"'),
         ("--pass-mark 1 --form given", "M1,M2,M3" + 9 * "\nA,B,C\nB,B,A", "--answer-key"),
         ("--angoff given --form form.txt", "item,A\nM1,0.6\nM2,0.5", "no Angoff rating: M3"),

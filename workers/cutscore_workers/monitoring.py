@@ -4,13 +4,13 @@ from contextlib import ExitStack
 from datetime import date
 from typing import Any
 
-from cutscore.arguments import FileName, OneOrMany, design_name, file_path, listed
+from cutscore.arguments import FileName, OneOrMany, file_path, listed
 from cutscore.design.design import Design
 from cutscore.monitoring.review import InUse
 from cutscore.public.monitoring import MonitorResult, monitor_sources, session_filter
 from cutscore.records.archives import Archives
 from cutscore.records.exports import ExportFile
-from cutscore.records.sources import SessionSource
+from cutscore.records.sources import SessionSource, name_or_digest
 from cutscore_workers.clock import now_ms
 from cutscore_workers.shards.audit import runner_for_exports
 from cutscore_workers.sources import Credentials, open_store_source
@@ -43,7 +43,7 @@ def monitor(
         workers: How many to start, for the store and again for the exports. By default only a
             large store gets any.
     """
-    design = design_name(design)
+    design = name_or_digest(design)
     wanted = session_filter(design, since, before)
     folder = None if data is None else file_path(data, "data")
     key_file = None if key is None else file_path(key, "key")

@@ -111,7 +111,7 @@ def _readings(path: Path, tab: str | None) -> list[Sheet]:
     if tab is not None:
         raise CutscoreError(f"{path}: not a workbook, so it has no sheet {tab!r}")
     head = read_head(path)
-    return [Sheet(path, _split_head(head, separator), separator) for separator in SEPARATORS]
+    return [Sheet(path, split_head(head, separator), separator) for separator in SEPARATORS]
 
 
 def _by_weight(sheet: Sheet, weigh: Weigh) -> Sheet | None:
@@ -201,7 +201,8 @@ def _split(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
     return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 
-def _split_head(head: list[str], separator: str) -> list[Line]:
+def split_head(head: list[str], separator: str) -> list[Line]:
+    """Split a file's first lines into cells."""
     lines = []
     with suppress(csv.Error):  # one enormous cell: this is not the separator
         # Line by line, so that a stray quote in a title cannot swallow the header.

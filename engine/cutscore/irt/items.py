@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from cutscore.irt import models
 from cutscore_schemas.arrays import Floats
-from cutscore_schemas.cells import is_missing, parse_number
+from cutscore_schemas.cells import is_missing, parse_number, unclear_thousands
 from cutscore_schemas.design.bank import Bank
 from cutscore_schemas.validation import suggest
 
@@ -40,6 +40,11 @@ class Items:
             advice = suggest(attribute, known) if known else "it has only parameters"
             raise LookupError(f"the bank has no attribute {attribute!r}; {advice}")
         numbers = [np.nan if is_missing(text) else parse_number(text) for text in texts]
+        if None not in numbers and (unclear := unclear_thousands(texts)):
+            raise ValueError(
+                f"the bank's {attribute} holds {unclear!r}, whose mark may group thousands; give "
+                "the decimal mark with decimal in [bank]"
+            )
         return np.array(texts if None in numbers else numbers)[:, None]
 
     def probabilities(self, theta: ArrayLike) -> Floats:

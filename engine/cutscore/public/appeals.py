@@ -18,7 +18,6 @@ from cutscore.arguments import (
     FileName,
     OneOrMany,
     advice_as_keywords,
-    design_name,
     file_errors,
     file_path,
     listed,
@@ -34,7 +33,7 @@ from cutscore.outcome import Outcome, time_taken
 from cutscore.public.banks import load_bank
 from cutscore.public.results import TabularResult, first_findings
 from cutscore.records.archives import as_source
-from cutscore.records.sources import SessionSource
+from cutscore.records.sources import SessionSource, name_or_digest
 from cutscore.reports.explanation import candidate_page, explanation_page, heading_lines
 from cutscore.table import Table
 from cutscore.wording import timestamp
@@ -259,7 +258,7 @@ def rescore(
         cutscores: Another cutscore on θ, or a list for a design that has several.
         passing_scores: The same, but on the design's reporting scale.
         since: Leave alone the answers given, and the sessions ended, before this time.
-        design: Take only the sessions of the design with this name or hash, or of this one's name.
+        design: Take only the sessions of this version of a design, or of this name or hash.
         public_key: A PEM file of keys to trust, or a list of them.
         out: A CSV file to write, with a row for every session.
         changed_only: Keep no row for a session whose decision stands, to save memory.
@@ -276,7 +275,7 @@ def rescore(
     since_ms = milliseconds(since, "since") or 0
     corrections = correct, drop, scores, bank, D, cutscores, passing_scores
     rescoring = rescoring_for(*corrections, since_ms, columns=columns)
-    name = None if design is None else design_name(design)
+    name = None if design is None else name_or_digest(design)
     source = as_source(path, keys)
     faults, kept = list[Finding](), []
 

@@ -11,7 +11,6 @@ import numpy as np
 from cutscore.arguments import (
     FileName,
     OneOrMany,
-    design_name,
     file_errors,
     file_or_table,
     file_path,
@@ -29,7 +28,7 @@ from cutscore.monitoring.review import TABLES, InUse, Review, figures_table, wri
 from cutscore.public.results import TabularResult, first_findings
 from cutscore.records.archives import Archives
 from cutscore.records.exports import ExportFile
-from cutscore.records.sources import SessionFilter, SessionSource
+from cutscore.records.sources import SessionFilter, SessionSource, name_or_digest
 from cutscore.reports.monitoring import headlines, monitoring_page
 from cutscore.table import Table
 from cutscore.wording import printable
@@ -110,7 +109,7 @@ def monitor(
 
     Args:
         path: A file that `cutscore export` or `cutscore archive` wrote, or a list of them.
-        design: A design or its name, for all its versions, or the hash of one. It can be left out
+        design: A name, for all its versions, or one version or its hash. It can be left out
             if the files hold only one name.
         since: Take only sessions that started at or after this: ISO 8601 text, a date or a
             datetime, in UTC unless it says otherwise.
@@ -144,7 +143,7 @@ def session_filter(
     design: str | Design | None, since: str | date | None, before: str | date | None
 ) -> SessionFilter:
     """Check the arguments of `monitor` that choose the sessions."""
-    name = None if design is None else design_name(design)
+    name = None if design is None else name_or_digest(design)
     return SessionFilter(name, milliseconds(since, "since"), milliseconds(before, "before"))
 
 

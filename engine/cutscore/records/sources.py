@@ -16,17 +16,29 @@ import msgpack
 from cutscore.audit.findings import Finding, Verdict
 from cutscore.audit.logs import Designs, read_events
 from cutscore.audit.seals import Trust
+from cutscore.design.design import Design
 from cutscore.records.transcripts import Audited, Keep, Transcript
 from cutscore.session.clock import INTERRUPTIONS
 from cutscore.state import Ending, continuation_id, replay
 from cutscore_schemas.errors import CutscoreError
 from cutscore_schemas.stored.log import StoredLog
+from cutscore_schemas.validation import expect
 
 # Why `Sittings` leaves a session out.
 STILL_OPEN = "still open"
 FAILED_AUDIT = "failed audit"
 CONTINUED = "continued in another session"
 REPEATED = "already counted from another export"
+
+
+def name_or_digest(design: str | Design) -> str:
+    """Take an argument that chooses sessions by design. A loaded design stands for that version."""
+    if isinstance(design, Design):
+        from cutscore.preparation.designs import prepared  # slow to import, and seldom needed
+
+        return prepared(design).digest
+    expect(str, design, "give the design, its name or its digest")
+    return design
 
 
 class SessionFilter(NamedTuple):

@@ -142,7 +142,7 @@ def _range(bank: Bank) -> Headline:
     """Say over what range of θ the bank is precise, for want of a cutscore."""
     thetas = np.linspace(-4, 4, 33)
     good = thetas[_sound_information(bank, thetas).sum(axis=0) >= GOOD_INFORMATION]
-    advice = "Give --cutscore for a verdict on decisions."
+    advice = "Give a cutscore for a verdict on decisions."
     if not len(good):
         text = f"Even a test of every item reaches a standard error of {GOOD_SE} at no ability."
         return Headline(f"{text} {advice}", "precision", True)

@@ -78,8 +78,9 @@ def _no_answers(source: str, reading: Reading, names: list[str], rows: int = 0) 
         advice = f"But its {rows} rows match them. Transpose it, or add their ids, headed item"
     return CutscoreError(
         f"{source}: no column is named after an item, such as {next(iter(reading.tops))}, nor are "
-        f"there the columns examinee, item and score{its_columns(names)}. It has {len(names)} "
-        f"columns for {reading.listing}'s {size} items. {advice}"
+        f"there the columns examinee, item and score{its_columns(names)}. "
+        + f"It has {len(names)} columns for {reading.listing}'s {size} items. " * bool(names)
+        + advice
     )
 
 

@@ -1,12 +1,13 @@
 """Each program's layout of a bank: how to recognise it, its names for columns, what it fixes."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 from cutscore.files.banks import conversions
+from cutscore.files.banks.attributes import could_be_parameter
 from cutscore.files.banks.columns import NO_NAMES, NO_PARAMETER, Columns, OwnNames, plain_name
 from cutscore.files.banks.items import RATING_SCALES, Item, Row, RowReader
 from cutscore.files.banks.winsteps import check_measures
@@ -201,6 +202,14 @@ _NO_DIFFICULTIES: dict[str, Message] = {
     "c2": "c1, c2, … are intercepts, and no thresholds; give IRTPRO's table with b1, b2, …",
     ".*easiness.*": "easiness is no difficulty; add a column b that holds −easiness / a",
 }
+
+
+def likely_difficulty(seen: Columns, unknown: Mapping[str, list[str]]) -> str | None:
+    """Name the one unknown column of decimals that has some below 0, unless it is an intercept."""
+    decimals = (name for name, cells in unknown.items() if could_be_parameter(name, cells))
+    names = [name for name in decimals if re.search(r"[-−][\d.,]", " ".join(unknown[name]))]
+    is_other = seen.roles.keys() & {"d", "d1"} or named("|".join(["beta", *_NO_DIFFICULTIES]))(seen)
+    return names[0] if len(names) == 1 and not is_other else None
 
 
 def no_difficulty(seen: Columns) -> Message:

@@ -40,7 +40,7 @@ from cutscore.files.banks.items import (
     is_uncalibrated,
     read_items,
 )
-from cutscore.files.banks.layouts import Layout, choose_layout, no_difficulty
+from cutscore.files.banks.layouts import Layout, choose_layout, likely_difficulty, no_difficulty
 from cutscore.files.banks.writer import is_clean_form
 from cutscore.files.disk import locate
 from cutscore.files.table import TextTable, names_statistic, rows_before_summaries
@@ -119,10 +119,18 @@ def _read_rows(
     is_clean = is_clean_form(seen.table)  # its numbers were accepted when it was written
     has_difficulty = layout.key != "table" or seen.has_difficulty
 
+    if not has_difficulty and (name := likely_difficulty(seen, unknown)):
+        # Go on as if it were so, to find all else that must be settled.
+        setting = Setting("columns.b", name)
+        faults: list[Message] = [(f"{place}: no difficulty; if {name!r} is that, set ", setting)]
+        supposed = source.model_copy(update={"columns": {**source.columns, "b": name}})
+        with gathered(faults):
+            _read_rows(Columns(whole.table, supposed, whole.kept), layout, scaling, more, notes)
+        refuse(faults)
     asked = [*_about_columns(seen, layout, has_difficulty)]
     asked += doubts.about_parameters(seen, layout, unknown)
     asked += doubts.about_ids(seen, ids, unknown)
-    faults, attributes, D = list[Message](), Attributes(), 1.0
+    faults, attributes, D = [], Attributes(), 1.0
     with gathered(asked):
         D = _settle_scaling(seen, layout, scaling, notes)
     with gathered(faults):

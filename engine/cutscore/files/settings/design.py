@@ -29,6 +29,7 @@ from cutscore_schemas.design.bank import Bank
 from cutscore_schemas.design.bank_source import BankSource
 from cutscore_schemas.design.blueprint import Blueprint, BlueprintRule, Sets, Stages
 from cutscore_schemas.design.constraints import Content
+from cutscore_schemas.design.selection import SECONDS
 from cutscore_schemas.design.settings import DesignFile, parse_written
 from cutscore_schemas.errors import CutscoreError, Message, gathered, refuse
 from cutscore_schemas.validation import Section, validate
@@ -172,7 +173,7 @@ def reconciled(settings: Mapping[str, Any], bank: Bank, source: str) -> tuple[di
     areas = Comparison(content.attribute, "%in%", tuple(map(str.casefold, content.targets)))
     try:
         # The areas keep their names, if a rule reads their column too.
-        used = for_rules(bank.attributes, [*asked, [areas]])
+        used = for_rules(bank.attributes, [*asked, [areas], [Comparison(SECONDS, ">", (0.0,))]])
         if sets and isinstance(table := sets.attributes, Mapping):
             table = {name: with_decimal_mark(cells, bank.decimal) for name, cells in table.items()}
             table = {**table, **for_rules(table, asked)}

@@ -32,13 +32,24 @@ def save_design(cell: Cell | Design, path: str | os.PathLike[str], heading: str 
         path: The file to write: JSON if its name ends in .json, and otherwise TOML.
         heading: Text for a comment at the top of a TOML file.
     """
+    settings = design_settings(cell, (path := Path(path)).parent)
+    is_json = path.suffix.lower() == ".json"
+    text = json.dumps(settings, indent=2) + "\n" if is_json else _toml(settings, heading)
+    with durable_file(path, mode=None) as draft:
+        draft.write(text.encode())
+        draft.flush()
+        if load_design(draft.name) != (cell if isinstance(cell, Design) else cell.design):
+            raise CutscoreError(f"{path}: not written, as the bank has changed since it was read")
+
+
+def design_settings(cell: Cell | Design, folder: Path) -> dict[str, Any]:
+    """Give what `save_design` would write to a file in `folder`."""
     if isinstance(cell, Design):
         cell = Cell(cell, {}, source=BankSource.model_validate(inline_source(cell.bank)))
     expect(Cell, cell, "pass a design, a tuning's cell, or one of a study's cells")
     if cell.source is None:
         raise CutscoreError("only a cell of a loaded study knows where its bank is")
-    path, design = Path(path), cell.design
-    settings = design.settings()
+    settings = (design := cell.design).settings()
     if _leaves_estimator_unnamed(cell):
         settings["estimation"] = _unnamed(settings["estimation"])
     if design.content == type(design.content)():
@@ -46,14 +57,7 @@ def save_design(cell: Cell | Design, path: str | os.PathLike[str], heading: str 
     if scores := dotted(cell.written).get("scale.cutscores"):  # as its author gave them
         settings["scale"]["cutscores"] = list(scores)
         del settings["cutscores"]
-    settings = {"bank": _bank_table(cell.source, path.parent), **settings}
-    is_json = path.suffix.lower() == ".json"
-    text = json.dumps(settings, indent=2) + "\n" if is_json else _toml(settings, heading)
-    with durable_file(path, mode=None) as draft:
-        draft.write(text.encode())
-        draft.flush()
-        if load_design(draft.name) != design:
-            raise CutscoreError(f"{path}: not written, as the bank has changed since it was read")
+    return {"bank": _bank_table(cell.source, folder), **settings}
 
 
 def _leaves_estimator_unnamed(cell: Cell) -> bool:

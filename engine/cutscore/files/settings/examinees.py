@@ -90,9 +90,10 @@ def read_thetas(given: Path | Any, settings: ExamineeSource) -> Floats:
 
 
 def _table_of_thetas(given: Path | Any) -> TextTable:
-    if isinstance(given, Path) and (
-        sheet := find_small_sheet(given, lambda row: 2 * _names_theta(row) or _is_lone_number(row))
-    ):
+    if isinstance(given, Path):
+        sheets = (find_small_sheet(given, weigh) for weigh in (_names_theta, any))
+        if (sheet := next((one for one in sheets if one and one.weight), None)) is None:
+            raise CutscoreError(f"{given}: is empty")
         is_headed = _names_theta(first := sheet.first[1])
         is_split = sheet.separator == ","  # in a lone column, a comma is a decimal mark
         lone = ",".join(first).rstrip(",") if is_split or not any(first[1:]) else ""
@@ -135,10 +136,6 @@ def _check_size(people: int, bank: Bank) -> None:
             f"examinees.responses: {people:,} people × {len(bank):,} items "
             f"exceed the limit of {MAX_ANSWERS:,}"
         )
-
-
-def _is_lone_number(cells: list[str]) -> bool:
-    return parse_number(",".join(cells).rstrip(",")) is not None
 
 
 def _names_theta(cells: list[str]) -> bool:

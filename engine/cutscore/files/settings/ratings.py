@@ -22,7 +22,7 @@ from cutscore_schemas.errors import CutscoreError, Message, Setting, refuse, som
 FEWEST_PERCENT = 10  # a judge's ratings that never exceed this could be marks out of ten
 
 _HEADINGS = "(item|question)?(id)?", "judge|rater|panell?ist|expert", "rating"
-_FIGURE = re.compile(r"(?i)\b(mean|average|avg|total|sd|se|median|range)\b")
+_FIGURE = re.compile(r"(?i)\b(mean|average|avg|total|sd|se|median|range)\b|^(no|nr|#)\.?$")
 _ROUND = re.compile(r"(?i)(?<![a-z])round[ _]?(\d)")
 
 
@@ -52,7 +52,9 @@ def read_ratings(
     if not any(r.item in bank.index for r in ratings):
         raise CutscoreError(f"{path}: no judge rates an item such as {some_of(bank.ids, 3)}")
     others = [r.item for r in rated if r.item not in bank.index]
-    others += filter(_names_figure, judges) if len(judges) > 1 else ()
+    figures = [judge for judge in judges if names_statistic(judge) or _FIGURE.search(judge)]
+    if len(judges) > 1 and figures not in (["Max"], ["Min"]):  # alone, that is a judge's name
+        others += figures
     faults = list[Message]()
     if others := list(dict.fromkeys(others)):
         asked = f"{path}: neither a judge nor an item of the bank: {some_of(others)}. To leave "
@@ -99,11 +101,6 @@ def _cells(table: TextTable) -> Iterable[Rating]:
     others = [at for at in range(len(table.names)) if at != key]
     cells = ((row[key], table.names[at], row[at], n) for n, row in table.rows for at in others)
     return (Rating(*((b, a) if judge is None else (a, b)), text, n) for a, b, text, n in cells)
-
-
-def _names_figure(judge: str) -> bool:
-    """Tell a heading such as Mean. A judge may be called Max, but that column comes with Min."""
-    return judge.lower() != "max" and (names_statistic(judge) or bool(_FIGURE.search(judge)))
 
 
 def _in_points(
