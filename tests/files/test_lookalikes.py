@@ -154,7 +154,8 @@ def test_a_banks_last_rows_are_left_out_only_if_they_summarise_the_others(read, 
         advice = """where = '`id` != "Sum"'; if it is an item, keep = \\["Sum"\\]"""
         refusal(read, f"{text} {last}", match=advice)
         assert read(f"{text} {last}", where='`id` != "Sum"') == read(text)
-        assert (bank := read(f"{text} {last}", keep=["Sum"])).ids == ("A", "B", "C", "Sum")
+        bank = read(f"{text} {last}", keep=["Sum"])
+        assert bank.ids == ("A", "B", "C", "Sum")
     assert_reads_back(bank, tmp_path)
     assert read("id,b mineral,0 summary,1").ids == ("mineral", "summary")
     assert read("id,b height,0 weight,1").ids == ("height", "weight")

@@ -56,7 +56,8 @@ def read_answers(opened: Opened, reading: Reading) -> Responses:
         return read_wide(table, iter([table]), reading, id_column)
     if not reading.tops or any(map(reading.item, head.names)):
         return read_wide(head, blocks, reading)
-    raise _no_answers(head.source, reading, head.names, len(head.numbers))
+    rows = len(head.numbers) % HEAD_ROWS  # a full head does not tell how many there are
+    raise _no_answers(head.source, reading, head.names, rows)
 
 
 def _as_numbered(names: list[str], reading: Reading) -> list[str]:
