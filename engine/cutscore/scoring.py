@@ -11,7 +11,7 @@ from cutscore.arguments import OneOrMany, advice_as_keywords, file_errors, liste
 from cutscore.compiler.plan import plan_for
 from cutscore.design.design import Design
 from cutscore.files.answers.reader import read_responses
-from cutscore.files.answers.scores import Scorer
+from cutscore.files.answers.reading import Scorer
 from cutscore.kernels.data import NONE, new_workspace
 from cutscore.kernels.step import Patterns, score_rows
 from cutscore.outcome import reported_score

@@ -45,10 +45,13 @@ def test_any_shape_coding_and_columns_give_the_same_scores_once_advice_is_taken(
             answers["Total"] = dict.fromkeys(bank.ids, "7")
         path = SHAPES[shape](tmp_path, answers, id_name, extras, random)
         truth = {"lowest": lowest, "missing_marks": ["9"], "id_column": id_name}
-        truth["ignore"] = ["Total"]
         told = {"id_column": id_name} if id_name == "Matrikel" and "e-mail" in extras else {}
         told = {} if "rows" in shape or shape == "strings" else told
-        read = follow_advice(path, bank, lambda t=truth, **one: one.items() <= t.items(), **told)
+
+        def is_true(truth=truth, ignore=(), **one):
+            return one.items() <= truth.items() and {*ignore} <= {"Total", "area"}
+
+        read = follow_advice(path, bank, is_true, **told)
         assert (read.ids, scores_of(read)) == (people, scores.tolist()), seed
 
 
@@ -124,12 +127,19 @@ def test_an_id_as_long_as_the_bank_is_no_string(read_answers):
         "item,101,102 / Q4,2,0 / Q1,1,",
         "June,, / item,101,102 / Q4,2,0 / Q1,1,",
         ",101,102 / Q4,2,0 / Q1,1,",
-        "area,question,101,102,p-value,Total / law,Q4,2,0,1,2 / tax,Q1,1,,1,1",
+        "question,101,102,p-value,Total / Q4,2,0,1,2 / Q1,1,,1,1",
     ],
 )
 def test_items_may_be_in_rows(read_answers, text):
     read = read_answers(text, BANK)
     assert (read.ids, scores_of(read)) == (["101", "102"], [[1, -1, -1, 2], [-1, -1, -1, 0]])
+
+
+def test_a_column_of_text_beside_items_in_rows_is_left_out_on_request(read_answers):
+    text = "area,item,101,102 / law,Q4,2,0 / tax,Q1,1,"
+    with pytest.raises(CutscoreError, match=r'may describe the items.*ignore = \["area"\]'):
+        read_answers(text, BANK)
+    assert read_answers(text, BANK, ignore=["area"]).ids == ["101", "102"]
 
 
 def test_a_fault_among_items_in_rows_is_placed_as_the_file_has_it(read_answers):

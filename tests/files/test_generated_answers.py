@@ -12,8 +12,7 @@ from cutscore.files.answers.forms import read_forms, read_key
 from cutscore.files.answers.reader import read_responses
 from cutscore.files.banks.reader import load_bank
 from cutscore.files.settings.examinees import read_thetas
-from cutscore.files.settings.old_form import read_old_form
-from cutscore.files.settings.ratings import read_ratings
+from cutscore.files.settings.standard import read_old_form, read_ratings
 from cutscore_schemas.design.bank_source import BankSource
 from cutscore_schemas.errors import CutscoreError
 from cutscore_schemas.study.responses import AnswerSettings

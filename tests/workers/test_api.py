@@ -8,6 +8,7 @@ import httpx
 import pytest
 
 import cutscore
+from cutscore import load_design
 from cutscore_schemas.stored.log import encode
 from cutscore_workers.client import ApiError, Client
 from cutscore_workers.store.keys import LOG, STUDY
@@ -85,6 +86,11 @@ def test_publishing_again_affects_new_sessions_only(client):
     assert finish(client, before).outcome.label == "pass"
     assert finish(client, client.start("changing")).outcome.label == "yes"
     assert finish(client, client.start(old.design)).outcome.label == "pass"
+
+
+def test_a_loaded_design_is_published_as_its_settings_are(client):
+    written = EXAM | {"name": "loaded"}
+    assert client.publish(load_design(written)).design == client.publish(written).design
 
 
 def test_a_version_that_moves_the_standard_must_be_accepted(client):

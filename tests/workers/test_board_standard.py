@@ -125,10 +125,7 @@ RATINGS = {
     "in columns": "item,Ann,Ben\nM1,0.5,0.7\nM2,0.4,0.6\nM3,0.9,0.7",
     "with figures": "Panel of May\n\nNo.,Item,1,2,Mean,SD\n1,M1,50,70,60,14\n2,M2,40,60,50,14\n"
     "3,M3,90,70,80,14\n,Mean,60,66.7,63.3,",
-    "in rows": "Judge;M1;M2;M3;Total\nAnn;0,5;0,4;0,9;1,8\nMark;0,7;0,6;0,7;2\n"
-    "Average;0,6;0,5;0,8;1,9",
-    "with signs": "judge,M1,M2,M3\n1,50%,40%,90%\n2,70%,60%,70%",
-    "one to a row": "judge,item,rating\nA,M1,.5\nB,M1,.7\nA,M2,.5\nB,M2,\nA,M3,.9\nB,M3,.7",
+    "with signs": "Item;Max;Ben\nM1;50%;70%\nM2;50%;\nM3;90%;70%",
     "as means": "id,mean rating\nM1,0.6\nM2,0.5\nM3,0.8",
 }
 
@@ -142,7 +139,7 @@ def expected_score(items, theta):
 def test_the_expected_score_at_an_angoff_cutscore_is_the_sum_of_the_mean_ratings(run, layout):
     Path("panel.csv").write_text(RATINGS[layout])
     ignored = []
-    if layout in ("with figures", "in rows"):
+    if layout == "with figures":
         refusal = run("bank", "--angoff", "panel.csv", status=2)
         ignored = [f"--ignore={name}" for name in set(re.findall('--ignore "(.*?)"', refusal))]
     (theta,) = cutscores(run("bank", "--angoff", "panel.csv", *ignored))
@@ -161,19 +158,23 @@ def test_an_item_with_partial_credit_is_rated_in_points_or_in_percent(run):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("item,A,B\nM1,0.5,70\nM2,0.4,0.6", "row 2: '70', by B for M1, is not from 0 to its top"),
-        ("item,A,B\nM1,50,70\nM2,40,0.6", "row 3: '0.6', by B for M2, is not a percentage"),
-        ("item,A,B\nM1,5,7\nM2,4,6", "no rating by 'A' is above 10"),
+        ("item,A,B\nM1,0.5,70\nM2,0.4,0.6", "row 2, column B: the ratings are proportions, but 70"),
+        ("item,A,B\nM1,50,70\nM2,40,0.6", "row 3, column B: the ratings are percentages, but 0.6"),
+        ("item,A,B\nM1,5,7\nM2,4,6", "no rating by A is above 10"),
         ("item,A,B\nM1,0.5,0.7\nM4,0.4,0.6", "could be points or shares"),
         ("item,A,A\nM1,0.5,0.7", "keep only the final round"),
-        ("item,A round 1,A round 2\nM1,0.5,0.7", "several rounds"),
+        ("item,A round 1,A round 2\nM1,0.5,0.7", "keep only the final round"),
         ("item,A,B\nM1,0.5,0.7\nM0,0.4,0.6", "nor an item of the bank: M0"),
-        ("judge,M1,M2,M0\nA,0.5,0.7,0.6", "nor an item of the bank: M0"),
-        ("item,A,B\nM1,0.5,0.7\nM2,high,0.6", "'high', by A for M2, is no number"),
+        ("judge,M1,M2\nA,0.5,0.7", "and one for each judge"),
+        ("judge,item,rating\nA,M1,.5\nB,M1,.7", "lists each once"),
+        (
+            "item,A,B\nM1,0.5,0.7\nM2,high,0.6",
+            "row 3, column A: the ratings are proportions, but high",
+        ),
         ("item,A,B\nM1,0.5,0.7\nM2,,\nM3,0.5,0.7", "nobody has rated M2"),
         ("item,Part,A,B\nM1,2,50,70\nM2,3,40,60", '--ignore "Part"'),
         ("item,A,B,Mean\nM1,50,70,65\nM2,40,60,50", "nor an item of the bank: Mean"),
-        ("M1,0.6\nM2,0.5", "a column item, or a column judge"),
+        ("M1,0.6\nM2,0.5", "with a column item"),
         ("item,A\nM1,0.01\nM3,0.01", "guessing alone meets it"),
     ],
 )

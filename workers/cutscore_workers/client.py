@@ -3,8 +3,9 @@
 import random
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from secrets import token_hex
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import quote
 
 import httpx
@@ -27,6 +28,9 @@ from cutscore_schemas.http.api import (
 from cutscore_schemas.session.command_table import COMMANDS
 from cutscore_schemas.session.events import Event
 from cutscore_schemas.validation import expect, whole_number
+
+if TYPE_CHECKING:
+    from cutscore.design.design import Design
 
 TRY_AGAIN = (429, 502, 503, 504)
 FOLLOW_SECONDS = 0.5
@@ -244,9 +248,17 @@ class Client:
         return ResultPage.model_validate_json(self._send("GET", "/v1/results", params=asked))
 
     def publish(
-        self, design: Mapping[str, Any], *, accept_shift: bool = False, restore: bool = False
+        self,
+        design: "Design | Mapping[str, Any]",
+        *,
+        accept_shift: bool = False,
+        restore: bool = False,
     ) -> PublishedVersion:
-        """Publish a dict with a `name` and the bank's items in it. The reply lists `changes`."""
+        """Publish a design, or a dict with a `name` and the items. The reply lists `changes`."""
+        if not isinstance(design, Mapping):  # whoever has a design has imported the engine
+            from cutscore.files.settings.design_writer import design_settings
+
+            design = design_settings(design, Path())
         consents = {"accept_shift": accept_shift, "restore": restore}
         reply = self._send("POST", "/v1/designs", json=design, params=consents)
         return PublishedVersion.model_validate_json(reply)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cutscore.design.design import design_from
-from cutscore.files.settings.old_form import OldForm
+from cutscore.files.settings.standard import OldForm
 from cutscore.irt import models
 from cutscore.wording import counted, exact, percent
 from cutscore_schemas.arrays import Flags, Floats

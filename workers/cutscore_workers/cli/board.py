@@ -5,8 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from cutscore.files.answers.forms import read_key
-from cutscore.files.settings.old_form import OldForm, form_of, read_old_form, whole_bank
-from cutscore.files.settings.ratings import read_ratings
+from cutscore.files.settings.standard import (
+    OldForm,
+    form_of,
+    read_old_form,
+    read_ratings,
+    whole_bank,
+)
 from cutscore.studies.standard_setting import (
     StandardSetting,
     from_angoff,

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from cutscore.files.answers.scores import NO_SCORE, Scorer, column_headed
+from cutscore.files.answers.reading import NO_SCORE, Scorer, column_headed
 from cutscore.files.table import TextTable, read_table
 from cutscore_schemas.errors import CutscoreError, Message, Setting, joined, refuse
 from cutscore_schemas.study.responses import AnswerSettings

@@ -13,16 +13,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cutscore.files.answers.reader import open_answers, read_answers
-from cutscore.files.answers.reading import ANY_TOP, Reading, loosely, spellings_of
-from cutscore.files.answers.scores import (
+from cutscore.files.answers.reading import (
+    ANY_TOP,
     FROM_ONE,
     FROM_ZERO,
     NO_SCORE,
     ItemAnswers,
+    Reading,
     Scorer,
     cell_faults,
     code_of,
-    column_headed,
+    items_heading,
+    loosely,
+    spellings_of,
 )
 from cutscore.files.banks.columns import plain_name
 from cutscore.files.banks.items import MAX_CATEGORIES, MAX_ID_LENGTH
@@ -102,7 +105,7 @@ def read_key(source: Any) -> Key:
 
 def _key_columns(names: list[str]) -> list[int]:
     """Find the columns of the items and of their keys, or else neither."""
-    item = column_headed("item", [re.sub("(?i)^id$", "task", name) for name in names])
+    item = items_heading(names)
     keys = [at for at, name in enumerate(names) if _KEY.fullmatch(name)]
     return [item, *keys] if item is not None and len(keys) == 1 else []
 

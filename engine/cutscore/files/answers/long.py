@@ -14,8 +14,13 @@ from cutscore.files.answers.people import (
     names_people,
     which_ids,
 )
-from cutscore.files.answers.reading import ANY_TOP, Reading
-from cutscore.files.answers.scores import COLUMN_NAMES, ItemAnswers, column_headed
+from cutscore.files.answers.reading import (
+    ANY_TOP,
+    COLUMN_NAMES,
+    ItemAnswers,
+    Reading,
+    column_headed,
+)
 from cutscore.files.blocks import Blocks, whole
 from cutscore.files.table import Coded, TextTable
 from cutscore_schemas.arrays import Indexes

@@ -9,10 +9,10 @@ from dataclasses import replace
 import numpy as np
 
 from cutscore.files.answers.people import label_kind
-from cutscore.files.answers.reading import Reading
-from cutscore.files.answers.scores import (
+from cutscore.files.answers.reading import (
     FROM_ZERO,
     ItemAnswers,
+    Reading,
     cell_faults,
     code_of,
     column_headed,

@@ -9,8 +9,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from cutscore.files.answers.reading import Reading
-from cutscore.files.answers.scores import ItemAnswers, code_of, column_headed
+from cutscore.files.answers.reading import ItemAnswers, Reading, code_of, column_headed
 from cutscore.files.banks.columns import is_row_names
 from cutscore.files.table import MAX_SUMMARIES, Coded, TextTable, names_statistic, summarises
 from cutscore_schemas.arrays import Flags

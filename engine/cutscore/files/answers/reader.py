@@ -10,8 +10,7 @@ import numpy as np
 
 from cutscore.files.answers.long import is_long, read_long
 from cutscore.files.answers.moodle import as_scores, is_moodle, question_of
-from cutscore.files.answers.reading import Reading
-from cutscore.files.answers.scores import NO_SCORE, Scorer, code_of, column_headed
+from cutscore.files.answers.reading import NO_SCORE, Reading, Scorer, code_of, column_headed
 from cutscore.files.answers.strings import open_strings
 from cutscore.files.answers.wide import item_column, read_wide, turned
 from cutscore.files.blocks import HEAD_ROWS, Opened, open_frame, open_parquet, open_sheet, whole

@@ -1,19 +1,222 @@
-"""What every part of reading one table of answers shares: the items, the settings, the findings."""
+"""What every shape of answers shares: turning cells into scores, and one reading's findings.
+
+A *mark* is what stands in place of a score: a code for no answer, or for a wrong one.
+"""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache, lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
-from cutscore.files.answers.scores import NO_SCORE, Scorer
+from cutscore.files.banks.items import MAX_CATEGORIES
 from cutscore.files.table import Coded, TextTable
-from cutscore_schemas.arrays import Indexes
-from cutscore_schemas.cells import normalised
-from cutscore_schemas.errors import Message, Setting, some_of
+from cutscore_schemas.arrays import Indexes, Ints, Scores
+from cutscore_schemas.cells import NONE_SPELLINGS, is_error, is_fraction, normalised, parse_number
+from cutscore_schemas.errors import MAX_FAULTS_SHOWN, CutscoreError, Message, Setting, some_of
+from cutscore_schemas.study.responses import MISSING, AnswerSettings
 from cutscore_schemas.validation import suggest
 
+NO_SCORE = 127  # above every item's top score
 ANY_TOP = NO_SCORE - 1  # the top score of an item that is in no bank yet
 MOST_ADVISED = 30  # names in one setting
+NO_ANSWER = NONE_SPELLINGS | {"?", "*"}
+FROM_ZERO, FROM_ONE = Setting("lowest", 0), Setting("lowest", 1)
+
+FEWEST_ANSWERS = 6  # among fewer, the lack of a 0 says nothing
+FEWEST_ONES_APART = 20  # to doubt some items when others do have a 0
+ABLE_RATIO = 3  # with more top scores than this for each 1, it is ability that explains it
+
+_DASHES = str.maketrans("–—−", "---")
+# A spreadsheet saves these in the language of its menus.
+_TRUTH_VALUES = {
+    **dict.fromkeys(["true", "wahr", "vrai", "verdadero", "verdadeiro"], 1.0),
+    **dict.fromkeys(["false", "falsch", "faux", "falso"], 0.0),
+}
+
+# The headings of each column of a long table. Where a file has several, the earliest is used.
+COLUMN_NAMES = {
+    "examinee": "examinee candidate person student respondent participant subject testtaker "
+    "learner user patient case session id pid sid name",
+    "item": "item itemname question task",
+    "score": "score itemscore points correct iscorrect response resp answer value",
+}
+
+Code = float | str
+
+
+class ItemAnswers(NamedTuple):
+    """The cells that hold the answers to one item."""
+
+    item: str
+    heading: str
+    cells: Coded  # with no text that no row has
+    rows: Ints  # their places in the table, ascending
+
+
+def code_of(text: str) -> Code:
+    """Return one value for every spelling of a code: `9` and `9.0`, `Omit` and `omit`."""
+    text = text.lower().translate(_DASHES)
+    number = _TRUTH_VALUES.get(text, parse_number(text))
+    return text if number is None else number
+
+
+def column_headed(role: str, header: Sequence[str]) -> int | None:
+    """Find the column of examinees, items or scores by its heading."""
+    ranks = [_ranks(role).get(_letters(name)) for name in header]
+    return min(((rank, at) for at, rank in enumerate(ranks) if rank), default=(0, None))[1]
+
+
+def items_heading(header: Sequence[str]) -> int | None:
+    """Find the column of items in a table that has no examinees, where `id` is theirs too."""
+    return column_headed("item", [re.sub("(?i)^id$", "task", name) for name in header])
+
+
+@lru_cache(10_000)
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())
+
+
+@cache
+def _ranks(role: str) -> dict[str, int]:
+    names = COLUMN_NAMES[role].split()
+    spellings = [name + end for name in names for end in ("id", "", "number", "no", "code")]
+    if role == "score":  # beside `response`, `response_id` is only the row's key
+        spellings = names + spellings
+    return {spelling: rank for rank, spelling in enumerate(dict.fromkeys(spellings), 1)}
+
+
+class Scorer:
+    """Turns cells into scores from 0, as the settings say."""
+
+    def __init__(self, settings: AnswerSettings, highest_top: int) -> None:
+        self.settings, self.lowest = settings, settings.lowest or 0
+        self.knows_lowest = settings.lowest is not None
+        missing, wrong = _codes(settings.missing_marks or ()), _codes(settings.wrong_marks or ())
+        for code in missing.keys() & wrong.keys():
+            raise CutscoreError(f"{wrong[code]!r} cannot mean both no answer and a wrong one")
+        for code, mark in (missing | wrong).items():
+            if self.lowest and code in range(1, highest_top + 2):
+                raise CutscoreError(
+                    "with ", FROM_ONE, f", {mark!r} is a score; do not also give it as a mark"
+                )
+        self.declared = dict.fromkeys(missing, MISSING) | dict.fromkeys(wrong, 0)
+        self.meanings = dict[Code, int].fromkeys(NO_ANSWER, MISSING) | self.declared
+
+    def score(self, text: str) -> int:
+        """Return a cell's score, MISSING or NO_SCORE."""
+        if (code := code_of(text)) in self.meanings:
+            return self.meanings[code]
+        if isinstance(code, str) or not code.is_integer():
+            return NO_SCORE
+        return int(code) - self.lowest if 0 <= code - self.lowest < MAX_CATEGORIES else NO_SCORE
+
+    def is_answer(self, text: str) -> bool:
+        """Tell whether a cell is neither a blank nor a mark."""
+        return (code := code_of(text)) not in NO_ANSWER and code not in self.declared
+
+    def is_best(self, text: str, answers: ItemAnswers, top: int) -> bool:
+        """Tell whether a cell earns an item's full marks."""
+        return self.score(text) == top
+
+    def scores(self, column: Coded) -> Scores:
+        """Return `score` of each cell in a column."""
+        return column.looked_up(np.array(list(map(self.score, column.texts)), np.int8))
+
+    def faults(
+        self, table: TextTable, answers: Sequence[ItemAnswers], tops: Mapping[str, int]
+    ) -> list[Message]:
+        """Ask where scores start, if that is in doubt, and list the cells that are no score."""
+        by_top = defaultdict[int, list[Coded]](list)
+        for own in answers:
+            by_top[tops[own.item]].append(own.cells)
+        doubted = [] if self.knows_lowest else self._from_one(by_top)
+
+        def fault(text: str, item: str) -> tuple[str, Message] | None:
+            if self.score(text) <= (top := tops[item]):
+                return None
+            is_asked = top in doubted and code_of(text) == top + 1
+            return self.refusal(item, top), "" if is_asked else ("; ", self.remedy(text, top))
+
+        asked: Message = (
+            f"{table.source}: no score is 0 on the items with {min(doubted, default=0) + 1} ",
+            ("categories. If all scores start at 1, set ", FROM_ONE, "; if all start at 0, "),
+            (FROM_ZERO, "; if only some start at 1, subtract 1 from those in the table"),
+        )
+        return [asked] * bool(doubted) + cell_faults(table, answers, fault)
+
+    def _from_one(self, by_top: Mapping[int, list[Coded]]) -> list[int]:
+        """Return the top scores of the items whose answers look as if they start at 1."""
+        codes = {}
+        for top, columns in by_top.items():
+            # A mark just above the top may be a score that would be lost.
+            given = set(map(code_of, {text for column in columns for text in column.texts}))
+            codes[top] = given - (self.declared.keys() - {top + 1})
+        lack_zero = [top for top in by_top if 0 not in codes[top]]
+        if beyond := [top for top in lack_zero if top + 1 in codes[top]]:
+            return beyond
+        doubted = [top for top in lack_zero if top > 1 and 1 in codes[top]]
+        scores = {top: np.concatenate(list(map(self.scores, by_top[top]))) for top in lack_zero}
+        answers = sum(int((scores[top] > 0).sum()) for top in doubted)
+        ones = sum(int((scores[top] == 1).sum()) for top in doubted)
+        highest = sum(int((scores[top] == top).sum()) for top in lack_zero)
+        if len(lack_zero) < len(by_top):  # an easy item may well have no 0, so it takes more
+            return doubted if ones >= max(FEWEST_ONES_APART, ABLE_RATIO * highest) else []
+        return doubted if answers >= FEWEST_ANSWERS and highest <= ABLE_RATIO * ones else []
+
+    def refusal(self, item: str, top: int) -> str:
+        """Word the fault of a cell that is no score for an item."""
+        return f"is not a score from {self.lowest} to {self.lowest + top} on {item}"
+
+    def remedy(self, text: str, top: int) -> Message:
+        """Advise on a cell that is no score. A mark comes last, since it throws answers away."""
+        if is_error(text):
+            return "mend the formula that failed"
+        if is_fraction(text):
+            return ("if the row is no person, give its id to ", Setting("ignore", ("…",)))
+        could_shift = code_of(text) == top + 1 and not self.knows_lowest
+        return (
+            ("if scores start at 1, set ", FROM_ONE, "; ") if could_shift else "",
+            "if it is an answer, replace it with its score, or give the bank that category; ",
+            ("if not, ", self.as_mark(text)),
+        )
+
+    def as_mark(self, text: str) -> Message:
+        """Advise how to declare a cell a mark, beside those that already are."""
+        missing = Setting("missing_marks", (*(self.settings.missing_marks or ()), text[:40]))
+        wrong = Setting("wrong_marks", (*(self.settings.wrong_marks or ()), text[:40]))
+        return ("say what it marks: ", missing, " for no answer, or ", wrong, " for a wrong one")
+
+
+def _codes(marks: Iterable[str]) -> dict[Code, str]:
+    return {code_of(normalised(mark)): mark for mark in marks}
+
+
+def cell_faults(
+    table: TextTable,
+    answers: Iterable[ItemAnswers],
+    fault: Callable[[str, str], tuple[str, Message] | None],
+) -> list[Message]:
+    """List the cells for which `fault(text, item)` gives a cause and a remedy.
+
+    A wrong code tends to fill a file, so there is one line for each remedy, the commonest first.
+    """
+    firsts, counts = dict[Message, str](), Counter[Message]()
+    for item, heading, (codes, texts), rows in answers:
+        found = [(code, why) for code, text in enumerate(texts) if (why := fault(text, item))]
+        times = np.bincount(codes).tolist() if found else []
+        for code, (cause, remedy) in found:
+            if remedy not in firsts and len(firsts) < MAX_FAULTS_SHOWN:
+                place = table.place(table.numbers[rows[(codes == code).argmax()]], heading)
+                firsts[remedy] = f"{place}: {texts[code]!r:.40} {cause}"
+            if remedy in firsts:
+                counts[remedy] += times[code]
+    return [
+        (firsts[remedy], f" (and {n - 1:,} more like it)" * (n > 1), remedy)
+        for remedy, n in counts.most_common()
+    ]
 
 
 class Reading:

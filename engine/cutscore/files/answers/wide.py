@@ -15,13 +15,12 @@ from cutscore.files.answers.people import (
     names_people,
     people_among,
 )
-from cutscore.files.answers.reading import ANY_TOP, Reading
-from cutscore.files.answers.scores import NO_SCORE, ItemAnswers, column_headed
+from cutscore.files.answers.reading import ANY_TOP, NO_SCORE, ItemAnswers, Reading, column_headed
 from cutscore.files.banks.columns import is_row_names, plain_name
 from cutscore.files.banks.items import MAX_CATEGORIES
 from cutscore.files.blocks import Blocks, joined_columns, whole
 from cutscore.files.table import Coded, TextTable
-from cutscore_schemas.cells import NONE_SPELLINGS, is_error, is_fraction, is_missing, parse_number
+from cutscore_schemas.cells import NONE_SPELLINGS, is_missing, parse_number
 from cutscore_schemas.errors import CutscoreError, gathered, refuse, some_of
 from cutscore_schemas.study.responses import WideResponses
 
@@ -186,28 +185,24 @@ def turned(table: TextTable, ids_at: int, reading: Reading) -> TextTable:
             f"{table.source}: lists an item more than once. {AS_LONG}; they are "
             f"{some_of(table.names)}"
         )
-    people, remarks = list[int](), list[int]()
-    for at, name in enumerate(table.names):
-        given = [text for text in table.columns[at].texts if reading.scorer.is_answer(text)]
-        if at != ids_at and name.lower() not in reading.ignored and (name or given):
-            is_remark = given and all(_is_remark(text, reading) for text in given)
-            (remarks if is_remark else people).append(at)
+    people = [
+        at
+        for at, name in enumerate(reading.headings(table))
+        if at != ids_at and (name or (not table.names[at] and any(table.columns[at].texts)))
+    ]
     if not people:
         raise CutscoreError(f"{table.source}: holds no answers")
     unnumbered = [at for at in people if not re.search(r"\d", table.names[at])]
-    for at in sorted([*remarks, *unnumbered]) if len(people + remarks) > 1 else ():
-        name, is_constant = table.names[at], len(table.columns[at].texts) == 1
-        if at in remarks:  # it may name a lone examinee
-            is_doubted = is_constant and len(people) == 1
-        else:
-            is_odd = is_constant and len(unnumbered) <= len(people) / 2 and not label_kind(name)
-            is_doubted = is_odd or bool(_GROUPING.fullmatch(plain_name(name)))
-        if (is_doubted or _names_one(name)) and name.lower() not in reading.people:
+    for at in unnumbered if len(people) > 1 else ():
+        name, column = table.names[at], table.columns[at]
+        is_constant = len(column.texts) == 1 and len(unnumbered) <= len(people) / 2
+        has_answers = any(map(reading.scorer.is_answer, column.texts))
+        is_other = has_answers and (is_constant or not reading.holds_scores(column))
+        is_other |= _names_one(name) or bool(_GROUPING.fullmatch(plain_name(name)))
+        if is_other and not label_kind(name) and name.lower() not in reading.people:
             doubt = f"{table.source}: the column {name!r} may describe the items. {AS_LONG}"
             reading.ask_about_person(doubt, name)
     reading.notes.append("A row for each item, and a column for each examinee.")
-    if remarks:
-        reading.notes.append(f"Columns not used: {some_of([table.names[at] for at in remarks])}.")
     codes, texts = joined_columns([table.columns[at] for at in people])
     columns = [Coded(row, texts).compact() for row in codes.reshape(len(people), -1).T]
     return replace(
@@ -226,9 +221,3 @@ def _names_one(heading: str) -> bool:
 
 def _is_text(cell: str) -> bool:
     return parse_number(cell) is None
-
-
-def _is_remark(cell: str, reading: Reading) -> bool:
-    """Tell whether a cell is like an item's area or statistic, and unlike a code for an answer."""
-    is_word = len(cell) > 1 and _is_text(cell) and not is_error(cell)
-    return reading.scorer.score(cell) == NO_SCORE and (is_word or is_fraction(cell))

@@ -1,4 +1,4 @@
-"""Read the form on which a board set its standard: a list of item ids, or people's answers."""
+"""Read what a board set its standard on: a form's items, answers to it, or Angoff ratings."""
 
 import re
 from collections import Counter
@@ -10,19 +10,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cutscore.files.answers.forms import Key, blanks_as_omitted, read_forms
+from cutscore.files.answers.forms import Key, blanks_as_omitted, read_forms, respelt
 from cutscore.files.answers.reader import PARQUET_SUFFIXES
-from cutscore.files.answers.scores import column_headed
+from cutscore.files.answers.reading import items_heading
 from cutscore.files.sheets import find_sheet
+from cutscore.files.table import Coded, TextTable, names_statistic, read_table
 from cutscore_schemas.arrays import Scores
-from cutscore_schemas.cells import parse_number
+from cutscore_schemas.cells import is_error, is_missing, normalised, parse_number
 from cutscore_schemas.design.bank import Bank
 from cutscore_schemas.design.stopping import MAX_TEST_LENGTH
-from cutscore_schemas.errors import CutscoreError, Setting, some_of
+from cutscore_schemas.errors import CutscoreError, Message, Setting, refuse, some_of
 from cutscore_schemas.study.responses import MISSING, AnswerSettings
 
 MOST_BLANK = 0.45  # of an item's answers; with more, people sat different forms
 MOST_OUTSIDE = 0.1  # of a form's items, that the bank may lack
+FEWEST_PERCENT = 10  # a judge's ratings that never exceed this could be marks out of ten
+
+_FIGURE = re.compile(r"(?i)\b(mean|average|avg|total|sd|se|median|range)\b|^(no|nr|#)\.?$")
+_ROUND = re.compile(r"(?i)(?<![a-z])round[ _]?(\d)")
 
 NO_ANSWERS: Scores = np.empty((0, 0), np.int8)
 
@@ -85,8 +90,7 @@ def _listed(path: Path, bank: Bank) -> list[str] | None:
     if len(rows) > 1 and max(map(len, rows)) > 1:
         return None
     ids = [cell for row in [*(row for _, row in sheet.above), *rows] for cell in row if cell]
-    heading = column_headed("item", [re.sub("(?i)^id$", "item", name) for name in ids])
-    return ids if heading is None else ids[heading + 1 :]
+    return ids if (heading := items_heading(ids)) is None else ids[heading + 1 :]
 
 
 def _is_like(name: str, bank: Bank) -> bool:
@@ -153,3 +157,78 @@ def _answered(
             f"scores it up to {form.top_scores[at]}"
         )
     return OldForm(form, scores[is_known].T, scores[~is_known], tuple(notes))
+
+
+def read_ratings(
+    path: Path, bank: Bank, ignore: Sequence[str] = ()
+) -> tuple[dict[str, float], str]:
+    """Return each item's mean Angoff rating, in points, and a note of how the table was read.
+
+    A rating is what a borderline candidate would earn: a proportion, a percentage or points.
+    """
+    table = _ratings_table(path, bank, ignore)
+    (ids, *columns), judges = table.columns, table.names[1:]
+    items, cells = ids.cells(), np.array([column.cells() for column in columns])  # [judge, item]
+    values = np.array([list(map(_rating, row)) for row in cells], float)
+    tops = bank.top_scores[[bank.index[item] for item in items]]
+    is_rated, has_sign = (
+        ~np.array([c.test(is_missing) for c in columns]),
+        np.char.endswith(cells, "%"),
+    )
+    faults, are_percent = list[Message](), has_sign | (values > tops)
+    if unrated := np.array(items)[~is_rated.any(axis=0)].tolist():
+        raise CutscoreError(f"{path}: nobody has rated {some_of(unrated)}; rate or remove that")
+    if are_percent[is_rated].mean() < 0.5:
+        unit, points, is_odd = "points" if tops.max() > 1 else "proportions", values, are_percent
+        if not (values > 1).any() and tops.max() > 1:
+            faults.append(
+                f"{path}: ratings of {items[tops.argmax()]}, which has partial credit, could be "
+                "points or shares of its top score; give all as percentages"
+            )
+    else:
+        unit, points = "percentages", values / 100 * tops
+        is_odd = (values > 100) | (~are_percent & (values % 1 > 0))
+        for judge in np.array(judges)[~(has_sign | (values > FEWEST_PERCENT)).any(axis=1)]:
+            low = f"{path}: no rating by {judge} is above 10. Write percentages with %; or, if "
+            faults.append((low, "that is no judge, set ", Setting("ignore", (*ignore, str(judge)))))
+    for at, row in np.argwhere(is_rated & (is_odd | ~(values >= 0))):
+        place = table.place(table.numbers[row], judges[at])
+        faults.append(f"{place}: the ratings are {unit}, but {cells[at, row]:.40} is not")
+    refuse(faults)
+    note = f"{path.name}: the ratings are {unit}, from {some_of(judges)}."
+    if blanks := int((~is_rated).sum()):
+        note += f" Blank ratings, which the means leave out: {blanks:,}."
+    return dict(zip(items, np.nanmean(points, axis=0).tolist(), strict=True)), note
+
+
+def _ratings_table(path: Path, bank: Bank, ignore: Sequence[str]) -> TextTable:
+    """Read the column of the items, and one for each judge. Ask about any other figures."""
+    needed = "a column item that lists each once, and one for each judge"
+    table = read_table(path, lambda row: len(row) > 1 and items_heading(row) is not None, needed)
+    key, ignored = items_heading(table.names) or 0, {normalised(name).lower() for name in ignore}
+    ids = respelt(table.column(key), bank.ids)
+    judges = [
+        at
+        for at, (name, column) in enumerate(zip(table.names, table.columns, strict=True))
+        if at != key and name.lower() not in ignored
+        if any(_rating(text) is not None or is_error(text) for text in column.texts)
+    ]
+    names, columns = [table.names[at] for at in judges], [table.columns[at] for at in judges]
+    table = replace(table, names=["item", *names], columns=[Coded.of(ids), *columns])
+    table = table.only(table.columns[0].test(lambda item: item.lower() not in ignored))
+    if not judges or bank.index.keys().isdisjoint(items := table.column(0)):
+        raise CutscoreError(f"{path}: no judge rates an item such as {some_of(bank.ids, 3)}")
+    rounds = {found[1] for name in names if (found := _ROUND.search(name))}
+    if len(rounds) > 1 or len({*names}) < len(names) or len({*items}) < len(items):
+        raise CutscoreError(f"{path}: keep only the final round, with {needed}")
+    figures = [name for name in names if names_statistic(name) or _FIGURE.search(name)]
+    # Alone, a mean is the panel's rating, and Max is a judge.
+    others = [] if len(names) == 1 or figures in (["Max"], ["Min"]) else figures
+    if others := others + [item for item in items if item not in bank.index]:
+        asked = f"{path}: neither a judge nor an item of the bank: {some_of(others)}. To leave "
+        raise CutscoreError(asked, "that out, set ", Setting("ignore", (*ignore, *others)))
+    return table
+
+
+def _rating(text: str) -> float | None:
+    return parse_number(text.removesuffix("%"))
