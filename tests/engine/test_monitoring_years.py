@@ -6,16 +6,21 @@ import numpy as np
 import pytest
 
 from cutscore import load_bank, load_design
+from cutscore.design.design import Design
 from cutscore.files.banks.attributes import AttributeFile
 from cutscore.monitoring.next_version import ACTION, BANK_FILE, DESIGN_FILE, next_version
 from cutscore.preparation.designs import prepared
 from cutscore.reports.standard import moved_standard
 from cutscore.simulation import AS_THE_BANK_SAYS as USUAL
 from cutscore.simulation import Behaviour, curves_of, simulate_cohort
+from cutscore.studies.standard import standards
 from cutscore.studies.versions import Succession
 from tests.designs import inline_bank, make_design, varied_bank
 from tests.live_exams import HOUR_MS, analysed, drifting, example, leaking, miskeying, most_used
 
+import os
+
+SEED = int(os.environ.get("S", 0))
 ADAPTIVE = {
     "cutscores": [0.2],
     "stopping": {"method": "aci", "min_items": 25, "max_items": 40},
@@ -33,27 +38,34 @@ def published(version, folder):
     return load_design(folder / DESIGN_FILE)
 
 
-def standard_and_accuracy(design, truth):
-    """The true θ at which half pass, and the share of right decisions for the first year's kind."""
-    behaviour, (cutscore,) = Behaviour(curves=curves_of(truth)), design.cutscores
-    thetas = people(12_000)
-    passed = simulate_cohort(design, 0, 0, thetas, behaviour=behaviour).category == 1
-    near = cutscore + np.random.default_rng(0).permutation(np.linspace(-0.8, 0.8, 12_000))
-    passed_near = simulate_cohort(design, 1, 0, near, behaviour=behaviour).category == 1
-    return near.max() - 1.6 * passed_near.mean(), np.mean(passed == (thetas >= cutscore))
+def standard_and_accuracy(design, world, n=40_000):
+    """The true θ at which half pass, and the share of right decisions for the first year's kind.
+
+    Only those near the cutscore are simulated, since hardly any other is misplaced.
+    """
+    behaviour = Behaviour(curves=curves_of(world.only(design.bank.ids)))
+    (cutscore,), reach = design.cutscores, 0.8
+    near = cutscore + np.random.default_rng(0).permutation(np.linspace(-reach, reach, n))
+    passed = simulate_cohort(design, 1, 0, near, behaviour=behaviour).category == 1
+    errors = (passed != (near >= cutscore)) * np.exp(-(near**2) / 2) / np.sqrt(2 * np.pi)
+    return near.max() - 2 * reach * passed.mean(), 1 - 2 * reach * errors.mean()
 
 
 def test_five_years_of_publishing_what_monitor_writes_keep_the_standard(tmp_path):
-    """Each year has 12 new items, 8 that get easier and 3 that leak. The second has a wrong key."""
-    random = np.random.default_rng(0)
+    """Each year, of the most used items, 8 get easier and 3 leak. The second has a wrong key.
+
+    Accuracy can hold only if what is lost is replaced, so 12 items a year are written for the
+    cutscore. Whatever is written, little may be lost against someone who knew the truth.
+    """
+    random = np.random.default_rng(SEED)
     table = varied_bank(5, 210, ("2PL",), (0.9, 1.7))
-    for item in table["items"][150:]:  # written, as the items that they replace, for the cutscore
+    for item in table["items"][150:]:
         item["b"] = random.normal(0.2, 0.4)
     world = make_design(bank=table).bank  # the truth, of every item that will ever be written
     new = [world.ids[150 + 12 * year :][:12] for year in range(5)]
     design = make_design(bank=world.only(world.ids[:150]), **ADAPTIVE)
     design = first = design.revised(pretest={"items": new[0], "count": 4})
-    before, gone = standard_and_accuracy(design, world.only(design.bank.ids)), set()
+    before, gone = standard_and_accuracy(design, world), set()
     for year in range(5):
         # The simulator answers only items that are in the bank, so new ones get placeholders.
         listed = [*design.pretest.items, *new[year]] if year else new[0]
@@ -73,10 +85,12 @@ def test_five_years_of_publishing_what_monitor_writes_keep_the_standard(tmp_path
         design = following
     assert gone.isdisjoint(design.item_ids) and design.stopping == first.stopping
     assert len(design.bank) - len(design.pretest.items) > 170
-    standard, accuracy = standard_and_accuracy(design, world.only(design.bank.ids))
-    assert standard == pytest.approx(before[0], abs=0.05)
-    assert accuracy > before[1] - 0.005  # twice the standard error of either
-    assert standard_and_accuracy(first, world.only(first.bank.ids))[0] < before[0] - 0.2  # if left
+    standard, accuracy = standard_and_accuracy(design, world)
+    assert standard == pytest.approx(before[0], abs=0.05) and accuracy >= before[1]
+    knowing = design.revised(world.only([item for item in world.ids if item not in gone]))
+    print(before, standard, accuracy, standard_and_accuracy(knowing, world))
+    assert accuracy > standard_and_accuracy(knowing, world)[1] - 0.004
+    assert standard_and_accuracy(first, world, 2000)[0] < before[0] - 0.2  # if nothing were done
 
 
 def with_placeholders(design, pretest):
@@ -189,6 +203,21 @@ def test_what_was_prepared_for_the_old_bank_is_prepared_again(tmp_path):
     assert not published(version, tmp_path).is_prepared
 
 
+@pytest.mark.parametrize("stages", [None, {"form": 20}])
+def test_a_short_test_is_centred_again_on_the_items_that_are_left(stages, tmp_path):
+    bank = {"recipe": {"n": 300, "a": {"mean": 1, "sd": 0}, "c": 0}, "D": 1}
+    stopping = {"method": "fixed" if stages else "sprt", "max_items": 20}
+    written = {"cutscores": [0], "bank": bank, "stopping": stopping, "stages": stages}
+    design = prepared(load_design(written))
+    design = Design.from_stored(design.stored, design.bank)
+    found, used = analysed(design, 1, (people(10), USUAL)), most_used(design, 20)
+    assert prepared(published(next_version(design, found), tmp_path)).selection == design.selection
+    hardest = [design.item_ids[item] for item in used[design.bank.b[used, 0].argsort()[-8:]]]
+    following = prepared(published(next_version(design, found, hardest), tmp_path))
+    assert following.selection != design.selection and standards(following)[0].held
+    assert moved_standard(Succession(design, following)) == ""
+
+
 def test_a_test_that_may_use_the_whole_bank_is_cut_to_what_is_left():
     design = make_design(stopping={"method": "sprt"})
     version = next_version(design, analysed(design, 1, (people(10), USUAL)), design.item_ids[:1])
@@ -200,6 +229,9 @@ def test_a_form_that_loses_an_item_gets_a_bank_and_the_reason_but_no_stale_desig
     design = make_design(stages={"form": ids[:5]}, stopping={"method": "fixed", "max_items": 5})
     found = analysed(design, 1, (people(10), USUAL))
     published(next_version(design, found), tmp_path)
-    (version := next_version(design, found, [ids[2]])).write(tmp_path)
-    assert f"'{ids[2]}', in form, is not in the bank" in version.obstacle
+    (version := next_version(design, found, ids[1:3])).write(tmp_path)
+    assert version.obstacle.endswith(f"in place of {ids[1]}, {ids[2]}")
     assert [path.name for path in tmp_path.iterdir()] == [BANK_FILE]
+    advised = {"bank": {"file": str(tmp_path / BANK_FILE)}, "stages": {"form": [ids[0], *ids[3:7]]}}
+    succession = Succession(design, load_design(design.settings() | advised))
+    assert succession.dropped == [*ids[1:3]] and not succession.moved

@@ -123,6 +123,34 @@ def test_a_short_test_is_aimed_so_that_half_pass(cutscores, stopping, bank):
     assert prepared(prepared(design)) == prepared(design)
 
 
+@pytest.mark.parametrize(("cutscore", "length"), [(0, 20), (1.1, 20), (-0.5, 40)])
+def test_an_assembled_form_is_aimed_so_that_half_pass(cutscore, length):
+    design = unnamed([cutscore], FIXED | {"max_items": length}, "Rasch", stages={"form": length})
+    assert prepared(design).selection.offsets
+    assert 0.45 < reaching(design, cutscore, n=10_000) < 0.55
+
+
+@pytest.mark.parametrize("method", ["priced", "eligibility"])
+def test_a_short_test_under_a_loose_cap_is_aimed_too(method):
+    design = prepared(unnamed([1.1], TIED, "Rasch", exposure={"method": method, "max_rate": 0.8}))
+    thetas = np.random.default_rng(0).normal(size=20_000)
+    thetas[::4] = 1.1  # among others, since a cap goes by what everyone is given
+    assert 0.45 < simulate_cohort(design, 5, 0, thetas).category[::4].mean() < 0.55
+    assert design.selection.offsets and prepared(design) == design
+
+
+@pytest.mark.parametrize("cutscore", [-1.2, 1.1])
+def test_aiming_costs_no_accuracy_for_people_on_both_sides_of_the_cutscore(cutscore):
+    """Where most are on one side, a standard that leans their way only seems more accurate."""
+    design = unnamed([cutscore], TIED, "Rasch")
+    thetas = cutscore + np.linspace(-1.5, 1.5, 20_000)
+    plain, aimed = (
+        np.mean(simulate_cohort(each, 5, 0, thetas).category == (thetas >= cutscore))
+        for each in (design, prepared(design))
+    )
+    assert prepared(design).selection.offsets and aimed > plain - 0.005
+
+
 def test_only_a_new_design_that_asks_for_no_other_standard_is_centred():
     design = unnamed([0], TIED, "Rasch")
     stored = Design.from_stored(design.stored, design.bank)

@@ -24,6 +24,7 @@ from cutscore_schemas.errors import CutscoreError
 BY_MODULE = Selection(at="estimate")  # the selection of any design with stages
 WIDEST_SD = 4.0  # of a neutral population; over the usual range it is all but flat
 LONGEST_CENTRED = 64  # items; in a longer test, under a tenth tie on any one score
+TIGHT_CAP = 0.5  # under which tests differ enough to break up tied results
 SLOPE_REACH = 0.25  # either side of a cutscore, over which the slope of information is taken
 
 _KEYS = tuple(Settings.model_fields)
@@ -107,7 +108,8 @@ class Draft(Settings):
         """A digest of all that a form is assembled from."""
         rules = self._dumped({"blueprint", "sets", "content", "pretest"})
         aim = self.cutscores or self.estimation.first_theta, self.stages and self.stages.form
-        return sha256(msgpack.packb([self.bank.digest, rules, aim])).hexdigest()[:16]
+        offsets = self.selection.offsets or ()
+        return sha256(msgpack.packb([self.bank.digest, rules, aim, *offsets])).hexdigest()[:16]
 
     @cached_property
     def limits_ms(self) -> tuple[int | None, int | None, int]:
@@ -258,11 +260,14 @@ def is_even_handed(design: Draft) -> bool:
 def can_be_centred(design: Draft) -> bool:
     """Tell whether aiming its items might bring a design's standard to the cutscores.
 
-    It must be short, and choose its own items. Under a cap, tests differ enough to break up ties.
+    It must be short, choose its own items, and give many people the same ones.
     """
     selection = design.selection
-    is_aimed = selection.takes_offsets and not (selection.offsets or design.stages)
-    is_coarse = design.scored_lengths[1] <= LONGEST_CENTRED and not design.exposure_cap
+    chooses_items = not design.stages or isinstance(design.stages.form, int)
+    is_aimed = chooses_items and selection.takes_offsets and not selection.offsets
+    is_coarse = (
+        design.scored_lengths[1] <= LONGEST_CENTRED and (design.exposure_cap or 1) > TIGHT_CAP
+    )
     return bool(design.cutscores) and is_even_handed(design) and is_aimed and is_coarse
 
 

@@ -59,7 +59,9 @@ def refuse_misfit(rule: Selection, misfit: str) -> None:
 
 
 def _check_stages(design: Draft) -> None:
-    if design.selection != BY_MODULE:
+    assert design.stages
+    aimed = {"offsets": None} if isinstance(design.stages.form, int) else {}  # it is assembled so
+    if design.selection.model_copy(update=aimed) != BY_MODULE:
         raise ValueError("selection: modules are chosen by stages.routing; remove [selection]")
     if design.exposure:
         raise ValueError(

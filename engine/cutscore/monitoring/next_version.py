@@ -9,12 +9,13 @@ import numpy as np
 
 from cutscore.blueprints.conditions import find_column, parse_condition
 from cutscore.calibration.extension import extended
-from cutscore.design.design import Design
+from cutscore.design.design import Design, design_from
 from cutscore.design.study import Cell
 from cutscore.files.banks.attributes import AttributeFile, without_enemies
 from cutscore.files.banks.writer import write_bank
 from cutscore.files.settings.design_writer import save_design
 from cutscore.monitoring.analysis import Analysis
+from cutscore.studies.standard import standards
 from cutscore_schemas.cells import STORED_NONE
 from cutscore_schemas.design.bank import Bank
 from cutscore_schemas.design.bank_source import BankSource
@@ -42,7 +43,8 @@ class NextVersion(NamedTuple):
             write_bank(folder / BANK_FILE, self.bank)
         if self.design:
             source = BankSource(file=str(folder.absolute() / BANK_FILE), D=self.design.bank.D)
-            save_design(Cell(self.design, {}, source=source), folder / DESIGN_FILE, HEADING)
+            cell = Cell(self.design, self.design.written or {}, source=source)
+            save_design(cell, folder / DESIGN_FILE, HEADING)
 
 
 def next_version(
@@ -93,9 +95,39 @@ def next_version(
     bank = replace(bank, attributes=columns | {ACTION: tuple(actions[item] for item in bank.ids)})
     try:
         settings = _settings(design, bank, removed, [item for item in listed if item in waiting])
-        return NextVersion(actions, bank, design.revised(bank, **settings))
+        return NextVersion(actions, bank, _unnamed(design, design.revised(bank, **settings)))
     except CutscoreError as error:
-        return NextVersion(actions, bank, obstacle=str(error).removeprefix(f"{design.name}: "))
+        obstacle = str(error).removeprefix(f"{design.name}: ")
+        if lost := sorted(removed.intersection(_listed_in_stages(design))):
+            obstacle = f"[stages] needs items of like difficulty in place of {', '.join(lost)}"
+        return NextVersion(actions, bank, obstacle=obstacle)
+
+
+def _listed_in_stages(design: Design) -> list[str]:
+    stages = design.stages
+    lists = (stages.form, *(stages.modules or {}).values()) if stages else ()
+    return [item for items in lists if isinstance(items, tuple) for item in items]
+
+
+def _unnamed(old: Design, new: Design) -> Design:
+    """Leave the estimator unnamed if that means the same, since to name it asks for its standard.
+
+    A short test is then centred on its new items when it is published. That would move the
+    standard of one that did not pass half, so there it stays named.
+    """
+    settings = new.settings()
+    settings["selection"].pop("offsets", None)
+    unaimed = new.revised(**settings)
+    for key in ("method", "prior"):
+        settings["estimation"].pop(key, None)
+    unnamed = design_from(settings, new.bank, new.name, written=settings)
+    if unnamed != unaimed:
+        return new
+    if old.selection.offsets:
+        return unnamed if unnamed.may_centre else new
+    if unnamed.may_centre and (old.programme or not all(s.held for s in standards(old))):
+        return new  # a blueprint would take too long to simulate
+    return unnamed
 
 
 def _still_on_trial(

@@ -24,6 +24,7 @@ from cutscore.design.draft import route_lengths
 from cutscore.irt import models
 from cutscore.kernels.blueprints.data import TOP_VALUE
 from cutscore_schemas.arrays import Floats, Ints
+from cutscore_schemas.design.bank import Bank
 from cutscore_schemas.design.blueprint import AssembledForm, Assembly
 from cutscore_schemas.errors import CutscoreError
 
@@ -169,9 +170,11 @@ def _unmet_error(design: Design, programme: Programme, most: int) -> CutscoreErr
     )
 
 
-def _gains_at(design: Design, programme: Programme, *thetas: float) -> Floats:
+def _gains_at(
+    design: Design, programme: Programme, *thetas: float, bank: Bank | None = None
+) -> Floats:
     """[unit]: its information, summed over these θ, as a share of the best item's."""
-    values = models.information(design.bank, thetas).sum(axis=1)
+    values = models.information(bank or design.bank, thetas).sum(axis=1)
     values = values * per_minute(design.bank) if design.selection.per else values
     carriers = programme.carriers[: len(values)]
     given = carriers != NO_UNIT
@@ -260,7 +263,7 @@ def _assemble_form(design: Design) -> AssembledForm:
     programme = make_programme(design.bank, design.pool, design.blueprint, design.sets)
     length = route_lengths(design)[1] - design.pretest_count
     thetas = design.cutscores or (design.estimation.first_theta,)
-    gains = _gains_at(design, programme, *thetas)
+    gains = _gains_at(design, programme, *thetas, bank=design.bank_to_select_by)
     inside = _lengths_inside(programme, (length, length)) or ()
     solver = Solver(programme.matrix(length, length, inside))
     if (units := solver.solve(gains, effort=BEST)) is None:

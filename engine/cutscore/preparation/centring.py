@@ -11,6 +11,7 @@ from functools import lru_cache
 import numpy as np
 
 from cutscore.design.design import Design
+from cutscore.preparation.assembly import solved
 from cutscore.simulation import simulate_cohort
 
 SEED = 0x43454E
@@ -24,6 +25,8 @@ ROUNDS = 2  # over the cutscores, since the items for one are sometimes given at
 
 def centred(design: Design) -> Design:
     """Return a prepared design with the least offsets that centre it, if it needs and has any."""
+    if design.stages and design.stages.assembled and design.stages.assembled.gap:
+        return design  # each offset would take the solver another minute
     return _aimed(design, offsets) if any(offsets := _offsets(design)) else design
 
 
@@ -63,4 +66,4 @@ def _miss(design: Design, k: int) -> float:
 def _aimed(design: Design, offsets: tuple[float, ...]) -> Design:
     pairs = list(zip(design.cutscores, offsets, strict=True))
     selection = design.settings()["selection"] | {"offsets": pairs}
-    return design.revised(selection=selection) if any(offsets) else design
+    return solved(design.revised(selection=selection)) if any(offsets) else design

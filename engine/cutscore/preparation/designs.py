@@ -77,7 +77,8 @@ def _unpriced(exposure: Priced) -> dict[str, Any]:
 
 
 def _digest(design: Design, exposure: dict[str, Any]) -> str:
-    return design.revised(exposure=exposure, name="-").digest[:16]
+    selection = design.settings()["selection"] | {"offsets": None}  # which are found afterwards
+    return design.revised(exposure=exposure, selection=selection, name="-").digest[:16]
 
 
 @cached(LRUCache(8), condition=Condition())
