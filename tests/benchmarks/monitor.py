@@ -155,7 +155,7 @@ def pretest(runs=8):
 
 
 def drifted(runs=10):
-    """Of the most used items, 12 become 0.7 easier and 3 leak, as the mean ability rises by 0.5."""
+    """Of the most used items, 12 become 0.7 easier as the mean θ rises by 0.5, and later 3 leak."""
     for kinds, rule in (("2PL", "aci"), ("3PL", "aci"), ("2PL", "sprt")):
         pairs, stopping = [], {"method": rule, "min_items": 25, "max_items": 40}
         for seed in range(runs):
@@ -163,8 +163,10 @@ def drifted(runs=10):
             exposure["method"] = "eligibility"
             design = make_design(bank=bank, stopping=stopping, exposure=exposure)
             items = np.random.default_rng(seed).permutation(most_used(design, 30))
-            faulty = leaking(design, items[12:15], 0.5, drifting(design, items[:12], -0.7))
-            stages = (people(seed, 1000, 0), USUAL), (people(seed, 3000, 0.5), faulty)
+            easier = drifting(design, items[:12], -0.7)
+            cohorts = people(seed, 1000, 0), people(seed, 1400, 0.5), people(seed, 1600, 0.5)
+            behaviours = USUAL, easier, leaking(design, items[12:15], 0.5, easier)
+            stages = zip(cohorts, behaviours, strict=True)
             new = analysed(design, seed, *stages).estimates.drifted
             for item, (b,), se in zip(new.ids, new.b, new.attributes["se_b"], strict=True):
                 at = design.bank.index[item]

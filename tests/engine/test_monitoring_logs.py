@@ -117,6 +117,24 @@ def test_a_wrong_key_is_marked_again_from_the_change_by_the_command_given(wrongl
     assert "M1" not in result.next_design.item_ids and not result.next_design.content.opening
 
 
+def test_a_fault_that_was_mended_is_corrected_only_while_it_lasted(tmp_path):
+    items = [{"a": 1.3, "b": n / 10 - 0.6} for n in range(9)]
+    design = make_design(bank=inline_bank(*items), stopping={"method": "fixed", "max_items": 9})
+    random, logs = np.random.default_rng(0), []
+    for n in range(400):
+        p = 1 / (1 + np.exp(1.3 * (design.bank.b[:, 0] - random.normal())))
+        p[0] = (1 - p[0]) / 3 if 150 <= n < 250 else p[0]
+        logs.append(sat(design, n, p.item))
+    result = cutscore.monitor(export := write_export(tmp_path / "export", [design], logs))
+    (remedy,) = result.review.remedies.each
+    asked = dict(option.removeprefix("--").split("=") for option in remedy.options)
+    listed = cutscore.rescore(export, **asked, changed_only=True).sessions
+    marked = result.sessions.where(if_corrected="decision changes")["session"]
+    assert set(listed["session"]) == set(marked) and all(145 < int(s[1:]) < 255 for s in marked)
+    down = len(listed.where(new_label="fail"))
+    assert f"({len(marked) - down} up, {down} down)" in str(result) and len(marked) > down
+
+
 def test_each_annual_figure_has_a_count_and_a_margin_over_months(wrongly_keyed):
     _, logs, _, result = wrongly_keyed
     figures = {row["figure"]: row for row in result.figures}

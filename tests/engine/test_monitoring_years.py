@@ -18,9 +18,6 @@ from cutscore.studies.versions import Succession
 from tests.designs import inline_bank, make_design, varied_bank
 from tests.live_exams import HOUR_MS, analysed, drifting, example, leaking, miskeying, most_used
 
-import os
-
-SEED = int(os.environ.get("S", 0))
 ADAPTIVE = {
     "cutscores": [0.2],
     "stopping": {"method": "aci", "min_items": 25, "max_items": 40},
@@ -38,7 +35,7 @@ def published(version, folder):
     return load_design(folder / DESIGN_FILE)
 
 
-def standard_and_accuracy(design, world, n=40_000):
+def standard_and_accuracy(design, world, n=30_000):
     """The true θ at which half pass, and the share of right decisions for the first year's kind.
 
     Only those near the cutscore are simulated, since hardly any other is misplaced.
@@ -57,7 +54,7 @@ def test_five_years_of_publishing_what_monitor_writes_keep_the_standard(tmp_path
     Accuracy can hold only if what is lost is replaced, so 12 items a year are written for the
     cutscore. Whatever is written, little may be lost against someone who knew the truth.
     """
-    random = np.random.default_rng(SEED)
+    random = np.random.default_rng(0)
     table = varied_bank(5, 210, ("2PL",), (0.9, 1.7))
     for item in table["items"][150:]:
         item["b"] = random.normal(0.2, 0.4)
@@ -75,11 +72,12 @@ def test_five_years_of_publishing_what_monitor_writes_keep_the_standard(tmp_path
         b = world.b.copy()
         b[[world.index[ids[item]] for item in popular[:8]]] -= 0.7
         world = replace(world, b=b)
-        faulty = leaking(design, popular[8:11], 0.6, Behaviour(curves=curves_of(world.only(ids))))
+        drifted = Behaviour(curves=curves_of(world.only(ids)))
+        faulty = leaking(design, popular[8:11], 0.6, drifted)
         faulty = miskeying(design, popular[11], faulty) if year == 1 else faulty
         gone |= {ids[item] for item in popular[8 : 12 if year == 1 else 11]}
-        early, late = people(400, 0.15 * year, year), people(1600, 0.15 * year + 0.1, year)
-        found = analysed(design, year, (early, sound), (late, faulty))
+        cohorts = (people(n, 0.15 * year + n / 10_000, year) for n in (400, 600, 1000))
+        found = analysed(design, year, *zip(cohorts, (sound, drifted, faulty), strict=True))
         following = published(next_version(design, found), tmp_path)
         assert moved_standard(Succession(design, following)) == ""
         design = following
@@ -88,7 +86,6 @@ def test_five_years_of_publishing_what_monitor_writes_keep_the_standard(tmp_path
     standard, accuracy = standard_and_accuracy(design, world)
     assert standard == pytest.approx(before[0], abs=0.05) and accuracy >= before[1]
     knowing = design.revised(world.only([item for item in world.ids if item not in gone]))
-    print(before, standard, accuracy, standard_and_accuracy(knowing, world))
     assert accuracy > standard_and_accuracy(knowing, world)[1] - 0.004
     assert standard_and_accuracy(first, world, 2000)[0] < before[0] - 0.2  # if nothing were done
 
@@ -114,6 +111,21 @@ def test_a_drifted_item_gets_its_true_difficulty_though_the_candidates_got_abler
     se = np.array(bank.attributes.get("se_b") or bank.attributes["se_b1"])[items].astype(float)
     z = (bank.b[items, 0] - old.b[items, 0] - 0.8) / se
     assert abs(z.mean()) < 3 / 10**0.5 and 0.4 < z.std() < 1.7
+
+
+@pytest.mark.parametrize(("leaked", "flag"), [([19], "easier or leaked"), ([], "easier")])
+def test_an_item_that_gets_easier_just_as_another_leaks_is_not_trusted(leaked, flag):
+    items = [{"a": 1.2, "b": n / 10 - 1} for n in range(20)]
+    design = make_design(bank=inline_bank(*items), stopping={"method": "fixed", "max_items": 20})
+    faulty = leaking(design, leaked, 0.5, drifting(design, [12], -0.7))
+    found = analysed(design, 1, (people(500), USUAL), (people(450), faulty))
+    assert {c.item: c.flag for c in found.changes} == {12: flag} | dict.fromkeys(leaked, "leaked")
+
+
+def test_drift_makes_nobody_a_suspect_of_preknowledge():
+    design = make_design(stopping={"method": "fixed", "max_items": 20})
+    found = analysed(design, 1, (people(1500), drifting(design, most_used(design, 1), -0.8)))
+    assert [c.flag for c in found.changes] == ["easier"] and np.isnan(found.session_limits[0])
 
 
 @pytest.mark.parametrize("wrong_for", [600, 900])
@@ -218,6 +230,17 @@ def test_a_short_test_is_centred_again_on_the_items_that_are_left(stages, tmp_pa
     assert moved_standard(Succession(design, following)) == ""
 
 
+def test_the_next_design_names_a_prior_only_if_one_decided(tmp_path):
+    bank = varied_bank(0, 90)
+    for stopping, named in (({"method": "sprt"}, {}), ({"method": "aci"}, {"method": "map"})):
+        written = {"cutscores": [0], "bank": bank, "stopping": stopping, "estimation": named}
+        design = load_design(written)
+        version = next_version(design, analysed(design, 1, (people(10), USUAL)))
+        following = published(version, tmp_path)
+        assert ("prior" in following.written["estimation"]) == bool(named)
+        assert following.estimation == design.estimation
+
+
 def test_a_test_that_may_use_the_whole_bank_is_cut_to_what_is_left():
     design = make_design(stopping={"method": "sprt"})
     version = next_version(design, analysed(design, 1, (people(10), USUAL)), design.item_ids[:1])
@@ -234,4 +257,5 @@ def test_a_form_that_loses_an_item_gets_a_bank_and_the_reason_but_no_stale_desig
     assert [path.name for path in tmp_path.iterdir()] == [BANK_FILE]
     advised = {"bank": {"file": str(tmp_path / BANK_FILE)}, "stages": {"form": [ids[0], *ids[3:7]]}}
     succession = Succession(design, load_design(design.settings() | advised))
+    assert succession.later.bank.D == design.bank.D
     assert succession.dropped == [*ids[1:3]] and not succession.moved

@@ -48,7 +48,7 @@ def test_a_common_shift_is_refused_until_it_is_accepted(publish):
     (before, after), accuracy = predicted(refusal, "pass rate"), predicted(refusal, "accuracy")
     assert 29 < before < 33 and 48 < after < 52 and accuracy[1] < accuracy[0] - 8
     assert "as you accepted" in publish(exam(0.5), "--accept-shift")
-    assert "Items" not in publish(exam(0.5))
+    assert "Scored items" not in publish(exam(0.5))
 
 
 def test_recalibration_and_drift_go_through_and_are_described(publish):
@@ -65,7 +65,7 @@ def test_a_cutscore_may_change_or_follow_the_scale_but_not_hide_a_shift(publish)
     publish(exam(cutscores=[0.3]))
     said = publish(exam())
     assert "Cutscore: θ = 0.3 → θ = 0.5" in said and np.diff(predicted(said, "pass rate")) < -5
-    publish(exam(0.5, cutscores=[0.55]), status=2)
+    assert np.diff(predicted(publish(exam(0.5, cutscores=[0.55]), status=2), "accuracy")) < -5
     assert abs(np.diff(predicted(publish(exam(0.5, cutscores=[1])), "pass rate"))) < 1.5
 
 
@@ -73,6 +73,19 @@ def test_a_stretch_is_refused_where_it_moves_the_cutscore(publish):
     stretch = 0.3 * np.array([item["b"] for item in ITEMS])
     publish(exam(cutscores=[1.5]))
     assert "by +0.45" in publish(exam(stretch, cutscores=[1.5]), status=2)
+
+
+def test_a_wrong_d_is_refused_and_a_new_unit_is_not(publish):
+    publish(exam())
+    assert "0.59 times what they were" in publish(exam(bank={"items": ITEMS, "D": 1}), status=2)
+    wider = [item | {"a": item["a"] / 1.7, "b": item["b"] * 1.7} for item in ITEMS]
+    publish(exam(items=wider, cutscores=[0.85]))
+
+
+def test_items_that_begin_to_be_scored_and_changed_settings_are_named(publish):
+    publish(exam(stopping=SPRT | {"min_items": 5}, pretest={"items": ["M1"], "count": 1}))
+    said = publish(exam())
+    assert "1 added (M1), 0 dropped" in said and "Settings changed: pretest, stopping." in said
 
 
 def test_a_bank_of_other_items_is_published_with_a_word_on_its_scale(publish):

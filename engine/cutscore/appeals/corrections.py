@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import product
+from math import inf
 from typing import Any, NamedTuple
 
 from cutscore.appeals.rescoring import EVERYONE, Change, Correction, rescore
@@ -47,6 +48,7 @@ LEFT_OUT = {
     REPEATED: "left out, being there twice",
 }
 EARLIER = "left out, having ended before the fault"
+LATER = "left out, having begun after the fault"
 
 Row = Sequence[Any]  # with the values of `COLUMNS`
 
@@ -155,13 +157,19 @@ class Rescoring:
 
     A correction that matches nothing is refused, since a mistyped id would otherwise look harmless.
     `passing_scores` are cutscores on the reporting scale, which can differ between versions.
-    With `since_ms`, it leaves alone the answers given and the sessions ended before then.
+    With `since_ms`, it leaves alone the answers given and the sessions ended before then;
+    and with `before_ms`, the answers given and the sessions begun from then on.
     """
 
     def __init__(
-        self, correction: Correction, passing_scores: tuple[float, ...] = (), since_ms: int = 0
+        self,
+        correction: Correction,
+        passing_scores: tuple[float, ...] = (),
+        since_ms: int = 0,
+        before_ms: int | None = None,
     ) -> None:
         self.correction, self._passing_scores, self._since_ms = correction, passing_scores, since_ms
+        self._before_ms = inf if before_ms is None else before_ms
         self.unmarked: list[tuple[str, str]] = []  # the session and item of each with no response
         self.counts = Counter({change.value: 0 for change in Change})
         self.faults = 0
@@ -197,6 +205,8 @@ class Rescoring:
             for transcript in sittings.as_read():
                 if transcript.moments_ms[-1] < self._since_ms:
                     self.counts[EARLIER] += 1
+                elif transcript.started_ms >= self._before_ms:
+                    self.counts[LATER] += 1
                 else:
                     yield self._case(source.designs(transcript.design), transcript)
             self.counts.update({LEFT_OUT[why]: n for why, n in sittings.left_out.items()})
@@ -204,7 +214,7 @@ class Rescoring:
     def _case(self, design: Design, transcript: Transcript) -> Case:
         state, correction = transcript.state(design), self._corrections[design.digest]
         moments = zip(state.items, transcript.moments_ms, strict=False)
-        exempt = [item for item, time_ms in moments if time_ms < self._since_ms]
+        exempt = [item for item, at in moments if not self._since_ms <= at < self._before_ms]
         for item in sorted({*state.items}.intersection(correction.keys).difference(exempt)):
             right, response = correction.keys[item], transcript.responses.get(item)
             if response is None:

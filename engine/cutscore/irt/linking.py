@@ -67,6 +67,14 @@ def link_between(earlier: Bank, later: Bank) -> Link:
     return _fitted(link, before, after) if link.is_known else link
 
 
+def slope_ratio(earlier: Bank, later: Bank) -> float:
+    """Return how many times as steep a typical common item has become, or 1 if they are few."""
+    if len(common := [item for item in earlier.ids if item in later.index]) < FEWEST_COMMON:
+        return 1.0
+    old, new = (b.D * b.a * (b.u - b.c) for b in (earlier.only(common), later.only(common)))
+    return float(np.median(new / old))
+
+
 def are_one_bank(first: Bank, second: Bank) -> bool:
     """Tell whether the ids that two banks share name the same items, recalibrated or not.
 

@@ -46,9 +46,9 @@ class Analysis:
 
         # From here on, answers to changed items say nothing of θ.
         known = [exam.index[item] for item in compromised]
-        helping = [change for change in self.changes if change.helps_candidates]
+        leaks = [change for change in self.changes if change.may_have_leaked]
         self._changed = Stretches(exam, self.changes, known)
-        self._compromised = Stretches(exam, helping, known)
+        self._compromised = Stretches(exam, leaks, known)
         self.posteriors = DiskList(self._posteriors(blocks, self._changed))
         self.estimates = estimate(exam, self.posteriors, self.changes, periods, limit)
 
@@ -70,7 +70,7 @@ class Analysis:
             fits.append(session_checks.person_fit(exam, block.rows, log_likelihood))
         self.session_limits = np.full(len(session_checks.CHECKS), np.nan)
         if self.is_enough:
-            usual = redrawn(exam, self.posteriors, count) if helping or known else ()
+            usual = redrawn(exam, self.posteriors, count) if leaks or known else ()
             gains = np.concatenate([[np.nan], *(self._preknowledge(block)[0] for block in usual)])
             self.session_limits = session_checks.session_limits(
                 gains, np.concatenate(fits), self.times is not None

@@ -26,6 +26,7 @@ TRIES = 5
 FEWEST_ANSWERS = 30
 LEAST_LOGITS = 0.3  # a smaller change is within the usual error of a calibration
 CLEAR_LEAD = 2.0  # in log likelihood, for one explanation to be named without the other
+LEAD_BESIDE_A_LEAK = 8.0  # likewise, where the date alone would be a coincidence
 CLEARLY_SOUND = 5.0  # likewise, for the answers before or after a change to be left out of it
 
 SHIFTS = (0.125, 0.25, 0.375, 0.5, 0.75, 1.0, 1.5, 2.5)  # of difficulty, each way
@@ -55,8 +56,13 @@ class ItemChange(NamedTuple):
     key: str | None = None  # the likely right response, if another was taken for it
 
     @property
-    def helps_candidates(self) -> bool:
-        return self.flag in (LEAKED, EASIER, EITHER)
+    def may_have_leaked(self) -> bool:
+        return self.flag in (LEAKED, EITHER)
+
+    @property
+    def is_drift(self) -> bool:
+        """Whether its difficulty changed for everyone alike, which is nobody's fault."""
+        return self.flag in (EASIER, HARDER)
 
     @property
     def has_ended(self) -> bool:
@@ -65,12 +71,12 @@ class ItemChange(NamedTuple):
     @property
     def has_drifted(self) -> bool:
         """Whether the item is sound, but needs a new difficulty."""
-        return self.flag in (EASIER, HARDER) and not self.has_ended
+        return self.is_drift and not self.has_ended
 
     @property
     def is_unusable(self) -> bool:
         """Whether the item must not be scored as it stands. Nothing undoes a leak."""
-        return self.flag in (LEAKED, EITHER) or (self.flag == MISKEYED and not self.has_ended)
+        return self.may_have_leaked or (self.flag == MISKEYED and not self.has_ended)
 
 
 class Stretches:
@@ -193,7 +199,7 @@ class Screen:
         The posteriors must not rest on those answers: one changed item biases θ, and so can make
         a sound item look changed.
         """
-        exam, parts, found = self.exam, defaultdict(list), []
+        exam, parts, found, answers = self.exam, defaultdict(list), [], {}
         is_suspect = self._rows & np.isin(exam.item, suspects)
         for block, posterior in observed if suspects else ():
             is_weighed = is_suspect[block.rows]
@@ -208,7 +214,24 @@ class Screen:
             moments_ms, responses, terms = moments_ms[order], responses[order], terms[:, order]
             if _matters(change := self._change(item, moments_ms, terms), limit):
                 found.append(_with_key(exam, change, moments_ms, responses, terms))
+                answers[item] = moments_ms, terms
+        leaks_ms = [c.since_ms for c in found if c.flag == LEAKED and c.is_dated]
+        found = [self._beside_leaks(c, leaks_ms, *answers[c.item]) for c in found]
         return sorted(found, key=lambda change: -change.evidence)
+
+    def _beside_leaks(
+        self, change: ItemChange, leaks_ms: list[float], moments_ms: Floats, terms: Singles
+    ) -> ItemChange:
+        """Doubt an item that became easier just as another leaked, since items leak together.
+
+        To be taken for drift, it must fit that far better than a leak from the same moment.
+        """
+        for since_ms in leaks_ms if change.flag == EASIER and change.is_dated else ():
+            ratios = terms[RATIOS:, moments_ms >= since_ms].sum(axis=1, dtype=float)
+            leaked = np.split(ratios, self._kinds)[1]
+            if leaked.max() > change.evidence - LEAD_BESIDE_A_LEAK:
+                return change._replace(flag=EITHER, known_to=_peak(LEAKS, leaked))
+        return change
 
     def _change(self, item: int, moments: Floats | Ints, terms: Singles) -> ItemChange:
         """Find the best stretch and way, from the terms of each answer or of each period."""

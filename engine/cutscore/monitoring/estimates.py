@@ -109,7 +109,8 @@ def _latest_step(change: ItemChange) -> ItemChange:
     """Restate a pretest item's change as what last happened to it, since it has no true curve."""
     change = change._replace(shift=nan, known_to=nan)
     if not change.has_ended:
-        return change._replace(flag=drift.EITHER) if change.helps_candidates else change
+        is_easier = change.flag in (drift.EASIER, drift.LEAKED)
+        return change._replace(flag=drift.EITHER) if is_easier else change
     undone = {drift.MISKEYED: drift.MENDED, drift.HARDER: drift.EITHER}
     flag = undone.get(change.flag, drift.HARDER)
     return change._replace(flag=flag, since_ms=change.until_ms, until_ms=inf, is_dated=True)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cutscore.blueprints.conditions import find_column, parse_condition
+from cutscore.calibration.analysis import SCALING_COLUMN
 from cutscore.calibration.extension import extended
 from cutscore.design.design import Design, design_from
 from cutscore.design.study import Cell
@@ -40,7 +41,7 @@ class NextVersion(NamedTuple):
         for name in (BANK_FILE, DESIGN_FILE):
             (folder / name).unlink(missing_ok=True)
         if self.bank:
-            write_bank(folder / BANK_FILE, self.bank)
+            write_bank(folder / BANK_FILE, self.bank, [SCALING_COLUMN])
         if self.design:
             source = BankSource(file=str(folder.absolute() / BANK_FILE), D=self.design.bank.D)
             cell = Cell(self.design, self.design.written or {}, source=source)
@@ -92,6 +93,7 @@ def next_version(
     actions |= {
         item: f"{ON_TRIAL}: {waiting[item]}" if item in waiting else ADDED for item in listed
     }
+    columns[SCALING_COLUMN] = (f"{bank.D:.10g}",) * len(bank)
     bank = replace(bank, attributes=columns | {ACTION: tuple(actions[item] for item in bank.ids)})
     try:
         settings = _settings(design, bank, removed, [item for item in listed if item in waiting])

@@ -20,6 +20,7 @@ from cutscore.kernels.data import NONE
 from cutscore.monitoring import session_checks
 from cutscore.monitoring.analysis import Analysis
 from cutscore.monitoring.blocks import DiskList, recorded_blocks
+from cutscore.monitoring.drift import MISKEYED
 from cutscore.monitoring.exam import Exam
 from cutscore.monitoring.figures import LENGTH, SECTIONS, Figure, Value
 from cutscore.monitoring.groups import Groups
@@ -216,6 +217,7 @@ class Review:
             until[at] = timestamp(int(change.until_ms)) if change.has_ended else ""
             shift[at], known_to[at], evidence[at] = change.shift, change.known_to, change.evidence
             key[at] = change.key or ""
+        shift[flag == MISKEYED] = np.nan
         rescored = np.full((2, size), None)
         for item, counts in self.remedies.alone.items():
             rescored[:, exam.index[item]] = counts[Change.CHANGED], counts[Change.NEEDS_MORE]

@@ -238,6 +238,7 @@ def rescore(
     cutscores: OneOrMany[float] = None,
     passing_scores: OneOrMany[float] = None,
     since: str | date | None = None,
+    before: str | date | None = None,
     design: str | Design | None = None,
     public_key: PublicKeys = None,
     out: FileName | None = None,
@@ -258,6 +259,7 @@ def rescore(
         cutscores: Another cutscore on θ, or a list for a design that has several.
         passing_scores: The same, but on the design's reporting scale.
         since: Leave alone the answers given, and the sessions ended, before this time.
+        before: Leave alone the answers given, and the sessions begun, from this time on.
         design: Take only the sessions of this version of a design, or of this name or hash.
         public_key: A PEM file of keys to trust, or a list of them.
         out: A CSV file to write, with a row for every session.
@@ -272,9 +274,9 @@ def rescore(
     """
     keys = listed(public_key)
     csv = None if out is None else _output(out, [*listed(path), scores, bank, *keys])
-    since_ms = milliseconds(since, "since") or 0
+    span_ms = milliseconds(since, "since") or 0, milliseconds(before, "before")
     corrections = correct, drop, scores, bank, D, cutscores, passing_scores
-    rescoring = rescoring_for(*corrections, since_ms, columns=columns)
+    rescoring = rescoring_for(*corrections, *span_ms, columns=columns)
     name = None if design is None else name_or_digest(design)
     source = as_source(path, keys)
     faults, kept = list[Finding](), []
@@ -320,6 +322,7 @@ def rescoring_for(
     cutscores: Any,
     passing_scores: Any,
     since_ms: int,
+    before_ms: int | None,
     *,
     columns: Mapping[str, str] | None = None,
     set_aside: bool = False,
@@ -334,6 +337,10 @@ def rescoring_for(
         )
     if thetas and passing:
         raise CutscoreError("give cutscores or passing scores, not both")
+    if before_ms is not None and (set_aside or before_ms <= since_ms):
+        raise CutscoreError(
+            "before must be later than since, and no result can be set aside with it"
+        )
     for item in items:
         expect(str, item, "give each id to drop as text")
     if isinstance(bank, Bank) and D not in (None, bank.D):
@@ -343,7 +350,7 @@ def rescoring_for(
     correction = Correction(
         frozenset(items), corrected, parameters, thetas, keys, set_aside, since_ms > 0, undo
     )
-    return Rescoring(correction, passing, since_ms)
+    return Rescoring(correction, passing, since_ms, before_ms)
 
 
 def _right_responses(correct: Any) -> dict[str, frozenset[str]]:

@@ -68,7 +68,7 @@ def headlines(review: Review) -> list[Headline]:
         what = f"{counted(failed, 'session')} failed audit" if failed else "A source failed audit"
         found.append(Headline(f"{what}, so these results may lack sessions.", "inputs", True))
     if amended := review.amended:
-        what = f"{counted(len(amended), 'result')} amended since the test: {some_of(amended)}"
+        what = f"{counted(len(amended), 'result')} amended since the test: {some_of(amended, 3)}"
         found.append(
             Headline(f"{what}. Their amended scores and decisions count.", "inputs", False)
         )
@@ -105,16 +105,19 @@ def _on_items(review: Review) -> Headline:
         return Headline(f"No change was found in the {counted(tested, 'item')} checked.", "items")
     kinds = Counter(change.flag for change in changes).most_common()
     names = some_of([review.exam.ids[change.item] for change in changes])
-    verb, them = ("is", "it") if len(changes) == 1 else ("are", "them")
-    together = review.remedies.together
-    return Headline(
+    remedies, verb = review.remedies, "is" if len(changes) == 1 else "are"
+    text = (
         f"{counted(len(changes), 'item')} {verb} not answered as the bank says "
-        f"({', '.join(f'{count} {flag}' for flag, count in kinds)}): {names}. Correcting {them} "
-        f"from the change on would change {counted(together[Change.CHANGED], 'decision')}, and "
-        f"leave {together[Change.NEEDS_MORE]:,} short of items.",
-        "items",
-        True,
+        f"({', '.join(f'{count} {flag}' for flag, count in kinds)}): {names}."
     )
+    if remedies.faults:
+        changed, lowered = remedies.together[Change.CHANGED], remedies.lowered
+        text += (
+            f" Correcting the leaked and miskeyed ones would change {counted(changed, 'decision')} "
+            f"({changed - lowered:,} up, {lowered:,} down), and leave "
+            f"{remedies.together[Change.NEEDS_MORE]:,} short of items."
+        )
+    return Headline(text, "items", True)
 
 
 def _on_pretest(review: Review) -> list[Headline]:

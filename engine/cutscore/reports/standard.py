@@ -75,16 +75,19 @@ def changes(succession: Succession) -> list[str]:
         scale = f"moved by {', '.join(shifts)}"
     was, now = (", ".join(place(d, at) for at in d.cutscores) or "none" for d in (old, new))
     before, after = succession.forecasts
+    tables, people = succession.changed_settings, old.estimation.population
     results = [f"length {number(before.length, 1)} → {number(after.length, 1)} items"]
     if old.cutscores and new.cutscores:
         rates = (" and ".join(map(percent, each.pass_rates)) for each in (before, after))
         accuracy = f"accuracy {percent(before.accuracy)} → {percent(after.accuracy)}"
         results = [f"pass rate {' → '.join(rates)}", *results, accuracy]
     return [
-        f"Items, against version {old.digest[:12]}: {items}.",
+        f"Scored items, against version {old.digest[:12]}: {items}.",
         f"Scale: {scale}.",
         f"Cutscore: {was}, unchanged." if was == now else f"Cutscore: {was} → {now}.",
-        f"Predicted for the same candidates: {', '.join(results)}.",
+        *[f"Settings changed: {', '.join(tables)}."] * bool(tables),
+        f"Predicted for the same candidates (mean θ {people.mean:g}, SD {people.sd:g}): "
+        f"{', '.join(results)}.",
     ]
 
 
@@ -93,10 +96,18 @@ def moved_standard(succession: Succession) -> str:
     design, link = succession.earlier, succession.link
     if (at := succession.shifted_by_scale()) is not None:
         shift = link.shift_at(at)
+        stretch = f", and spread {number(1 + link.stretch)} times as far" * bool(link.stretch)
         return (
-            f"The {len(link.moves):,} common items have moved together, by {_signed(shift)}: "
+            f"The {len(link.moves):,} common items have moved together, by {_signed(shift)}"
+            f"{stretch}: "
             f"θ = {number(at)} is now θ = {number(at + shift)}. To keep the standard, link the "
             "bank to the old scale (`cutscore calibrate --anchor`), or move the cutscore with it."
+        )
+    if ratio := succession.steepened:
+        return (
+            f"The common items' slopes are {number(ratio)} times what they were, so tests would "
+            f"misjudge how sure they are. Check D, which was {design.bank.D:g} and is now "
+            f"{succession.later.bank.D:g}."
         )
     if not (found := succession.shifted_by_rule()):
         return ""

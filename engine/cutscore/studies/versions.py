@@ -1,5 +1,6 @@
 """Compare a version of a design with the one that it would replace, for the same candidates."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from math import hypot
@@ -9,12 +10,19 @@ from typing import NamedTuple
 import numpy as np
 
 from cutscore.design.design import Design
-from cutscore.irt.linking import ROUNDING, USUAL_THETAS, Link, link_between
+from cutscore.irt.linking import ROUNDING, USUAL_THETAS, Link, link_between, slope_ratio
 from cutscore.simulation import simulate_cohort
 from cutscore.studies.standard import SEED, STANDARD, Standard, standards
 from cutscore_schemas.arrays import Floats
+from cutscore_schemas.study.settings import dotted
 
 CANDIDATES, WITH_A_BLUEPRINT = 4000, 1000
+MOST_STEEPENED = 1.4  # a recalibration changes slopes by less, and a wrong D by 1.7
+# What preparation finds, and what is said apart.
+UNCOMPARED = re.compile(
+    r"cutscores|assembly|pretest\.(items|top_score)|selection\.offsets|stopping\.boundaries"
+    r"|stages\.assembled|exposure\.(admission|markup|prices|calibrated_for)"
+)
 
 
 class Forecast(NamedTuple):
@@ -35,9 +43,21 @@ class Succession:
     @cached_property
     def link(self) -> Link:
         """The link through scored items. A pretest item's parameters may be placeholders."""
-        old, bank = self.earlier, self.earlier.bank
-        scored = np.delete(np.array(old.item_ids, object), old.pool.pretest)
-        return link_between(bank.only(scored.tolist()), self.later.bank)
+        return link_between(self.earlier.bank.only(_scored(self.earlier)), self.later.bank)
+
+    @property
+    def steepened(self) -> float | None:
+        """The factor by which slopes have changed together, if no stretch of θ explains it."""
+        ratio = slope_ratio(self.earlier.bank.only(_scored(self.earlier)), self.later.bank)
+        is_usual = 1 / MOST_STEEPENED < ratio * (1 + self.link.stretch) < MOST_STEEPENED
+        return None if is_usual else ratio
+
+    @property
+    def changed_settings(self) -> list[str]:
+        """The tables, such as `stopping`, in which a setting differs."""
+        old, new = (dotted(design.settings()) for design in (self.earlier, self.later))
+        keys = (key for key in old | new if old.get(key) != new.get(key))
+        return sorted({key.partition(".")[0] for key in keys if not UNCOMPARED.match(key)})
 
     @property
     def added(self) -> list[str]:
@@ -64,7 +84,10 @@ class Succession:
         before = np.array([people.inv_cdf((rank + 0.5) / n) for rank in range(n)])
         before = np.random.RandomState(SEED).permutation(before)  # for caps that go by counts
         after = before + list(map(self.link.shift_at, before))
-        deserved = after if self.later.cutscores != self.earlier.cutscores else before
+        is_meant = (
+            self.later.cutscores != self.earlier.cutscores and self.shifted_by_scale() is None
+        )
+        deserved = after if is_meant else before
         return _forecast(self.earlier, before, before), _forecast(self.later, after, deserved)
 
     def shifted_by_scale(self) -> float | None:
@@ -99,8 +122,14 @@ class Succession:
         return None
 
 
+def _scored(design: Design) -> list[str]:
+    return list(np.delete(np.array(design.item_ids, object), design.pool.pretest))
+
+
 def _only_in(design: Design, other: Design) -> list[str]:
-    return [item for item in design.item_ids if item not in other.pool.index]
+    """List the items that one design scores and the other does not."""
+    others = set(_scored(other))
+    return [item for item in _scored(design) if item not in others]
 
 
 def _forecast(design: Design, thetas: Floats, deserved: Floats) -> Forecast:

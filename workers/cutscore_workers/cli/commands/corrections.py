@@ -58,6 +58,10 @@ FaultSince = Annotated[
     int | None,
     typer.Option(parser=milliseconds, metavar="TIME", help="Only answers from this time on (UTC)."),
 ]
+FaultBefore = Annotated[
+    int | None,
+    typer.Option(parser=milliseconds, metavar="TIME", help="Only answers before this time (UTC)."),
+]
 NO_CORRECTION = (
     "name a correction: --correct, --drop, --scores, --bank, --cutscore or --passing-score"
 )
@@ -74,6 +78,7 @@ def rescore(
     cutscore: Cutscores = None,
     passing_score: PassingScores = None,
     since: FaultSince = None,
+    before: FaultBefore = None,
     out: Annotated[
         Path | None, typer.Option(metavar="CSV", help="Write a row for every session.")
     ] = None,
@@ -112,6 +117,7 @@ def rescore(
             cutscores=cutscore,
             passing_scores=passing_score,
             since=None if since is None else datetime.fromtimestamp(since / 1000, UTC),
+            before=None if before is None else datetime.fromtimestamp(before / 1000, UTC),
             design=design,
             out=out,
             changed_only=True,
@@ -137,6 +143,7 @@ def amend(
     ] = False,
     undo: Annotated[bool, typer.Option(help="Take these corrections back.")] = False,
     since: FaultSince = None,
+    before: FaultBefore = None,
     design: DesignName = None,
     session: Sessions = None,
     needs_more: Annotated[
@@ -188,7 +195,12 @@ def amend(
     ):
         signer = signer_beside_workers(source.store, own_key)
         rescoring = rescoring_for(
-            *corrections, since or 0, columns=_columns(column), set_aside=set_aside, undo=undo
+            *corrections,
+            since or 0,
+            before,
+            columns=_columns(column),
+            set_aside=set_aside,
+            undo=undo,
         )
         archive = ExportFile(file, source.trust) if file else None
         if archive is None:
