@@ -79,7 +79,7 @@ class Remedies:
             self._count(sittings)
 
     def _count(self, sittings: Sittings) -> None:
-        """Rescore each session as the commands would, for each item alone and for all the faults."""
+        """Rescore each session as the commands would: for each item alone, and for all faults."""
         remedies = {remedy.item: remedy for remedy in self.each}
         alone = {item: _correction([remedies[item]]) for item in self.alone}
         everything = _correction([remedies[item] for item in self.faults])
