@@ -156,12 +156,12 @@ class World:
         for _ in range(self.internet.copies()):
             scheduler.after(self.internet.delay(), arrive)
         try:
-            return replies.get(TIMEOUT_SECONDS)
+            reply = replies.get(TIMEOUT_SECONDS)
         except Empty:
-            return Reply(0, "no reply")
-        finally:
-            for attempt in mine:
-                attempt.end(is_failure=True)
+            reply = Reply(0, "no reply")
+        for attempt in mine:  # which is still going if it timed out, or a copy overtook it
+            attempt.end(reply.is_failure)
+        return reply
 
     def insist(self, who, *request, **options):
         """Repeat a request until the service deals with it."""

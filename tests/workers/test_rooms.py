@@ -162,10 +162,13 @@ def test_a_start_that_crosses_a_command_to_its_room_is_not_missed(
     assert centre.start().paused == (meanwhile == "pause")
 
 
-def test_a_stop_that_was_never_ended_does_not_hold_the_next_day(centre):
-    centre.start()
+def test_a_room_stays_stopped_until_it_is_resumed_though_everyone_has_left(centre, clock, proctor):
+    left = centre.start()
     centre.to_room("pause")
-    assert 0 < centre.store.redis.ttl(keys.stopped(HALL)) <= 6 * 3600
+    clock(3 * 24 * 60)
+    assert centre.look(left).outcome and centre.store.redis.ttl(keys.stopped(HALL)) == -1
+    assert centre.start().paused and f"{HALL} 1, stopped" in proctor.open("/rooms")
+    assert centre.to_room("resume").paused == 0 and not centre.start().paused
 
 
 def test_a_mistyped_or_illegible_room_is_refused(centre):
@@ -207,11 +210,12 @@ def test_only_time_that_a_proctor_added_can_be_taken_back(centre, clock):
     assert "pat took back 1 h 30 min" in str([*timeline(centre.store.events.load(at.session))])
 
 
-def test_a_room_takes_back_only_what_the_room_was_given(centre):
+@pytest.mark.parametrize("whom", [{}, {"room": None, "design": "law"}])
+def test_a_room_or_a_design_takes_back_only_what_it_was_given(centre, whom):
     early = centre.start()
-    centre.to_room("extend", 10)
+    centre.to_room("extend", 10, **whom)
     centre.to_one("extend", late := centre.start(), 10)
-    assert [*centre.to_room("extend", -10).causes] == [late.session]
+    assert [*centre.to_room("extend", -10, **whom).causes] == [late.session]
     assert [centre.look(at).remaining_ms for at in (early, late)] == [30 * MINUTE, 40 * MINUTE]
 
 

@@ -9,6 +9,7 @@ import pytest
 
 from tests.simulation.plans import plan_for
 from tests.simulation.runs import run, shrunk
+from tests.simulation.transport import Network
 
 
 @pytest.mark.parametrize("first", range(0, 100, 25))
@@ -16,6 +17,14 @@ def test_every_invariant_holds(first):
     for seed in range(first, first + 25):
         result = run(plan_for(seed))
         assert not result.failure, str(shrunk(result))
+
+
+def test_the_model_takes_no_request_for_a_failure_because_its_copy_overtook_it(monkeypatch):
+    monkeypatch.setattr(Network, "copies", lambda _: 2)
+    result = run(plan_for(0, ["candidate"]))
+    attempts = [attempt for sitting in result.model.sittings for attempt in sitting.attempts]
+    assert not result.failure and len(attempts) > 10
+    assert not [attempt for attempt in attempts if attempt.is_failure]
 
 
 def test_a_seed_gives_the_same_run_after_other_runs_and_in_another_process():

@@ -191,8 +191,8 @@ def is_repeated_request(state: State, command: ClockCommand | ContinueSession) -
 def added_ms(state: State, scope: str = OWN_SCOPE) -> int:
     """Return the time that proctors have added, and that a command of this scope can take back.
 
-    That is never the design's time, an accommodation or time given back. A room can take back
-    only what the room was given.
+    That is never the design's time, an accommodation or time given back. A room or a design can
+    take back only what it was given as a whole.
     """
     assert state.started
     in_all_ms = state.clock.extra_ms - state.started.extra_ms

@@ -174,7 +174,7 @@ class SessionResumed(ProctorEvent):
 class TimeExtended(ProctorEvent):
     type: Literal["TimeExtended"] = "TimeExtended"
     extra_ms: int  # negative if it takes back what was added by mistake
-    scope: str = Field(OWN_SCOPE, exclude_if=lambda scope: scope == OWN_SCOPE)  # or else its room
+    scope: str = Field(OWN_SCOPE, exclude_if=lambda scope: scope == OWN_SCOPE)
 
 
 class SessionContinued(ProctorEvent):

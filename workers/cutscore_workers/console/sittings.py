@@ -135,16 +135,16 @@ def _deed(event: ProctorEvent) -> str:
 
 
 def _states(store: Store, sessions: list[str]) -> dict[str, State]:
-    """Give the state of each session that can be read. Only a log that has grown is read again."""
+    """Give the state of each session that can be read. Only one that has changed is read again."""
     states = {}
-    for session, last_record in zip(sessions, store.catalog.last_records(sessions), strict=True):
+    for session, fingerprint in zip(sessions, store.catalog.fingerprints(sessions), strict=True):
         with suppress(CutscoreError):
-            states[session] = _state_as_of(store, session, last_record)
+            states[session] = _state_as_of(store, session, fingerprint)
     return states
 
 
 @lru_cache(maxsize=4 * MOST_ROWS)
-def _state_as_of(store: Store, session: str, last_record: bytes) -> State:
+def _state_as_of(store: Store, session: str, fingerprint: int) -> State:
     return _state(store, session)
 
 

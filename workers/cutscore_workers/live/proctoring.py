@@ -101,7 +101,7 @@ def _addressed(
             setting = setting_stop(room, Stop(fields["by"], fields["request"], now_ms))
         elif kind == "resume":
             setting = setting_stop(room, None)
-    elif kind != "extend":
+    else:
         fields["scope"] = DESIGN_SCOPE
     whom, request_id = Search(design, "open", room=room), f"{kind} {fields['request']}"
     with store.replication.confirmed():

@@ -1,6 +1,6 @@
 """Which sessions the store holds, and how each begins, without reading logs whole."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from cutscore_schemas.batches import batched
@@ -57,14 +57,15 @@ class Catalog:
         """Read each log's first record, which is empty if there is no such log."""
         return list(map(packing.first_record, self._records_at(0, sessions)))
 
-    def last_records(self, sessions: Iterable[str]) -> list[bytes]:
-        """Read each log's last record as it is held, which changes whenever the log does."""
-        return self._records_at(-1, sessions)
+    def fingerprints(self, sessions: Sequence[str]) -> list[int]:
+        """Give, for each session, a number that changes when its log grows or it is amended."""
+        seals = self._redis.hmget(keys.SEALS, sessions) if sessions else []
+        return list(map(hash, zip(self._records_at(-1, sessions), seals, strict=True)))
 
     def last_times_ms(self, sessions: Iterable[str]) -> Iterator[int]:
         """Yield the time of each log's last event, unchecked. It is 0 if that cannot be read."""
         for batch in batched(sessions, index.PAGE):
-            yield from map(packing.last_time_ms, self.last_records(batch))
+            yield from map(packing.last_time_ms, self._records_at(-1, batch))
 
     def _records_at(self, place: int, sessions: Iterable[str]) -> list[bytes]:
         with self._redis.pipeline(transaction=False) as reads:

@@ -1,7 +1,7 @@
 """What the store notes of proctors' commands to many sessions: whom for, and what is stopped.
 
 Each log records its own pause. These notes only make such a command one act, however long it takes
-and however often it is sent. They expire, and name no session, so an erasure need not touch them.
+and however often it is sent. They name no session, so an erasure need not touch them.
 """
 
 from hashlib import sha256
@@ -16,7 +16,6 @@ from cutscore_workers.store.index import Search, SessionIndex, session_of
 
 ADDRESS_BYTES = 8
 ADDRESSED_SECONDS = 86_400
-STOPPED_SECONDS = 6 * 3600  # so that a room that was never restarted can be used the next day
 
 # Note the time of a first attempt, and only then run the command that follows, if there is one.
 _FIRST_ATTEMPT = """
@@ -29,7 +28,7 @@ return redis.call('GET', KEYS[2])
 
 
 class Stop(NamedTuple):
-    """A proctor's pause of a whole room. A session that begins there meanwhile begins paused."""
+    """A proctor's pause of a whole room. Until it is resumed, sessions begin there paused."""
 
     by: str
     request: str
@@ -38,7 +37,7 @@ class Stop(NamedTuple):
 
 def setting_stop(room: str, stop: Stop | None) -> Write:
     key = keys.stopped(room)
-    return ("SET", key, msgpack.packb(stop), "EX", STOPPED_SECONDS) if stop else ("DEL", key)
+    return ("SET", key, msgpack.packb(stop)) if stop else ("DEL", key)
 
 
 def expecting_stop(room: str, stop: Stop | None) -> Write:
