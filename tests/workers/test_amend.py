@@ -12,6 +12,7 @@ from cutscore.state import replay
 from cutscore.wording import timestamp
 from cutscore_schemas.errors import ConflictError, CutscoreError
 from cutscore_workers.amending import Amending
+from cutscore_workers.console.sittings import room_facts
 from cutscore_workers.errors import SessionFaultError
 from cutscore_workers.listings import audited_rows
 from cutscore_workers.live import requests
@@ -171,6 +172,14 @@ def test_a_result_is_set_aside_and_its_sitting_continued(exam):
     exam.amend("--set-aside", "--session", "s", "--drop", "M2")
     assert exam.answer(exam.go_on("s").session, "AAA").outcome.label == "pass"
     assert "2 verified" in exam.run("audit")
+
+
+def test_a_rooms_page_follows_an_amendment(exam, site):
+    exam.ask(requests.start("exam", session="s", room="Hall"))
+    exam.answer("s", "CC")
+    assert room_facts(site, "Hall")["counts"] == {"Finished": 1}
+    exam.amend("--set-aside", "--session", "s", "--drop", "M2")
+    assert room_facts(site, "Hall")["counts"] == {"No result": 1}
 
 
 def test_a_result_is_not_set_aside_if_the_test_cannot_go_on(exam):

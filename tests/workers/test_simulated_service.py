@@ -21,7 +21,7 @@ def test_every_invariant_holds(first):
 
 def test_the_model_takes_no_request_for_a_failure_because_its_copy_overtook_it(monkeypatch):
     monkeypatch.setattr(Network, "copies", lambda _: 2)
-    result = run(plan_for(0, ["candidate"]))
+    result = run(plan_for(5, ["candidate"])._replace(apis=2))
     attempts = [attempt for sitting in result.model.sittings for attempt in sitting.attempts]
     assert not result.failure and len(attempts) > 10
     assert not [attempt for attempt in attempts if attempt.is_failure]
