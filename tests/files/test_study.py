@@ -167,6 +167,8 @@ def test_a_table_of_thetas_may_count_its_people_and_end_with_their_mean(tmp_path
     counted, plain = (ExamineeSource(file=path, count_column=name) for name in ("N", ""))
     assert read_thetas(path, counted).tolist() == [-1, -1, -1, 1, 1, 2]
     assert read_thetas(path, plain).tolist() == [-1, 0.5, 1, 2]
+    path.write_text("name,theta\nMean,1\nAnn,0.5\nBo,1.5")
+    assert read_thetas(path, plain).tolist() == [0.5, 1.5]
 
 
 def test_a_stored_study_is_the_same_study():

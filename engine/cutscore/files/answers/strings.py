@@ -37,13 +37,14 @@ def open_strings(
     head = read_head(path)
     lines = {n: line for n, line in enumerate(head, 1) if line.strip(_PADDING)}
     ends = [len(row) for row in map(str.rstrip, lines.values()) if row[-1:].isdigit()]
-    for end in max(ends, default=0), None:
+    is_spaced = not any(re.search(r"[,;|\t]\S", line) for line in [*lines.values()][-2:])
+    for end in (max(ends, default=0), None) if is_spaced else (None,):
         cut = partial(_cut, size, end)
         strings = {n: found[1] for n, line in lines.items() if (found := cut(line))}
         if not _are_answers([*strings.values()], is_aligned=end is not None):
             continue
         start = min(n for n, string in strings.items() if string.strip())
-        if len(strings) < MOST_LINES * sum(n >= start for n in lines):
+        if sum(n >= start for n in strings) < MOST_LINES * sum(n >= start for n in lines):
             continue
         split = (line for separator in SEPARATORS for line in split_head(head, separator))
         if any(starts_table(cells) for n, cells in split if n <= start or len(cells) > 2):
@@ -59,8 +60,9 @@ def _cut(size: int, end: int | None, line: str) -> tuple[str, str] | None:
     """Cut a line's last `size` characters off. In lines aligned to `end`, a space is no answer."""
     line = line.rstrip(_PADDING) if end is None else line.rstrip().ljust(end)
     label, string = _LABEL.fullmatch(line[:-size]), line[-size:]
-    is_whole = len(string) == size and end in (None, len(line))
-    if label and is_whole and _STRING.fullmatch(string.replace(" ", ".") if end else string):
+    is_placed = end is None or (len(line) == end and line[-size - 1 : -size] in " ")
+    is_string = len(string) == size and _STRING.fullmatch(string.replace(" ", "." if end else " "))
+    if label and is_placed and is_string:
         return cell_text("".join(label.groups("")).strip('" ')), string
     return None
 
@@ -77,7 +79,8 @@ def _read(head: TextTable, path: Path, cut: Cut, start: int, size: int) -> Block
     numbered = islice(enumerate(read_lines(path), 1), start - 1, None)
     lines = ((number, cut(line)) for number, line in numbered if line.strip(_PADDING))
     while block := list(islice(lines, blocks.BLOCK_CELLS // size + 1)):
-        for number in (number for number, row in block if row is None):
+        is_named = bool(block[0][1] and block[0][1][0])  # then a lone field may be an id
+        for number in (n for n, row in block if row is None or (is_named and not row[0])):
             raise CutscoreError(
                 f"{path}, row {number}: does not end like the others, in a string of {size} "
                 "characters, one for each item of the bank. Write a dot for no answer"

@@ -12,22 +12,17 @@ import numpy as np
 
 from cutscore.design.design import Design
 from cutscore.design.study import Examinees
+from cutscore.files.answers.people import labels_in
 from cutscore.files.answers.reader import read_responses
 from cutscore.files.banks.attributes import DIFFICULTY, AttributeFile, standard_errors
 from cutscore.files.banks.reader import load_bank
 from cutscore.files.disk import locate
-from cutscore.files.table import (
-    MAX_TABLE_ROWS,
-    TextTable,
-    find_small_sheet,
-    read_table,
-    rows_before_summaries,
-)
+from cutscore.files.table import MAX_TABLE_ROWS, TextTable, find_small_sheet, read_table, summarises
 from cutscore_schemas.arrays import Floats
 from cutscore_schemas.cells import parse_number
 from cutscore_schemas.design.bank import Bank
 from cutscore_schemas.design.bank_source import BankSource
-from cutscore_schemas.errors import CutscoreError, Message, Setting, refuse, some_of
+from cutscore_schemas.errors import CutscoreError, Message, Setting, refuse
 from cutscore_schemas.study.responses import MISSING
 from cutscore_schemas.study.settings import SOURCES, ExamineeSource, Truth, TruthSettings
 from cutscore_schemas.validation import MAX_THETA, suggest
@@ -66,11 +61,16 @@ def read_thetas(given: Path | Any, settings: ExamineeSource) -> Floats:
     table = _table_of_thetas(given)
     names = [name.lower() for name in table.names]
     at = next(names.index(name) for name in THETA_NAMES if name in names)
-    labels = table.column(0)
-    if (end := rows_before_summaries(labels, [table.columns[at]])) < len(labels):
-        log.warning("Left out, as not a person: %s.", some_of(labels[end:]))
-        table = table.only(np.arange(end))
-    thetas, counts, faults = table.columns[at].numbers(), np.ones(end), list[Message]()
+    thetas, labels = table.columns[at].numbers(), labels_in(table.columns)
+    is_person = np.ones(len(thetas), bool)
+    for row, label in sorted(labels.items()):
+        gone = [row, *np.flatnonzero(~is_person)]
+        others = (np.delete(thetas, rows)[:, None] for rows in (gone, list(labels)))
+        if any(len(own) > 1 and summarises(label, [table.cell(row, at)], own) for own in others):
+            log.warning("Left out, as not a person: %s.", label)
+            is_person[row] = False
+    table, thetas = table.only(is_person), thetas[is_person]
+    counts, faults = np.ones(len(thetas)), list[Message]()
     expected = [(at, ~(np.abs(thetas) <= MAX_THETA), f"a θ within ±{MAX_THETA}")]
     if settings.count_column:
         counts = table.columns[at := table.find(settings.count_column)].numbers()
