@@ -18,7 +18,7 @@ from cutscore.records.sources import SessionSource, Sittings
 from cutscore.records.transcripts import Transcript
 from cutscore.wording import timestamp
 
-# Items are corrected one at a time, the surest first, for as long as that takes no more rescorings
+# Items are corrected one at a time, drifted ones last, for as long as that takes no more rescorings
 # than this and a share of the answers. So it adds little to the time, however many are flagged.
 RESCORINGS, RESCORINGS_PER_ANSWER = 4000, 0.03
 
@@ -66,9 +66,10 @@ class Remedies:
         ids, changes = analysis.exam.ids, analysis.changes
         self.each = [Remedy.of(ids[change.item], change) for change in changes]
         answers = analysis.screen.answers.sum(axis=0, dtype=float)
-        work = list(accumulate(answers[change.item] for change in changes))
+        by_need = [change.item for change in sorted(changes, key=lambda change: change.is_drift)]
+        work = list(accumulate(answers[item] for item in by_need))
         tried = max(bisect(work, RESCORINGS + RESCORINGS_PER_ANSWER * answers.sum()), 1)
-        self.alone = {remedy.item: Counter[Change]() for remedy in self.each[:tried]}
+        self.alone = {ids[item]: Counter[Change]() for item in by_need[:tried]}
         # Drift is mended by a new difficulty. To drop such an item too would only shorten tests.
         self.faults = {ids[change.item] for change in changes if not change.is_drift}
         self.together = Counter[Change]()
