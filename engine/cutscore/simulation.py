@@ -101,13 +101,14 @@ def simulate_cohort(
     `seen` is [examinee, item of the pool]. It bars items, and gains those that are issued.
     `shadow_test` is a solver's repair, for tests to start from.
 
-    So that preparation can try others, `admission` replaces the design's own chances, and `prices`
-    are for a priced design that has none yet.
+    `admission` replaces the design's own chances. If it has rows, examinees take them in turn.
+    `prices` are for preparation to try, on a priced design that has none yet.
     """
     assert design.is_prepared
     n, plan = len(thetas), plan_for(design)
-    if admission is not None:  # so that counts do not overwrite it
-        plan = plan._replace(selector=plan.selector._replace(max_rate=0.0))
+    chances = np.array(np.empty((0, 0)) if admission is None else admission, np.uint8, ndmin=2)
+    if admission is not None:  # for which the workspace needs room, even if the design has no cap
+        plan = plan._replace(selector=plan.selector._replace(admission=chances[0]))
     if prices is not None:
         plan = plan._replace(pricing=plan.pricing._replace(prices=prices))
     thetas = np.array(thetas, np.float64)
@@ -124,8 +125,8 @@ def simulate_cohort(
     is_pool_whole = admission is None and not seen.any() and (impute or not (answers == NONE).any())
     may_recall = is_pool_whole and not keep_statistics
     memo = memo_for(design, latest_revision()) if may_recall else NO_MEMO
-    cohort = Cohort(seed, first, thetas, strata, answers, impute, seen, truth, pace, memo)
-    workspace = new_workspace(plan, admission=admission)
+    cohort = Cohort(seed, first, thetas, strata, answers, impute, seen, chances, truth, pace, memo)
+    workspace = new_workspace(plan)
     if shadow_test is not None:  # as a log has it: each column is flipped at position 0
         swaps = np.column_stack([0 * shadow_test, shadow_test]).astype(np.int32)
         workspace = workspace._replace(recorded=np.frombuffer(swaps.tobytes(), np.int32))

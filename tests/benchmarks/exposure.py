@@ -19,6 +19,7 @@ from cutscore.kernels.eligibility import admit
 from cutscore.pages.charts import Axis, Chart
 from cutscore.preparation.designs import prepared
 from cutscore.simulation import simulate_cohort, standard_normal
+from cutscore.studies.bank_use import learnt_to_pass
 from tests.benchmarks.harness import Row, cpu_seconds
 from tests.designs import inline_bank
 
@@ -36,6 +37,8 @@ CONFIDENCES, USUAL = (0.5, 0.7, 0.85, 0.95, 0.99), 3
 EXAMINEES = (10_000, 10_000, 10_000, 90_000, 30_000)  # most where the methods are compared
 SHORTEST, LONGEST = 20, 100
 STRATA = 4
+SITTINGS = (2, 4, 12)  # in one, the two methods give the same tests
+STRICTER = {"sprt": {"alpha": 0.035, "beta": 0.035}, "aci": {"confidence": 0.97}}
 
 
 def run():
@@ -50,6 +53,7 @@ def run():
     yield Row(f"Rasch bank, {length:.0f} items", f"{priced:.2%}", against)
     yield a_stratified_row()
     yield from sittings()
+    yield from guessers()
     yield from security()
     yield from costs()
 
@@ -150,15 +154,18 @@ def a_stratified(case, length, n=8000):
 
 
 def sittings(n=12_000, batch=100):
-    """Compare the two caps where a whole sitting starts before any of it ends."""
+    """Compare the two caps where a whole sitting starts before any of it ends.
+
+    The lottery is also run with a stricter rule, to find its PCC at the length that prices take.
+    """
     thetas = standard_normal(3, 0, n)
 
     def length_and_pcc(case, method, rule, together):
-        stopping = {"method": rule, "min_items": SHORTEST, "max_items": LONGEST}
+        stopping = rule | {"min_items": SHORTEST, "max_items": LONGEST}
         design = prepared(load_design(settings(case, method, stopping=stopping, estimation={})))
         lattice, given = plan_for(design).lattice, np.zeros(len(design.bank), np.int64)
         regions = np.array([quadrature(lattice, low) for low in (None, case[5])])
-        regions, length, correct = regions * np.exp(-(nodes(lattice) ** 2) / 2), 0, 0
+        regions, tests = regions * np.exp(-(nodes(lattice) ** 2) / 2), []
         for first in range(0, n, batch):
             under_way, chances = first % together, np.empty(len(given), np.uint8)
             if not under_way:
@@ -169,18 +176,46 @@ def sittings(n=12_000, batch=100):
             results = simulate_cohort(
                 design, 3, first, own, admission=chances, keep_likelihoods=True
             )
-            given, length = given + results.given, length + results.length.sum()
+            given += results.given
             whole, above = regions @ np.exp(results.log_likelihood).T
-            correct += np.where(results.category, above / whole, 1 - above / whole).sum()
-        return length / n, correct / n
+            tests.append([results.length, np.where(results.category, above, whole - above) / whole])
+        return np.hstack(tests)
 
-    for rule, count in product(("sprt", "aci"), (1, 2, 4, 12)):
-        found = (
-            np.mean([length_and_pcc(case, method, rule, n // count) for case in UNEQUAL], axis=0)
+    for (name, stricter), count in product(STRICTER.items(), SITTINGS):
+        rule = {"method": name}
+        priced, lottery, strict = (
+            np.hstack([length_and_pcc(case, *design, n // count) for case in UNEQUAL])
+            for design in (
+                ("priced", rule),
+                ("eligibility", rule),
+                ("eligibility", rule | stricter),
+            )
+        )
+        share = (priced[0] - lottery[0]).mean() / (strict[0] - lottery[0]).mean()
+        gain = 100 * (priced[1] - lottery[1] - share * (strict[1] - lottery[1]))
+        error = gain.std() / np.sqrt(len(gain))
+        ours, theirs = (f"{x[0].mean():.1f} items, {x[1].mean():.2%}" for x in (priced, lottery))
+        against = f"lottery {theirs}; at equal length, {gain.mean():+.3f} ± {error:.3f} points"
+        yield Row(f"Sittings: {count}, {name}, mean of five", ours, against)
+
+
+def guessers(repeats=6):
+    """Count the learnt answers that pass a guesser, over several draws of everyone."""
+    thetas = standard_normal(4, 0, 2000)
+
+    def learnt(case, method, rule):
+        stopping = {"method": rule, "min_items": SHORTEST, "max_items": LONGEST}
+        design = prepared(load_design(settings(case, method, stopping=stopping, estimation={})))
+        exposure = simulate_cohort(design, 4, 0, thetas).exposure[0]
+        found = [learnt_to_pass(design, exposure, thetas, 2 * seed) for seed in range(repeats)]
+        return f"{np.mean(found):.1f} ± {np.std(found, ddof=1) / np.sqrt(repeats):.1f}"
+
+    for rule in STRICTER:
+        lottery, priced = (
+            ", ".join(learnt(case, method, rule) for case in UNEQUAL)
             for method in ("eligibility", "priced")
         )
-        lottery, priced = (f"{length:.1f} items, {pcc:.2%}" for length, pcc in found)
-        yield Row(f"Sittings: {count}, {rule}, mean of five", priced, f"lottery {lottery}")
+        yield Row(f"Learnt answers to pass, {rule}, banks 1 to 5", priced, f"lottery {lottery}")
 
 
 def security():
@@ -192,9 +227,8 @@ def security():
         results = simulate(load_study({"design": design, "grid": grid, "examinees": {"n": 4000}}))
         bands = results.conditional
         is_near = (bands["theta_low"] <= case[-1]) & (case[-1] < bands["theta_high"])
-        learnt, passed = results.summary["learnt_to_pass"], results.standards["pass_rate"]
-        found.append([learnt, 100 * bands["overlap"][is_near], 100 * passed])
-    names = "Learnt answers to pass", "Overlap near the cutscore, %", "Pass rate at it, %"
+        found.append([100 * bands["overlap"][is_near], 100 * results.standards["pass_rate"]])
+    names = "Overlap near the cutscore, %", "Pass rate at it, %"
     for name, (lottery, priced) in zip(names, np.transpose(found, (1, 2, 0)), strict=True):
         listed = [", ".join(f"{x:.0f}" for x in figures) for figures in (priced, lottery)]
         yield Row(f"{name}, banks 1 to 5", listed[0], f"lottery {listed[1]}")

@@ -46,6 +46,8 @@ def check_choice(examinee, event, theta, undecided, given, admission):
     design = examinee.design
     rule, cutscore = design.selection, min(undecided, key=lambda c: abs(c - theta), default=0)
     aim = {"estimate": theta, "cutscore": cutscore, "midway": (theta + cutscore) / 2}.get(rule.at)
+    if design.exposure and rule.at == "midway" and len(given) < 12:  # where prices scatter it
+        aim = np.clip(event.at, *sorted((theta, cutscore)))
     moved = examinee.alternative() if design.estimation.is_alt and given else None
     aim, z = moved or (aim, None)
     if rule.weights == "posterior":

@@ -16,6 +16,7 @@ from cutscore.preparation.exposure import allowed_rate
 from cutscore.session.reducer import decide
 from cutscore.simulation import simulate_cohort, standard_normal
 from cutscore.state import INITIAL
+from cutscore.studies.bank_use import learnt_to_pass
 from cutscore.studies.simulation import simulate_log
 from cutscore_schemas.session.commands import StartSession
 from tests.designs import make_design, of_type, priced_by_hand, varied_bank
@@ -151,6 +152,30 @@ def test_under_prices_an_item_with_exposure_to_spare_is_certain_and_its_chance_s
         assert not any(event.gave_way for event in of_type(session.events, "ItemAdministered"))
 
 
+def test_prices_scatter_the_aim_of_the_first_twelve_items_and_then_aim_midway():
+    stopping = {"method": "aci", "min_items": 16, "max_items": 16}
+    design = make_design(bank=varied_bank(1, 60), stopping=stopping, exposure=priced_by_hand(60))
+    logs = [simulate_log(design, seed, 0, 2.5) for seed in range(20)]
+    thetas = np.array([[x.theta for x in of_type(log, "EstimateUpdated")][:-1] for log in logs])
+    aims = np.array([[x.at for x in of_type(log, "ItemAdministered")][1:] for log in logs])
+    shares = (aims - 0.5) / (thetas - 0.5)
+    assert np.percentile(shares[:, :11], [0, 25, 75, 100]) == pytest.approx(
+        [0, 0.25, 0.75, 1], abs=0.1
+    )
+    assert shares[:, 11:] == pytest.approx(0.5, abs=1e-3)
+
+
+def test_a_guesser_needs_no_fewer_learnt_answers_under_prices():
+    stopping = {"method": "aci", "min_items": 20, "max_items": 50}
+
+    def learnt(method):
+        design = prepared(capped(method, **SETTINGS | {"stopping": stopping}))
+        thetas = standard_normal(8, 0, 500)
+        return learnt_to_pass(design, sitting(design, thetas).exposure[0], thetas)
+
+    assert learnt("priced") >= learnt("eligibility")
+
+
 def test_prices_leave_the_standard_where_it_is():
     thetas = standard_normal(8, 0, 16_000)
     thetas[::4] = 0.5
@@ -194,6 +219,9 @@ def test_an_explanation_gives_each_cost_and_it_accounts_for_the_value_that_won()
         costs.append(0 if stated == "nothing" else float(stated))
         value = information(design.bank, 0.5)[design.bank.index[item.issued.item], 0]
         assert value - item.issued.criterion == pytest.approx(costs[-1], abs=5e-4)  # as rounded
+        if costs[-1]:
+            left, whole = map(float, re.search(r"left (\S+) of its (\S+)\.", item.why).groups())
+            assert (left, whole) == pytest.approx((item.issued.criterion, value), abs=5e-4)
         assert item.runner_up[1] <= item.issued.criterion
     assert min(costs) == 0 < max(costs)
     uncounted = design.revised(exposure=priced_by_hand(60, max_rate=0.9))

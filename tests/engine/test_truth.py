@@ -177,6 +177,18 @@ def test_so_many_learnt_answers_pass_a_guesser_and_a_cap_raises_the_number():
     assert capped > 2 * free
 
 
+def test_a_cap_does_not_guard_the_items_that_only_guessers_want():
+    items = [{"a": 1, "b": b, "c": 1e-9} for b in np.linspace(-3, 3, 200).tolist()]
+    stopping = {"method": "fixed", "max_items": 10}
+    design = {"bank": inline_bank(*items), "cutscores": [0.0], "stopping": stopping}
+    design |= {"selection": {"at": "estimate"}, "estimation": {"method": "eap"}}
+    design["exposure"] = {"method": "eligibility", "max_rate": 0.2}
+    [weak], [able] = (
+        summary(design, examinees={"mean": mean, "sd": 0.3, "n": 500}) for mean in (-2.5, 1.5)
+    )
+    assert weak["learnt_to_pass"] < 0.8 * able["learnt_to_pass"]
+
+
 def test_minutes_are_those_of_the_lognormal_model():
     times = {"seconds": 30, "speed_sd": 0.3, "residual_sd": 0.4}
     study = make_study(FIXED, truth={"times": times}, examinees={"n": 20_000})

@@ -25,6 +25,12 @@ GAVE_WAY = {
     "withdrawal": "It had been withdrawn, but no way was found to finish the test without it.",
     "module": "Excluded or withdrawn items were left out of the module.",
 }
+PRICES = (
+    "Scarce items are saved for close decisions, so each was weighed against a cost: the item's "
+    "price, times a markup that is lowest when a test is nearly over and still in doubt. "
+    "The markup rests on this session's answers and on how much the item had been used. "
+    "A cost only decides which item comes next, and takes nothing off the score."
+)
 
 
 def choice(design: Design, issued: ItemAdministered) -> str:
@@ -45,16 +51,19 @@ def choice(design: Design, issued: ItemAdministered) -> str:
     return " ".join(reasons)
 
 
-def cost(price: float, markup: float) -> str:
-    """Say what an item or its set cost under priced exposure."""
+def cost(design: Design, issued: ItemAdministered, price: float, markup: float) -> str:
+    """Say what an item or its set cost under priced exposure, and what that left of its value."""
+    assert issued.criterion is not None
     if not markup:
         return "It cost nothing, since too few sessions had been counted for prices to apply."
     if not price:
         return "It cost nothing, since it is not scarce."
-    return (
-        f"It cost {significant(price * markup)}: its price of {significant(price)} times a markup "
-        f"of {significant(markup)}, which is least late in a close test."
-    )
+    paid = price * markup
+    charge = f"{significant(paid)} (price {significant(price)} × markup {significant(markup)})"
+    if design.programme and issued.set:
+        return f"The whole set cost {charge}."
+    value = issued.criterion + paid * (not design.programme)  # a blueprint records it before cost
+    return f"It cost {charge}, which left {significant(value - paid)} of its {significant(value)}."
 
 
 def change(before: EstimateUpdated | None, after: EstimateUpdated) -> str:

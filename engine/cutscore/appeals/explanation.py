@@ -181,6 +181,8 @@ def explain_events(design: Design, events: list[Event], is_sound: bool = True) -
         design_of_record(design, s) if is_sound else design for s in (state, logged)
     )
     notes = grounds.score_notes(standard, state, outcome) if outcome else []
+    notes += grounds.particulars(design, state)
+    notes += [choices.PRICES] * isinstance(design.exposure, Priced)
     decision = grounds.decision(design, logged, closure)
     if state.amendments:
         decision = grounds.amended_decision(state.amendments[-1], decision)
@@ -192,7 +194,7 @@ def explain_events(design: Design, events: list[Event], is_sound: bool = True) -
         summary.headline(standard, state, outcome) if is_sound else UNCONFIRMED,
         summary.summary(standard, state, outcome, closure) if is_sound else [],
         decision if is_sound else f"As recorded, and not confirmed: {decision}",
-        notes + grounds.particulars(design, state),
+        notes,
         items,
         list(timeline(events)),
         outcome,
@@ -240,7 +242,7 @@ def _cost(design: Design, state: State, issued: ItemAdministered) -> Iterator[st
             names = zip(design.item_ids, design.programme.set_names, strict=True)
             items = [item for item, name in names if name == issued.set]
         price = sum(prices.get(item, 0.0) for item in items)
-        yield choices.cost(price, step(design, state).found.markup)
+        yield choices.cost(design, issued, price, step(design, state).found.markup)
 
 
 def _runner_up(design: Design, state: State, chosen: str) -> tuple[str, float] | None:

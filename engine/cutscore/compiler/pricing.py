@@ -9,7 +9,7 @@ from cutscore.compiler.ranking import listed
 from cutscore.compiler.tables import UNUSED
 from cutscore.design.design import Design
 from cutscore.irt import models
-from cutscore.kernels.data import AIMS, Plan, Pricing, Ranking
+from cutscore.kernels.data import AIMS, ALWAYS, RESERVE, Plan, Pricing, Ranking
 from cutscore_schemas.arrays import Floats, Ints
 from cutscore_schemas.design.constraints import Priced
 
@@ -24,7 +24,7 @@ def compile_pricing(design: Design, rankings: Ranking, longest: int) -> Pricing:
         markups=none,
         by_length=none,
         per_z_squared=none,
-        scarce=0.0,
+        surcharges=none,
         unpriced_aim=AIMS.index(aim),
         score_terms=UNUSED,
         rankings=rankings[None],
@@ -42,7 +42,7 @@ def compile_pricing(design: Design, rankings: Ranking, longest: int) -> Pricing:
         markups=np.exp(markup.step * np.arange(markup.steps + 1)),
         by_length=markup.early * np.log(most / (answers + 1)) / markup.step,
         per_z_squared=(markup.clear + markup.late * answers / most) / markup.step,
-        scarce=markup.scarce,
+        surcharges=np.interp(range(ALWAYS + 1), [ALWAYS - RESERVE, ALWAYS], [1 + markup.scarce, 1]),
         unpriced_aim=AIMS.index(aim),
         score_terms=_score_terms(design),
         tiers=np.zeros(markup.steps + 1, np.int64),

@@ -34,7 +34,8 @@ ROUTINGS = ("information", "theta", "number-correct")
 BY_INFORMATION, BY_THETA, BY_NUMBER_CORRECT = range(len(ROUTINGS))
 ALWAYS = 255  # a chance of admission is a whole number of parts in this
 RESERVE = 8  # under prices, so many of the highest parts count an admitted item's spare exposures
-FREE, OUT_OF_POOL = range(2)  # an item's status for one examinee
+# An item's status for one examinee. A withheld one is known to have failed its draw of admission.
+FREE, OUT_OF_POOL, WITHHELD = range(3)
 
 RANKED = np.dtype([("upper_bound", np.float64), ("item", np.int32)])
 Ranking = NDArray[np.void]  # of RANKED, in falling order of upper bound
@@ -114,7 +115,7 @@ class Pricing(NamedTuple):
     markups: Floats  # [level]: what every price is multiplied by
     by_length: Floats  # [answers] → the level for someone exactly at a cutscore
     per_z_squared: Floats  # [answers] → the levels that are added for each unit of z²
-    scarce: float  # the share that is added to the price of an item with no spare exposure
+    surcharges: Floats  # [chance of admission]: what an item's own price is multiplied by
     unpriced_aim: int  # the selector's aim in a session that pays no prices
     score_terms: Floats  # [row] → ℓ′ and I at each cutscore, in pairs
     rankings: Ranking  # [tier, list, rank]: the selector's, less the prices at the tier's markup
@@ -288,12 +289,11 @@ def aligned(*shape: int) -> Floats:
     return buffer[start : start + prod(shape)].reshape(shape)
 
 
-def new_workspace(plan: Plan, shortlist: int = 1, admission: Chances | None = None) -> Workspace:
+def new_workspace(plan: Plan, shortlist: int = 1) -> Workspace:
     """Allocate a workspace, which keeps the best `shortlist` candidates of each choice."""
     nodes, cutscores = len(plan.estimator.log_prior), len(plan.stopper.cutscores)
     areas, shortlist = len(plan.content.shares), max(shortlist, plan.selector.randomesque)
-    if admission is None:  # under item eligibility they are written afresh for each examinee
-        admission = plan.selector.admission.copy()
+    admission = plan.selector.admission.copy()  # which may be written afresh for each examinee
     return Workspace(
         state=cast(StepState, np.zeros(1, STEP_STATE)[0]),
         path=np.empty(len(plan.stopper.bounds), np.int64),
@@ -317,7 +317,9 @@ def new_workspace(plan: Plan, shortlist: int = 1, admission: Chances | None = No
         shortlist=np.empty(shortlist, np.int32),
         shortlist_values=np.empty(shortlist),
         recorded=np.frombuffer(b"", np.int32),
-        shadow=new_shadow_test(plan.blueprint, admission, plan.pricing.prices),
+        shadow=new_shadow_test(
+            plan.blueprint, admission, plan.pricing.prices, plan.pricing.surcharges
+        ),
     )
 
 

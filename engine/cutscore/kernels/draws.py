@@ -8,7 +8,7 @@ from cutscore.kernels.jit import kernel
 
 # Purposes. Their values are part of every recorded session, so they never change.
 ABILITY, ANSWER, RANDOM_ITEM, RANDOMESQUE, ADMISSION, PRETEST_POSITION = range(6)
-PREKNOWLEDGE, GROUP_SHIFT, SPEED, RESPONSE_TIME, PANEL = range(6, 11)
+PREKNOWLEDGE, GROUP_SHIFT, SPEED, RESPONSE_TIME, PANEL, AIM = range(6, 12)
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 

@@ -8,7 +8,7 @@ from cutscore.kernels.data import (
     FREE,
     NONE,
     OUT_OF_POOL,
-    RESERVE,
+    WITHHELD,
     CompiledContent,
     Ranking,
     Workspace,
@@ -29,9 +29,10 @@ def bar_with_enemies(content: CompiledContent, status: Scores, item: int) -> Non
 
 @kernel
 def is_eligible(work: Workspace, item: int) -> bool:
-    if work.status[item] != FREE:
-        return False
-    return is_admitted(work, item)
+    """Whether an item is in the pool and admitted. A refusal is noted, so as to draw only once."""
+    if work.status[item] == FREE and not is_admitted(work, item):
+        work.status[item] = WITHHELD
+    return bool(work.status[item] == FREE)
 
 
 @kernel
@@ -75,7 +76,7 @@ def nearest_to_admission(work: Workspace, candidates: Ranking) -> int:
     nearest, least = NONE, inf
     for rank in range(len(candidates) if len(work.admission) else 0):
         item = candidates[rank]["item"]
-        if work.status[item] == FREE:
+        if work.status[item] != OUT_OF_POOL:
             draw = draws.uniform(work.state.stream, draws.ADMISSION, item)
             shortfall = draw / (work.admission[item] + 0.5)
             if shortfall < least:
@@ -96,19 +97,13 @@ def is_counted(work: Workspace) -> bool:
 
 
 @kernel
-def surcharge(scarce: float, chance: int) -> float:
-    """Return what an item's price is multiplied by, which rises as its reserve runs out."""
-    return 1 + scarce * min(ALWAYS - chance, RESERVE) / RESERVE
-
-
-@kernel
 def admit_by_counts(
     max_rate: float, reserve: int, ended: int, under_way: int, given: Ints, out: Chances
 ) -> None:
     """Write each item's chance of admission: the cap, plus a part of its unused exposure.
 
     `given` counts the sessions that have ended. Those still under way may yet use any item, so the
-    more of them there are, the nearer every chance stays to the cap itself. With a `reserve`, the
+    more of them there are, the nearer every chance stays to the cap itself. With a `reserve`, a
     surcharge evens out an item's use in place of SMOOTHING, and turns nobody away at random.
     """
     sharers, certain = under_way + (1 if reserve else SMOOTHING), ALWAYS - reserve

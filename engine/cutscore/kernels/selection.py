@@ -9,6 +9,8 @@ for the best. The formulas of the criteria at a point, such as Thompson's Eq. 6,
 from math import exp, inf, log, nan, sqrt
 from typing import NamedTuple
 
+import numpy as np
+
 from cutscore.kernels import draws
 from cutscore.kernels.curves import (
     Stencil,
@@ -26,10 +28,10 @@ from cutscore.kernels.data import (
     AT_ESTIMATE,
     CONTENT_GAVE_WAY,
     EXPOSURE_GAVE_WAY,
-    FREE,
     NONE,
     OPENING,
     OPENING_GAVE_WAY,
+    OUT_OF_POOL,
     PRETEST,
     PRETEST_GAVE_WAY,
     REACH,
@@ -46,13 +48,17 @@ from cutscore.kernels.eligibility import (
     first_eligible,
     is_eligible,
     nearest_to_admission,
-    surcharge,
 )
 from cutscore.kernels.estimation import aim_at_estimate, expected_a_posteriori, posterior_mass
 from cutscore.kernels.jit import call, kernel
 from cutscore_schemas.arrays import Floats
 
 TIE = 1e-8  # values this close, relative to their size, are equal, and the earlier item wins
+OUT_OF_REACH = 1e300  # lowers a value below any other
+
+# Prices give all who start well the same few cheap items, which a guesser could learn. So for this
+# many answers, `midway` is drawn from anywhere between the cutscore and the estimate.
+SCATTERED = 12
 
 INTERVAL_Z = 1.96
 # Intervals whose half-widths lie between two of these share their lists.
@@ -74,7 +80,6 @@ class SelectionContext(NamedTuple):
     tier: int  # of the rankings
     markup: float  # what prices are multiplied by; 0 if none is paid
     ranked_markup: float  # the part of it that the tier's upper bounds allow for
-    scarce: float
 
 
 @kernel
@@ -95,7 +100,7 @@ def select(plan: Plan, work: Workspace) -> None:
         item = _next_item(plan, work)
         work.turn[0], state.turn_size = item, item != NONE
         if state.pays_prices and item != NONE and state.role == ADAPTIVE:
-            state.markup *= surcharge(plan.pricing.scarce, work.admission[item])
+            state.markup *= plan.pricing.surcharges[work.admission[item]]
 
 
 @kernel
@@ -103,7 +108,7 @@ def _next_item(plan: Plan, work: Workspace) -> int:
     """Return an opening item, a pretest item, or the best of the area that is due."""
     state, content = work.state, plan.content
     if state.length < len(content.opening):
-        if work.status[content.opening[state.length]] == FREE:
+        if work.status[content.opening[state.length]] != OUT_OF_POOL:
             state.role = OPENING
             return int(content.opening[state.length])
         state.gave_way |= OPENING_GAVE_WAY
@@ -177,21 +182,15 @@ def _choose_within(plan: Plan, work: Workspace, context: SelectionContext, area:
 def _shortlist(plan: Plan, work: Workspace, context: SelectionContext, candidates: Ranking) -> bool:
     """List the best few eligible items, and return whether any two were nearly tied.
 
-    The scan stops at the first item whose upper bound is below the last of the list. Near-ties can
-    form a chain, whose winner depends on the order of the scan.
+    Near-ties can form a chain, whose winner depends on the order of the scan.
     """
     items, values = work.shortlist, work.shortlist_values
-    prices, chances, status = plan.pricing.prices, work.admission, work.status
-    listed, floor, has_near_tie = 0, -inf, False
-    for rank in range(len(candidates)):
-        item, upper_bound = candidates[rank]["item"], candidates[rank]["upper_bound"]
-        most = upper_bound * context.bound_factor + context.bound_excess
-        if most < floor:
+    rank, listed, floor, has_near_tie = NONE, 0, -inf, False
+    while True:
+        rank = _next_rival(plan.pricing, work, context, candidates, rank + 1, floor)
+        if rank == NONE:
             break
-        if context.markup:  # which rules out most items, so that one branch for both tests pays
-            most -= _cost(context, prices[item], chances[item], True)
-            if (most < floor) | (status[item] != FREE):
-                continue
+        item, upper_bound = candidates[rank]["item"], candidates[rank]["upper_bound"]
         if not is_eligible(work, item):
             continue
         value = _net_value(plan, work, context, item, upper_bound)
@@ -214,6 +213,34 @@ def _shortlist(plan: Plan, work: Workspace, context: SelectionContext, candidate
             floor = values[listed - 1] - TIE * abs(values[listed - 1])
     work.state.listed = listed
     return has_near_tie
+
+
+@kernel
+def _next_rival(
+    pricing: Pricing,
+    work: Workspace,
+    context: SelectionContext,
+    candidates: Ranking,
+    start: int,
+    floor: float,
+) -> int:
+    """Return the first rank from `start` whose item could be worth `floor`, or NONE.
+
+    Under prices a scan is long, and passes items that are used, withheld or too dear in no order
+    that a CPU can predict. So one comparison serves for all three, and indexes are unsigned.
+    """
+    prices, surcharges = pricing.prices, pricing.surcharges
+    chances, status = work.admission, work.status
+    for rank, ranked in enumerate(candidates[start:], start):
+        item = np.uint32(ranked["item"])
+        most = ranked["upper_bound"] * context.bound_factor + context.bound_excess
+        if most < floor:
+            break
+        if context.markup:
+            most -= _cost(context, prices[item], surcharges[chances[item]], True)
+        if not most - status[item] * OUT_OF_REACH < floor:
+            return rank
+    return NONE
 
 
 @kernel
@@ -253,9 +280,7 @@ def take_aim(plan: Plan, work: Workspace) -> SelectionContext:
         markup = pricing.markups[level] * bound_factor  # so that prices keep to the scale of values
         ranked = pricing.ranked_markups[tier] * bound_factor
     state.markup = markup
-    return SelectionContext(
-        ranking, bound_factor, bound_excess, lower, upper, tier, markup, ranked, pricing.scarce
-    )
+    return SelectionContext(ranking, bound_factor, bound_excess, lower, upper, tier, markup, ranked)
 
 
 @kernel
@@ -282,7 +307,11 @@ def _aim(plan: Plan, work: Workspace, cutscore: int) -> float:
     if aim == AT_ESTIMATE:
         return aim_at_estimate(plan, work)
     theta = float(plan.stopper.cutscores[cutscore])
-    return theta if aim == AT_CUTSCORE else (theta + state.theta) / 2
+    if aim == AT_CUTSCORE:
+        return theta
+    if state.pays_prices and state.answers < SCATTERED:
+        return theta + (state.theta - theta) * draws.uniform(state.stream, draws.AIM, state.answers)
+    return (theta + state.theta) / 2
 
 
 @kernel
@@ -306,15 +335,14 @@ def _net_value(
     value = value_of(plan, work, context, item, upper_bound)
     if not context.markup:
         return value
-    is_ranked = plan.selector.method == EXACT
-    return value - _cost(context, plan.pricing.prices[item], work.admission[item], is_ranked)
+    price, surcharge = plan.pricing.prices[item], plan.pricing.surcharges[work.admission[item]]
+    return value - _cost(context, price, surcharge, plan.selector.method == EXACT)
 
 
 @kernel
-def _cost(context: SelectionContext, price: float, chance: int, is_ranked: bool) -> float:
+def _cost(context: SelectionContext, price: float, surcharge: float, is_ranked: bool) -> float:
     """Return what an item costs this examinee, or only what its upper bound leaves out of that."""
-    markup = context.markup * surcharge(context.scarce, chance)
-    return (markup - context.ranked_markup * is_ranked) * price
+    return (context.markup * surcharge - context.ranked_markup * is_ranked) * price
 
 
 @kernel

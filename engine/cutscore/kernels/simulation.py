@@ -76,6 +76,7 @@ class Cohort(NamedTuple):
     answers: Scores  # [examinee, item]; empty unless there are real answers
     impute: bool
     seen: Flags  # [examinee, item]: those barred, to which those issued are added; may be empty
+    admission: Chances  # [row, item]: taken in turn, in place of the design's; may be empty
     truth: AnswerTables
     pace: Pace
     memo: Memo
@@ -139,7 +140,11 @@ def _begin_examinee(
 ) -> None:
     """Reset the workspace, and take what the examinee may not be given out of the pool."""
     selector = plan.selector
-    if selector.max_rate:
+    if len(cohort.admission):
+        chances = cohort.admission[e % len(cohort.admission)]
+        for item in range(len(chances)):
+            work.admission[item] = chances[item]
+    elif selector.max_rate:
         ended = min(e, (cohort.first + e) % BLOCK)
         if ended == 0:
             fill(out.given, 0)

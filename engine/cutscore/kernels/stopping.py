@@ -9,10 +9,10 @@ from math import inf
 from cutscore.kernels.curves import clip, dot_row, global_maximum, grid_position, read, stencil_at
 from cutscore.kernels.data import (
     BY_RULE,
-    FREE,
     MAX_ITEMS,
     MIN_INFORMATION,
     NONE,
+    OUT_OF_POOL,
     POOL_EXHAUSTED,
     TIME_LIMIT,
     Plan,
@@ -183,7 +183,7 @@ def _has_only_weak_items(plan: Plan, work: Workspace, least: float) -> bool:
 def _remains(plan: Plan, work: Workspace, item: int) -> bool:
     """Whether an item is free, and neither its set nor its stage has had its turn."""
     state, stages, sets = work.state, plan.stages, plan.blueprint.items
-    if work.status[item] != FREE:
+    if work.status[item] == OUT_OF_POOL:
         return False
     if len(stages.slots):
         slot = stages.slot_of[state.panel, item]

@@ -30,8 +30,8 @@ FULLEST = 0.9  # the share of a cap that an area's mean rate can safely take
 MARKUP = Markup(early=0.6, clear=0.55, late=0.7, scarce=0.7, step=0.3, steps=20)
 PRICING_ROUNDS, PRICING_USES = 60, 40  # the second is as USES_IN_ROUND
 PRICING_GAIN = 0.4  # of a step in log price, for each unit of excess in log demand
-FIRST_PRICE = 0.004  # of an item's highest value; a price that grows by factors needs a start
-PRICED_USE = 0.95  # of the cap. The rest is slack, so that eligibility seldom holds an item back
+FIRST_PRICE = 0.01  # of an item's highest value; a price that grows by factors needs a start
+PRICED_USE = 0.92  # of the cap. The rest is slack, so that eligibility seldom holds an item back
 GOLDEN = 0.6180339887498949
 
 

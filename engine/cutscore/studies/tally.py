@@ -147,9 +147,9 @@ def tally(study: Study, design: Design, cohort: SimulatedCohort) -> Tally:
     found = np.zeros((0 if study.is_trial else levels - 1, len(Standard._fields)))
     if cohort.first == 0:  # these need only a sample
         variance = overlap_variance(results.items, stratum, exposure, strata, scored_items(design))
-        is_wanted = design.cutscores and not study.is_trial
-        learnt = learnt_to_pass(prepared(design), exposure.sum(axis=0)) if is_wanted else np.nan
-        if is_wanted:
+        learnt = np.nan
+        if design.cutscores and not study.is_trial:
+            learnt = learnt_to_pass(prepared(design), exposure.sum(axis=0), cohort.true_theta)
             found[:] = standards(design, cohort.behaviour, study.examinees.n // STANDARD_SHARE)
     stride = paired_sample(study.examinees).step
     paired = slice(-cohort.first % stride, None, stride)

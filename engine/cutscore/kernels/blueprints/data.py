@@ -141,7 +141,6 @@ class SearchState:
     price_row: float
     price_weight: float
     markup: float  # on the prices of exposure, as a share of the top value
-    scarce: float
     nudge: float
 
 
@@ -184,8 +183,9 @@ class ShadowTest(NamedTuple):
     """A whole test that meets the blueprint and holds all that has been given."""
 
     search: SearchState
-    admission: Chances  # [item]; this and the next are the workspace's and the plan's
+    admission: Chances  # [item]; this is the workspace's, and the next two are the plan's
     exposure_prices: Floats
+    surcharges: Floats
     met_by: Ints  # [unit]: the last examinee who met it
     status: Scores  # [column]
     kind_status: Scores  # [column that is first of its kind]; without kinds, `status` itself
@@ -213,7 +213,9 @@ def records(kind: type[RecordT], n: int, /, **fields: Any) -> Sequence[RecordT]:
     return cast(Sequence[RecordT], array)
 
 
-def new_shadow_test(blueprint: CompiledBlueprint, admission: Chances, prices: Floats) -> ShadowTest:
+def new_shadow_test(
+    blueprint: CompiledBlueprint, admission: Chances, prices: Floats, surcharges: Floats
+) -> ShadowTest:
     """Allocate a shadow test, which `catch_up` empties for each examinee."""
     columns, rows = (max(len(part) - 1, 0) for part in (blueprint.columns, blueprint.rows))
     units, trail = blueprint.prices.shape[1], TRAIL + 2 * columns if columns else 0
@@ -222,6 +224,7 @@ def new_shadow_test(blueprint: CompiledBlueprint, admission: Chances, prices: Fl
         search=records(SearchState, 1)[0],
         admission=admission,
         exposure_prices=prices,
+        surcharges=surcharges,
         met_by=np.zeros(units, np.int64),
         status=status,
         kind_status=np.empty_like(status) if has_kinds else status,

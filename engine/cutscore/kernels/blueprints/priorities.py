@@ -25,7 +25,6 @@ from cutscore.kernels.blueprints.data import (
 from cutscore.kernels.blueprints.shadow import distance, entries_of, meet, target_at
 from cutscore.kernels.curves import clip, grid_position
 from cutscore.kernels.data import NONE, Plan, Workspace
-from cutscore.kernels.eligibility import surcharge
 from cutscore.kernels.jit import kernel, large_kernel
 from cutscore.kernels.selection import EXACT, RANDOM, TABULATED, SelectionContext, value_of
 from cutscore_schemas.arrays import Floats, Indexes
@@ -69,8 +68,7 @@ def value_units(plan: Plan, work: Workspace, context: SelectionContext) -> None:
         for item in range(len(raw)):
             values[item] = int(raw[item] / top * TOP_VALUE + 0.5 + state.nudge)
     place = (theta - lattice.low) / (lattice.high - lattice.low) if method != RANDOM else -1.0
-    search.markup, search.scarce = context.markup / top, context.scarce
-    search.nudge = state.nudge
+    search.markup, search.nudge = context.markup / top, state.nudge
     # Prices are for the whole of the shortest test, and say ever less about its last few items.
     left = max(blueprint.shortest - search.taken, 0)
     search.price_weight = min(left / (FADING * blueprint.shortest), 1.0) if place >= 0 else 0.0
@@ -145,7 +143,7 @@ def _charge(blueprint: CompiledBlueprint, shadow: ShadowTest, item: int) -> None
     """
     search, about = shadow.search, blueprint.items[item]
     if item < len(shadow.exposure_prices) and shadow.exposure_prices[item]:
-        markup = search.markup * surcharge(search.scarce, shadow.admission[about.first])
+        markup = search.markup * shadow.surcharges[shadow.admission[about.first]]
         cost = min(markup * shadow.exposure_prices[item] * TOP_VALUE, HIGHEST_PRICE)
         charge = int(cost + 0.5 + search.nudge)
         shadow.prices[about.lead] += charge

@@ -54,7 +54,6 @@ from cutscore.kernels.data import (
     StepState,
     Workspace,
 )
-from cutscore.kernels.eligibility import surcharge
 from cutscore.kernels.jit import called_by_address, kernel, large_kernel
 from cutscore.kernels.selection import EXACT, RANDOM, take_aim, value_of
 from cutscore_schemas.arrays import Ints, Scores
@@ -98,7 +97,7 @@ def select_by_blueprint(plan: Plan, work: Workspace) -> None:
         state.criterion = total / scored
         if state.pays_prices and scored:
             chance = work.admission[blueprint.items[work.turn[0]].first]
-            state.markup *= surcharge(plan.pricing.scarce, chance)
+            state.markup *= plan.pricing.surcharges[chance]
 
 
 @kernel
