@@ -10,7 +10,7 @@ import cutscore
 from cutscore.blueprints import solver
 from cutscore.preparation import assembly
 from cutscore.preparation.designs import prepared
-from cutscore.reports.study import headlines, report
+from cutscore.reports.study import headlines, leading_cell, report
 from cutscore.simulation import AS_THE_BANK_SAYS
 from cutscore.studies.retakes import sit_again
 from cutscore.studies.shards import InProcess
@@ -84,6 +84,13 @@ def test_the_first_items_go_where_an_area_has_none_near_the_cutscore(design):
     assert f"in {best['area']} would save about" in said(results)
 
 
+def test_items_are_advised_for_a_cell_that_is_safe_to_serve():
+    design = {"bank": bank_of(attributed_items(200)), "stopping": FIXED}
+    study = make_study(design, grid={"exposure": [{}, CAP]}, measures=["posterior"])
+    results = cutscore.simulate(study)
+    assert leading_cell(results) == 1 and "items to write for cell 2" in said(results)
+
+
 def test_a_broken_cap_names_its_area_and_holds_with_the_items_asked_for():
     items = attributed_items(200)
     design = {"content": EVEN, "exposure": CAP}
@@ -106,6 +113,7 @@ def test_attempts_on_an_ample_bank_are_independent_chances():
     fails = 1 - row["pass_rate"]
     assert row["ever_pass_rate"] == row["ever_false_pass"] == approx(1 - fails**3, abs=0.03)
     assert (row["retakes"], row["retakes_refused"]) == (approx(2100 * (fails + fails**2), 0.03), 0)
+    assert f"in the end, against {100 - 100 * fails:.1f} at the first attempt" in said(results)
     assert cutscore.simulate(study, InProcess(1)).summary == results.summary
 
 

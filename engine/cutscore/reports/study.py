@@ -103,7 +103,7 @@ def report(results: Results) -> str:
         most_exposed=MOST_EXPOSED,
         are_few=len(study.cells) <= MOST_FEATURED,
         z=Z_95,
-        leading=leading_cell(results),
+        advised=_advised_cell(results),
         supply=supply,
     )
 
@@ -196,7 +196,10 @@ def headlines(results: Results) -> list[Headline]:
     found += [*_unfinished(results), *_matches(results)]
     if standard := _standard(results, best):
         found.insert(0 if standard.needs_action else len(found), standard)
-    found += [*supply.what_to_write(results, best), *supply.retakes(results, best)]
+    found += [
+        *supply.what_to_write(results, _advised_cell(results)),
+        *supply.retakes(results, best),
+    ]
     return [*found, *_warnings(results)]
 
 
@@ -204,6 +207,16 @@ def leading_cell(results: Results) -> int:
     """Return the shortest of the most accurate cells, if possible one that is not cut short."""
     cells, is_cut = leaders(results, accuracy_measure(results)), is_cut_short(results)
     return min(cells, key=lambda cell: (is_cut[cell - 1], results.summary[cell - 1]["atl"]))
+
+
+def _advised_cell(results: Results) -> int:
+    """Return the cell to write items for: the leading one, unless only others are safe to serve."""
+    best, summary = leading_cell(results), results.summary
+    safe = [row for row in summary if not exposure_warning(results, row["cell"])]
+    if not safe or not exposure_warning(results, best):
+        return best
+    is_pcc = accuracy_measure(results) == "pcc"
+    return int(max(safe, key=lambda row: row["pcc"] if is_pcc else -row["rmse"])["cell"])
 
 
 def _unfinished(results: Results) -> Iterator[Headline]:

@@ -43,7 +43,8 @@ def what_to_write(results: Results, cell: int) -> Iterator[Headline]:
     def where(row: Row) -> str:
         return f"of difficulty {band(row)}" + f" in {row['area']}" * has_areas
 
-    best = max(places, key=lambda row: row["gain"])
+    places.sort(key=lambda row: -row["gain"])
+    best = places[0]
     batches = "; ".join(f"{row['write']} {where(row)}" for row in places)
     yield Headline(
         f"The next items to write{which}: {batches}. At the same accuracy, {BATCH} more "
@@ -77,7 +78,9 @@ def retakes(results: Results, cell: int) -> Iterator[Headline]:
         f"{percent(row['pass_rate'])} at the first."
     )
     if np.isfinite(wrongly := row["ever_false_pass"]):
-        text += f" Of 100 who do not deserve to, {number(100 * wrongly, 1)} would in the end."
+        text += f" Of 100 who do not deserve to {verb}, {number(100 * wrongly, 1)} would in the end"
+        at_first = f", against {number(100 * row['false_pass'], 1)} at the first attempt"
+        text += at_first * (len(design.cutscores) == 1) + "."
     yield Headline(text, "retakes")
     shares = summary["retakes_refused"] / summary["retakes"].clip(1)
     if shares.any():

@@ -129,7 +129,8 @@ def _exposure(bank: Bank) -> str:
         return "# The bank is too small for [exposure], so every examinee may see the same items."
     return (
         '[exposure]\nmethod = "priced"  # saves the best items for close decisions\n'
-        f"max_rate = {cap}  # the most of the examinees who are given any one item"
+        f"max_rate = {cap}  # the most of the examinees who are given any one item\n"
+        "# population = { mean = 0, sd = 1 }  # whom prices are set for, if not the prior"
     )
 
 
