@@ -4,6 +4,7 @@ import asyncio
 import getpass
 import re
 from contextlib import suppress
+from io import StringIO
 
 import msgpack
 import pytest
@@ -181,6 +182,13 @@ def test_the_client_and_the_commands_take_a_room(cutscore, served, client, timed
     client.close_session(ours.session)
     moved = cutscore("continue", ours.session, "--room", "Hall 2", *data).split()[0]
     assert client.pause_design(room="Hall 2").paused == 1 and client.resume(moved).paused
+
+
+def test_a_person_at_a_terminal_is_asked_about_many_minutes(cutscore, site, monkeypatch):
+    monkeypatch.setattr("sys.stdin", typed := StringIO("n\n"))
+    typed.isatty = lambda: True
+    printed = cutscore("extend", "--room", "Hall", "--minutes", 100000, *site.at, status=2)
+    assert "That adds 1,666 h 40 min" in printed and "nothing was done" in printed
 
 
 def test_the_commands_say_when_no_worker_is_running(cutscore, site, monkeypatch):

@@ -120,6 +120,14 @@ def test_a_stop_that_fails_does_not_hold_up_the_closing_of_a_session_left_paused
     assert centre.look(at).outcome.reason == "closed"
 
 
+def test_someone_on_a_break_is_counted_as_paused_with_the_room(centre):
+    time = {"limit_minutes": 30, "breaks": [{"after_items": 1, "minutes": 5}]}
+    centre.store.designs.publish(make_design(name="long", **TIMED | {"time": time}))
+    (at,) = centre.client.answer([(centre.start(design="long"), 1)])
+    centre.client.ask([requests.Request("break", at.session)])
+    assert [centre.to_room(kind).paused for kind in ("pause", "resume")] == [1, 0]
+
+
 def test_a_restart_ends_only_the_rooms_own_pause(centre):
     single, law, tax, other = (centre.start(design=name) for name in ("law", "law", "tax", "law"))
     centre.to_one("pause", single)
@@ -175,9 +183,21 @@ def test_a_mistyped_or_illegible_room_is_refused(centre):
     centre.start()
     with pytest.raises(NotFoundError, match="no session has been started in the room"):
         centre.to_room("pause", room=HALL.lower())
-    for room in ("", " a", "a  b", "a\n", "a" * 101):
+    for room in ("", " ", "a\0", "a\u200bb", "a" * 101):
         with pytest.raises(CutscoreError, match="room"):
             centre.start(room)
+
+
+def test_names_that_look_the_same_are_one_room(centre):
+    spellings = "Salle é", "Salle e\u0301", " Salle\u3000é\n"
+    assert {centre.start(room).session for room in spellings} == centre.listed(room="Salle é")
+    assert centre.start("می\u200cخواهم").item
+
+
+def test_only_a_command_to_the_whole_room_holds_latecomers_or_lets_them_go(centre):
+    centre.start(), centre.start(design="tax")
+    centre.to_room("pause")
+    assert centre.to_room("resume", design="tax").sessions == 1 and centre.start().paused
 
 
 def test_the_indexes_are_rebuilt_from_the_logs_and_an_erasure_leaves_nothing(centre):
@@ -331,9 +351,10 @@ def test_many_minutes_must_be_confirmed_and_a_slip_can_be_taken_back(centre, pro
     assert centre.look(at).remaining_ms == 30 * MINUTE
     assert "Extended 1 open session: 1,000 min each." in proctor.send(confirmed="1000")
     centre.start()
-    assert "1 other could not take it" in proctor.send(command="take-back", minutes="990")
+    assert "That takes back 16 h 30 min" in proctor.send(command="take-back", minutes="990")
+    assert "1 other could not take it" in proctor.send(confirmed="990")
     assert "Time taken back with the room (−16 h 30 min)" in proctor.open("/session", id=at.session)
-    for minutes in ("", "nan", "-5", "five"):
+    for minutes in ("", "0", "nan", "-5", "five", "1e9"):
         assert "Give the number of minutes" in proctor.send(command="extend", minutes=minutes)
     assert centre.look(at).remaining_ms == 40 * MINUTE
 

@@ -202,9 +202,9 @@ def added_ms(state: State, scope: str = OWN_SCOPE) -> int:
 
 def _check_taking_back(design: Design, state: State, command: ExtendTime) -> None:
     if -command.extra_ms > (most_ms := added_ms(state, command.scope)):
-        whom = "session" if command.scope == OWN_SCOPE else f"whole {command.scope}"
+        how = "by a proctor" if command.scope == OWN_SCOPE else f"with its {command.scope}"
         added = f"only {duration(most_ms)}" if most_ms else "no time"
-        raise CutscoreError(f"{added} that a proctor gave the {whom} is left to take back")
+        raise CutscoreError(f"it has {added} that was added {how}, and no other can be taken back")
     if -command.extra_ms >= (left_ms := remaining_ms(design, state, command.time_ms) or 0):
         raise CutscoreError(f"that would end the session, which has {duration(left_ms)} left")
 

@@ -88,7 +88,7 @@ _ROWS = (
         description="Add to a session's time, or with negative `minutes` take back what a proctor "
         "added. Requests with one `Idempotency-Key` count once.",
         proctoring=Proctoring(
-            help="Add time to a session, or to all in a room or on a design.",
+            help="Add time to a session, a room or a design. Negative minutes take it back.",
             done="Extended",
             when="open",
             minutes="required",

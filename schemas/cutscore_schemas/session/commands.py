@@ -1,5 +1,6 @@
 """What can be asked of a session. Whatever the engine may not look up comes in with them."""
 
+import unicodedata
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
@@ -22,12 +23,19 @@ LAST_MS = 2**63 - 1
 YEAR_MS = 366 * 86_400_000
 MAX_TIME_FACTOR = 10
 MAX_ROOM_CHARACTERS = 100
+JOINERS = {"\u200c", "\u200d"}  # invisible, but part of the spelling of some languages
 
 
-def _legible(room: str) -> str:
-    """Refuse a name that a proctor could not tell from another by reading it."""
-    if not room.isprintable() or room != " ".join(room.split()):
-        raise ValueError("a room's name must be printable, with single spaces between its words")
+def room_name(text: str) -> str:
+    """Spell a room's name in one way, or a stop could miss a room that looks the same."""
+    return " ".join(unicodedata.normalize("NFC", text).split())
+
+
+def _legible(text: str) -> str:
+    room = room_name(text)
+    is_hidden = any(unicodedata.category(c) in ("Cc", "Cf", "Cs") for c in {*room} - JOINERS)
+    if is_hidden or not 0 < len(room) <= MAX_ROOM_CHARACTERS:
+        raise ValueError(f"a room's name needs 1 to {MAX_ROOM_CHARACTERS} visible characters")
     return room
 
 

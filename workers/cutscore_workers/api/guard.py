@@ -201,4 +201,4 @@ def _fault_line(fault: dict[str, Any]) -> str:
     if fault["type"] == "json_invalid":  # whose place would be a count of characters
         return f"body: Invalid JSON: {fault['ctx']['error']}"
     place = ".".join(map(str, fault["loc"])).removeprefix("body.")
-    return f"{place or 'body'}: {fault['msg']}"
+    return f"{place or 'body'}: {fault['msg'].removeprefix('Value error, ')}"

@@ -1,21 +1,18 @@
 """What a proctor's form asks for, and the requests that it stands for."""
 
 from collections.abc import Mapping
-from math import inf
 from urllib.parse import urlencode
 
-from cutscore.wording import counted, duration
-from cutscore_schemas.design.constraints import in_ms
+from cutscore.wording import counted
 from cutscore_schemas.errors import CutscoreError
-from cutscore_schemas.http.api import PROCTOR_BODIES, Intervened
+from cutscore_schemas.http.api import MAX_MINUTES, PROCTOR_BODIES, Intervened
 from cutscore_schemas.session.command_table import PROCTOR_COMMANDS
 from cutscore_schemas.session.events import ROOM_SCOPE
 from cutscore_schemas.validation import validate
 from cutscore_workers.live import requests
-from cutscore_workers.live.proctoring import Ask, intervene_in_all, intervene_in_each
+from cutscore_workers.live.proctoring import Ask, doubt_about, intervene_in_all, intervene_in_each
 from cutscore_workers.store.store import Store
 
-LARGE_MINUTES = 30  # more than this must be confirmed
 TAKE_BACK = "take-back"  # an extension by negative minutes
 TICK = "tick:"  # + a session's id names its box, whose value is the pause that the page showed
 
@@ -44,10 +41,10 @@ class Action:
     def minutes(self) -> float:
         """The time to add, which is negative if it is taken back."""
         typed = self.form.get("minutes", "") if self.takes_minutes else ""
-        if not typed and self.takes_minutes != "required":
+        if typed in ("", "0") and self.takes_minutes != "required":
             return 0
         try:
-            if 0 <= (minutes := float(typed)) < inf:
+            if 0.001 <= (minutes := float(typed)) <= MAX_MINUTES:
                 return -minutes if self.verb == TAKE_BACK else minutes
         except ValueError:
             pass
@@ -56,9 +53,8 @@ class Action:
     @property
     def doubt(self) -> str | None:
         """Why the proctor must confirm this, if they must and have not."""
-        if self.minutes > LARGE_MINUTES and self.form.get("confirmed") != self.form["minutes"]:
-            return f"That adds {duration(in_ms(self.minutes))}. Is it what you meant?"
-        return None
+        is_confirmed = self.form.get("confirmed") == self.form.get("minutes")
+        return None if is_confirmed else doubt_about(self.minutes)
 
     def address(self, search: Mapping[str, str], **more: object) -> str:
         """Return the address of the page that the form is on."""

@@ -4,7 +4,8 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from itertools import islice
 
-from cutscore.wording import counted
+from cutscore.wording import counted, duration
+from cutscore_schemas.design.constraints import in_ms
 from cutscore_schemas.errors import CutscoreError
 from cutscore_schemas.http.api import Intervened
 from cutscore_schemas.session.command_table import PROCTOR_COMMANDS
@@ -19,6 +20,7 @@ from cutscore_workers.store.store import Store
 LANES = 2  # so that two workers can share the work
 LANE_REQUESTS = 128  # in flight, which is all that an answer can find ahead of it
 MAX_CAUSES = 20
+LARGE_MINUTES = 30
 
 Ask = Callable[[Request], Awaitable[SessionView]]
 
@@ -43,7 +45,8 @@ async def intervene_in_each(ask: Ask, requests: Iterable[Request]) -> Intervened
         try:
             view = await ask(request)
             result.sessions += view["outcome"] is None
-            result.paused += view["paused"] and not view["break_remaining_ms"]
+            is_only_on_break = view["break_remaining_ms"] and request.kind != "pause"
+            result.paused += view["paused"] and not is_only_on_break
         except (EndedError, NotFoundError):  # since it was listed
             pass
         except UnavailableError:
@@ -74,7 +77,15 @@ def summary(name: str, minutes: float, sessions: int, paused: int) -> str:
     done = "Took time back from" if minutes < 0 else PROCTOR_COMMANDS[name].done
     said = f"{done} {counted(sessions - left, 'open session')}"
     said += f": {abs(minutes):,g} min each." if minutes else "."
-    return said + f" Still under another pause: {left}. The console shows which." * bool(left)
+    return said + f" Still under another pause: {left}." * bool(left)
+
+
+def doubt_about(minutes: float) -> str | None:
+    """Ask whether so many minutes were meant, if a person should confirm them."""
+    if abs(minutes) <= LARGE_MINUTES:
+        return None
+    does = "adds" if minutes > 0 else "takes back"
+    return f"That {does} {duration(in_ms(abs(minutes)))}. Is it what you meant?"
 
 
 def require_room(store: Store, room: str) -> None:
@@ -97,10 +108,9 @@ def _addressed(
     if room is not None:
         require_room(store, room)
         fields["scope"] = ROOM_SCOPE
-        if kind == "pause" and design is None:
-            setting = setting_stop(room, Stop(fields["by"], fields["request"], now_ms))
-        elif kind == "resume":
-            setting = setting_stop(room, None)
+        if design is None and kind != "extend":
+            stop = Stop(fields["by"], fields["request"], now_ms) if kind == "pause" else None
+            setting = setting_stop(room, stop)
     else:
         fields["scope"] = DESIGN_SCOPE
     whom, request_id = Search(design, "open", room=room), f"{kind} {fields['request']}"

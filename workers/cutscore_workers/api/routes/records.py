@@ -18,6 +18,7 @@ from cutscore_schemas.http.api import (
     SessionPage,
     SessionSummary,
 )
+from cutscore_schemas.session.commands import Room
 from cutscore_schemas.validation import Name
 from cutscore_workers.api.guard import GuardedRoute, needs
 from cutscore_workers.api.service import service
@@ -38,7 +39,7 @@ class Filters(BaseModel):
     status: Status | None = None
     outcome: Name | None = Field(None, description="A category's label.")
     reference: Name | None = None
-    room: Name | None = None
+    room: Room | None = None
     since: AwareDatetime | None = Field(None, description="Started at or after.")
     until: AwareDatetime | None = Field(None, description="Started before.")
     after: Name | None = Field(None, description="The `next` of the page before.")

@@ -1,5 +1,6 @@
 """The proctors' commands, such as `cutscore pause`, which go through the live workers."""
 
+import sys
 from collections.abc import Callable
 from inspect import Parameter, Signature
 from pathlib import Path
@@ -27,9 +28,7 @@ Design = Annotated[
 Room = Annotated[str | None, typer.Option(metavar="NAME", help="All open sessions in this room.")]
 NewRoom = Annotated[str | None, typer.Option(metavar="NAME", help="The room, if it is another.")]
 Note = Annotated[str | None, typer.Option(help="Why. It is kept in the session's log.")]
-Minutes = Annotated[
-    float, typer.Option(metavar="N", help="The time to add. `extend` takes back a negative one.")
-]
+Minutes = Annotated[float, typer.Option(metavar="N", help="The time to add.")]
 RequestId = Annotated[
     str | None, typer.Option(metavar="ID", help="Commands with the same id take effect once.")
 ]
@@ -84,7 +83,7 @@ def _intervene(
     from cutscore_workers.errors import NotFoundError, UnavailableError
     from cutscore_workers.live import requests
     from cutscore_workers.live.clients import WorkerClient
-    from cutscore_workers.live.proctoring import intervene_in_all
+    from cutscore_workers.live.proctoring import doubt_about, intervene_in_all
     from cutscore_workers.opening import open_store
     from cutscore_workers.store.connection import StoreError
     from cutscore_workers.store.store import Store
@@ -96,6 +95,9 @@ def _intervene(
     bodies = DESIGN_BODIES if session is None else PROCTOR_BODIES
     said = dict(validate(bodies[proctoring.minutes], body, name))
     whom = [said.pop("design"), said.pop("room")] if session is None else []
+    doubt = sys.stdin.isatty() and doubt_about(said.get("minutes", 0))  # a script is not asked
+    if doubt and not typer.confirm(doubt, err=True):
+        raise CutscoreError("nothing was done")
     asked = requests.proctor(name, by or login_name(), key, session=session or "", **said)
 
     async def send(store: Store) -> None:
