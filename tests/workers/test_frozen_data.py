@@ -16,14 +16,22 @@ from cutscore.state import replay
 from cutscore_schemas.session.commands import CloseSession
 from cutscore_schemas.stored.log import decode, encode, head_after
 from cutscore_workers.client import ApiError, Client
+from cutscore_workers.live import requests
+from cutscore_workers.live.clients import in_process
+from cutscore_workers.live.handler import CommandHandler
+from cutscore_workers.live.requests import Request
 from cutscore_workers.opening import open_store
+from cutscore_workers.retention.upgrade import take_over_once
+from cutscore_workers.signing.custody import store_signer
 from cutscore_workers.signing.keyring import key_path
 from tests.api import SECTIONS, bearer, submit
+from tests.faketime import FakeClock
 from tests.servers import LEAN, Served
 
 FROZEN = Path(__file__).parents[1] / "frozen" / "0.1.0-data"
 EXPECTED = json.loads((FROZEN / "expected.json").read_text())
 TOKENS = EXPECTED["tokens"]
+YEARS_SECONDS = 3 * 366 * 86_400
 
 
 def restore(data):
@@ -66,6 +74,24 @@ def test_an_upgrade_keeps_tokens_and_sessions_and_decides_as_before(tmp_path, cu
     assert "Checked 16 sessions" in printed
     assert "15 verified" in printed and "1 still open" in printed
     assert "9 started, 9 ended" in cutscore("rates", "capped", "--data", data)
+
+
+def test_its_open_sessions_go_on_years_later(tmp_path, monkeypatch):
+    restore(data := tmp_path / "data")
+    (clock := FakeClock(tmp_path / "clock")).set(YEARS_SECONDS)
+    monkeypatch.setenv("PATH", clock.for_the_store()["PATH"])
+    with open_store(data, None, key := key_path(data, None), writes=True) as store:
+        signer = store_signer(store, key)
+        take_over_once(store, key)
+        (worker := CommandHandler(store, signer)).sweep()
+        client = in_process(worker)
+        for expected in EXPECTED["open"]:
+            (at,) = client.ask([requests.read(expected["session"])])
+            assert at.item == expected["items"][0]
+            assert store.events.load(at.session)[-1].ms > 1000 * YEARS_SECONDS / 2
+        (closed,) = client.ask([Request("close", at.session)])
+        (continued,) = client.ask([requests.proctor("continue", "pat", "k", session=at.session)])
+        assert store.events.load(continued.session)[-1].head == closed.receipt.head
 
 
 def test_a_continuation_names_the_head_that_was_sealed(tmp_path):

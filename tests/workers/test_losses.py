@@ -97,6 +97,18 @@ def test_lost_writes_are_refused_until_accepted_and_then_on_record(cutscore, dat
     assert "verified" in cutscore("audit", "--data", data)
 
 
+@pytest.mark.parametrize("part", ["api --port=0", "worker --live", "worker"])
+def test_no_part_of_the_service_starts_on_a_store_that_has_gone_backwards(
+    cutscore, data, monkeypatch, part
+):
+    for set_up in ("runtime.exit_on_signals", "runtime.log_as_json", "supervisor.exit_with_parent"):
+        monkeypatch.setattr(f"cutscore_workers.processes.{set_up}", lambda: None)
+    for loop in ("api.server.run", "live.drain.work_live", "processes.worker.work"):
+        monkeypatch.setattr(f"cutscore_workers.{loop}", lambda *_: pytest.fail("it started"))
+    (file := append_only_file(data)).write_bytes(cut_between_commits(file.read_bytes()))
+    assert BACKWARDS in cutscore(*part.split(), "--data", data, status=2)
+
+
 def test_only_the_stores_key_lets_shortened_logs_go_on_and_a_mistyped_one_accepts_nothing(
     cutscore, data, tmp_path
 ):
