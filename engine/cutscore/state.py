@@ -138,7 +138,7 @@ class State(NamedTuple):
     unamended: tuple[Ending, Adjustments] | None = None  # as they were before the first of those
     stops: tuple[Span, ...] = ()  # spent paused, on a break or awaiting a continuation, so far
     earlier_amendments: tuple[ResultAmended, ...] = ()
-    recovered_ms: tuple[int, ...] = ()  # the service time of each return from an outage or ending
+    recovered_ms: tuple[int, ...] = ()  # the service time of each return from an outage
 
     @property
     def is_turn_complete(self) -> bool:
@@ -275,7 +275,8 @@ def replay(events: Iterable[Event], state: State = INITIAL) -> State:
                     if started and event.room:
                         started = started.model_copy(update={"room": event.room})
                     earlier_amendments += amendments
-                    recovered_ms += (event.time_ms - downtime_ms,)
+                    if unamended and unamended[0].label is not None:
+                        recovered_ms = ()  # it had its result, so no outage before can hide one
                     outcome, amendments, unamended = None, (), None
                     adjustments = adjustments._replace(set_aside=False)
                     estimate = estimate if adjustments == UNADJUSTED else None

@@ -12,8 +12,11 @@ from cutscore.appeals.rescoring import Correction, rescore
 from cutscore.audit.findings import Verdict
 from cutscore.audit.logs import audit_log
 from cutscore.compiler import plan
+from cutscore.session.continuation import continued_log
+from cutscore.session.reducer import decide
 from cutscore.state import replay
 from cutscore_schemas.errors import ConflictError
+from cutscore_schemas.session.commands import AmendResult
 from cutscore_workers.errors import NotFoundError
 from cutscore_workers.live import background, doubts, requests, timekeeping, waiting
 from cutscore_workers.live.clients import in_process
@@ -372,6 +375,37 @@ def test_after_a_start_from_disk_only_a_sitting_that_goes_straight_on_earns_a_ca
     service.run(LIMIT_MS + 2000)
     assert service.ending(service.at) == ("fail", "time-limit")
     assert service.ending(service.other) == service.ending(stray) == (None, "time-limit")
+
+
+def test_a_continuation_keeps_the_doubts_of_its_sitting_and_raises_none(store, service, clock):
+    service.client.ask([Request("close", service.at.session)])
+    load_from_disk(store, service, clock)
+    service.client.ask([Request("close", service.other.session)])  # which that may have put back
+    sound, doubtful = service.client.ask(
+        requests.proctor("continue", "pat", "k", session=at.session)
+        for at in (service.at, service.other)
+    )
+    for at in (sound, doubtful):
+        service.run(1000)
+        answer_twice(service, at)
+    service.run(LIMIT_MS + 2000)
+    assert service.ending(sound) == ("fail", "time-limit")
+    assert service.ending(doubtful) == (None, "time-limit")
+
+
+def test_no_outage_before_a_result_that_was_set_aside_leaves_a_doubt(store, service, clock):
+    load_from_disk(store, service, clock)
+    (at,) = service.client.ask([requests.read(service.at.session)])
+    while at.item:
+        service.run(250)
+        (at,) = service.client.answer([(at, 0)])
+    events = store.events.load(at.session)
+    now = store.clock.read("heartbeat")
+    assert doubts.is_in_doubt(replay(events), now)
+    asked = {"by": "ann", "note": "a power cut", "time_ms": now.time_ms}
+    events += decide(DESIGN, replay(events), AmendResult(set_aside=True, void_from=9, **asked))
+    events = continued_log(DESIGN, events, downtime_ms=now.downtime_ms, **asked)
+    assert not doubts.is_in_doubt(replay(events), now)
 
 
 @pytest.mark.parametrize("is_after_an_outage", [False, True])

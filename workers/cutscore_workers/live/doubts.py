@@ -6,8 +6,6 @@ announce a restore, so a start of the store from its disk counts as one for each
 that sitting's platform shows that nothing is missing.
 """
 
-from itertools import pairwise
-
 from cutscore.state import State
 from cutscore_workers.live.requests import Request
 from cutscore_workers.store.service_clock import UNWRITTEN_MS, ClockTime
@@ -44,12 +42,19 @@ def _has_followed_on(state: State, loaded_ms: float) -> bool:
 
     Its first request after each must be an answer that the log awaited, since a platform that
     looked first may have been finding out what to send again. And a later answer must show that
-    this was no stray copy.
+    this was no stray copy. A continuation is no outage, but a start.
     """
     assert state.started
-    started_ms, answered_ms = state.started.time_ms - state.started.downtime_ms, state.answered_ms
+    starts_ms = [state.started.time_ms - state.started.downtime_ms]
+    starts_ms += (
+        e.time_ms - e.downtime_ms for e in state.interventions if e.type == "SessionContinued"
+    )
+
+    def may_be_a_load(back_ms: int) -> bool:
+        earlier = (ms for ms in (*starts_ms, *state.recovered_ms) if ms < back_ms)
+        return max(earlier, default=starts_ms[0]) <= loaded_ms + UNWRITTEN_MS
+
     return all(
-        back_ms in answered_ms and back_ms < answered_ms[-1]
-        for before_ms, back_ms in pairwise([started_ms, *state.recovered_ms])
-        if before_ms <= loaded_ms + UNWRITTEN_MS
+        back_ms in state.answered_ms and back_ms < state.answered_ms[-1]
+        for back_ms in filter(may_be_a_load, state.recovered_ms)
     )
