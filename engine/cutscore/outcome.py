@@ -63,6 +63,8 @@ def score_of_record(design: Design, state: State) -> float | None:
     """Return the score that goes with a session's result of record, if it has one."""
     if state.outcome is None or is_by_default(design, state, state.outcome):
         return None
+    if state.amendments and is_set_aside(state.amendments[-1]):
+        return None
     return reported_score(design_of_record(design, state), state.outcome)
 
 
@@ -117,8 +119,6 @@ def shown_score(design: Design, state: State) -> str:
     """Format a session's score for a person. With no result it could be read as one, so is ""."""
     score = score_of_record(design, state)
     if score is None or (design.cutscores and state.outcome and state.outcome.category is None):
-        return ""
-    if state.amendments and is_set_aside(state.amendments[-1]):
         return ""
     design = design_of_record(design, state)
     passing = passing_scores(design)

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 import cutscore as library
+from cutscore.records.archives import note_amendments
 from cutscore.records.exports import ExportFile
 from cutscore.records.sources import EVERY_SESSION, sittings_on_disk
 from cutscore.records.transcripts import Keep
@@ -170,6 +171,7 @@ def test_an_amendment_that_is_gone_shows_though_the_index_is_rebuilt(exam, site)
 def test_a_result_is_set_aside_and_its_sitting_continued(exam):
     exam.sit("s", "CC")
     exam.amend("--set-aside", "--session", "s", "--drop", "M2")
+    assert exam.look("s").outcome.score is None
     assert exam.answer(exam.go_on("s").session, "AAA").outcome.label == "pass"
     assert "2 verified" in exam.run("audit")
 
@@ -261,6 +263,15 @@ def test_an_old_archive_never_gives_an_old_result(exam, site, cutscore):
     for files in (["first", "second"], ["second", "copy"], ["copy", "second"]):
         assert library.explain(files, "s").outcome.label == "pass"
         assert sorted(library.rescore(files, drop="M9").sessions["label"]) == ["fail", "pass"]
+
+
+def test_an_amendment_that_a_restore_took_back_is_named_and_can_be_made_again(exam):
+    exam.sit("s", "BB")
+    exam.run("archive", "--out", "first")
+    note_amendments(Path("first"), {"s": 1})  # which is all that a restore leaves of it
+    assert "Make the amendment again" in exam.run("explain", "s", "--file", "first", status=1)
+    exam.amend(*KEY, "--file", "first")
+    assert "The result is “pass”" in exam.run("explain", "s", "--file", "first")
 
 
 def test_an_archived_time_out_is_set_aside_and_continued_and_then_counts_once(exam, site):

@@ -28,6 +28,10 @@ OUTDATED = (
     "it has been amended since this file was made, so its result of record is not here. "
     "Read the file together with its store, or with a later archive or export of the session"
 )
+LOST = (
+    "it has been amended since this file was made, but the store lacks that, as after a restore. "
+    "Make the amendment again, with `cutscore amend --file`"
+)
 
 
 class Archives(SessionSource):
@@ -42,10 +46,11 @@ class Archives(SessionSource):
         store: SessionSource | None = None,
         amendments: Mapping[str, int] = {},
     ) -> None:
-        self._files, self._store, self._amendments = files, store, _hashed(amendments)
+        self._files, self._store, self._stored = files, store, _hashed(amendments)
         self._sources: list[SessionSource] = [*files, *filter(None, [store])]
         self.trust, self.designs = files[0].trust, self._design
         self.options = [option for source in self._sources for option in source.options]
+        self._amendments = self._stored.copy()
         for file in files:
             self._amendments |= _read_note(note_path(file.path))
 
@@ -99,8 +104,14 @@ class Archives(SessionSource):
                 ids.append(continuation_id(str(session)))
                 yield audited
         for session in unmet:
-            where = f" ({self._store.not_found(str(session))})" if self._store else ""
-            yield Audited(Finding(session, Verdict.MISSING, OUTDATED + where))
+            yield Audited(Finding(session, Verdict.MISSING, self._why_missing(str(session))))
+
+    def _why_missing(self, session: str) -> str:
+        if not self._store:
+            return OUTDATED
+        if self._stored[_hash(session)] < self._amendments[_hash(session)]:
+            return LOST
+        return f"{OUTDATED} ({self._store.not_found(session)})"
 
     def _design(self, digest: str) -> Design:
         *others, last = self._sources
