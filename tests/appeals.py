@@ -8,6 +8,7 @@ from cutscore_workers.cli import main
 from cutscore_workers.opening import OpenedStore
 from cutscore_workers.signing.keyring import ensure_signer, key_path
 from cutscore_workers.store.keys import COMMIT_TIMES
+from cutscore_workers.store.tombstones import own_files
 
 
 @pytest.fixture
@@ -43,4 +44,5 @@ def site(real_store):
     for key in real_store.redis.scan_iter("cutscore:*"):
         if key != COMMIT_TIMES.encode():  # or the store would have gone backwards
             real_store.redis.delete(key)
+    own_files(real_store)[0].unlink(missing_ok=True)  # since the next test uses the same ids
     return Site(real_store)

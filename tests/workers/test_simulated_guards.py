@@ -8,11 +8,11 @@ import pytest
 from cutscore import state
 from cutscore.session import clock
 from cutscore_workers.live import decisions, doubts, drain, handler, timekeeping
-from cutscore_workers.retention.tombstones import Tombstones
 from cutscore_workers.store import events, keys, losses, service_clock
 from cutscore_workers.store.health import Durability
 from cutscore_workers.store.replication import Replication
 from cutscore_workers.store.tags import TagKeys
+from cutscore_workers.store.tombstones import Tombstones
 from cutscore_workers.store.waits import Trouble, Waits
 from cutscore_workers.store.watermarks import FileWatermark, KnownLengths
 from tests.simulation.plans import plan_for

@@ -11,10 +11,10 @@ from cutscore_workers.live.handler import CommandHandler
 from cutscore_workers.live.requests import Request
 from cutscore_workers.opening import open_store
 from cutscore_workers.retention.backup import take_up_restore
-from cutscore_workers.retention.tombstones import ORIGIN
 from cutscore_workers.signing.custody import store_signer
 from cutscore_workers.signing.keyring import key_path
 from cutscore_workers.store import keys, tokens
+from cutscore_workers.store.tombstones import ORIGIN, apply_tombstones
 from tests.designs import make_design
 
 ERASED, KEPT = "candidate-17", "candidate-18"
@@ -53,7 +53,8 @@ def check_both_are_gone(folder):
     with open_store(folder, None, writes=True) as store:
         assert [holder.name for holder in store.tokens.holders()] == ["sound"]
         assert store.retired.knows(KEPT) and not store.retired.knows(ERASED)
-        take_up_restore(store, pytest.fail)  # nothing is done twice
+        assert not apply_tombstones(store)  # nothing is done twice
+        take_up_restore(store, pytest.fail)
         (record,) = (r for r in map(json.loads, store.removals.read()) if r["action"] == "erase")
         assert (record["sessions"], len(record["session_hashes"])) == (1, 2)
         (session,) = store.catalog.sessions()
@@ -64,39 +65,48 @@ def check_both_are_gone(folder):
 
 
 def test_a_restored_backup_erases_and_revokes_again_and_knows_of_later_backups(
-    cutscore, data, tmp_path
+    cutscore, data, tmp_path, caplog
 ):
     cutscore("backup", "--data", data, "--out", "tuesday")
     with (tmp_path / "monday" / "tombstones").open("a") as file:
         file.write("\nsession 0a1")  # as a crash would leave it
     assert "no tombstones" not in erase_and_revoke(cutscore, data)
     said = restore("monday", restored := tmp_path / "restored")
-    assert "Revoked 1 token again.\nErased 2 sessions again.\nRepeat the withdrawals" in said
+    assert caplog.messages == ["Revoked 1 token again.", "Erased 2 sessions again."]
+    assert "Repeat the amendments, withdrawals" in said
     check_both_are_gone(restored)
     printed = cutscore("erase", ERASED, "--data", restored)
     assert "tuesday" in printed and "old.export" in printed
 
 
 def test_a_backup_that_was_out_of_reach_is_named_and_can_be_given_the_file(
-    cutscore, data, tmp_path
+    cutscore, data, tmp_path, caplog
 ):
     shutil.move("monday", "offsite")
     assert erase_and_revoke(cutscore, data).count(f"Restore it with {data}/tombstones") == 2
     restored = tmp_path / "restored"
     assert f"a later copy of {restored}/tombstones" in restore("offsite", restored)
     shutil.copy(data / "tombstones", restored)
-    assert "Erased 2 sessions again" in cutscore("accept-loss", "--data", restored)
+    cutscore("accept-loss", "--data", restored)
+    assert "Erased 2 sessions again." in caplog.messages
     check_both_are_gone(restored)
 
 
-def test_a_store_whose_every_file_was_put_back_learns_from_its_backups(cutscore, data, tmp_path):
+def test_a_store_whose_every_file_was_put_back_learns_from_its_backups(
+    cutscore, data, tmp_path, caplog
+):
     shutil.copytree(data, snapshot := tmp_path / "disk", ignore=shutil.ignore_patterns("*.sock"))
     erase_and_revoke(cutscore, data)
     (tmp_path / "monday" / ORIGIN).write_bytes(bytes(snapshot))  # as if it took the store's place
-    with open_store(snapshot, None, writes=True) as store:  # as `serve` does, with no word of it
-        take_up_restore(store, (said := []).append)
-    assert "Revoked 1 token again." in said
     check_both_are_gone(snapshot)
+    assert "Revoked 1 token again." in caplog.messages
+
+
+def test_a_restored_copy_gives_nobody_the_erased_before_it_is_served(cutscore, data, tmp_path):
+    erase_and_revoke(cutscore, data)
+    shutil.copytree("monday", restored := tmp_path / "restored")
+    cutscore("export", "--data", restored, "--out", "all.jsonl")
+    assert KEPT in (exported := (tmp_path / "all.jsonl").read_text()) and ERASED not in exported
 
 
 def test_what_is_erased_in_a_trial_copy_reaches_neither_the_store_nor_its_backups(

@@ -1,5 +1,6 @@
 """Open the store that `--data DIR` or `--redis URL` names."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
@@ -20,7 +21,10 @@ from cutscore_workers.store.health import DISK_IS_FULL, Disk
 from cutscore_workers.store.losses import find_watermark
 from cutscore_workers.store.roles import require_access
 from cutscore_workers.store.store import Store
+from cutscore_workers.store.tombstones import apply_tombstones
 from cutscore_workers.store.watermarks import Watermark
+
+log = logging.getLogger(__name__)
 
 
 class OpenedStore(Store):
@@ -53,6 +57,8 @@ def open_store(
     beside the `key`. Say `writes` if the caller makes changes whose loss must be noticed.
     A service gives its `roles`: a Redis user that cannot fill each is refused, and a failover is
     waited for.
+
+    A data directory may be a restored copy, so its tombstones are applied before anyone reads it.
     """
     with ExitStack() as stack:
         server = None
@@ -78,6 +84,8 @@ def open_store(
             if writes and _is_disk_full(url):
                 raise UnavailableError(DISK_IS_FULL)
             store = outwait_failover(url, checked) if roles else checked()
+            for line in apply_tombstones(store) if server and not with_loss else ():
+                log.warning(line)
             term = store.replication.term()
             yield store
             if writes and not roles:  # a service advances the watermark with each write

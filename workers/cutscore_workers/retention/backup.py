@@ -6,19 +6,17 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from cutscore.files.disk import sync
-from cutscore.wording import counted, timestamp
+from cutscore.wording import timestamp
 from cutscore_schemas.errors import CutscoreError
 from cutscore_workers.clock import now_ms
 from cutscore_workers.opening import OpenedStore
-from cutscore_workers.retention.tombstones import (
+from cutscore_workers.signing.keyring import key_path, public_path, tag_keys
+from cutscore_workers.store.tombstones import (
     ORIGIN,
-    Tombstones,
-    all_tombstones,
-    is_still_there,
+    apply_tombstones,
     leave_tombstones,
     own_files,
 )
-from cutscore_workers.signing.keyring import key_path, public_path, tag_keys
 
 TAKEN = "backup-taken"  # holds the time, until the backup is first served
 
@@ -56,17 +54,13 @@ def _copy_keys(key: Path | None, copy: Path | None) -> None:
 
 
 def take_up_restore(store: OpenedStore, say: Callable[[str], None]) -> None:
-    """Apply a data directory's tombstones, and note it if it is a backup that is served at last."""
-    if not store.server:
-        return
-    said = _apply_tombstones(store)
-    if (taken := store.server.folder / TAKEN).exists():
+    """Note a restore, if a data directory is a backup that is served at last."""
+    if store.server and (taken := store.server.folder / TAKEN).exists():
         store.clock.note_restore()
         store.removals.record("restore", None, after=(time := taken.read_text(errors="replace")))
         taken.unlink(missing_ok=True)
-        said = [f"This store is a backup of {time}.", *said, *_steps_left(store)]
-    for line in said:
-        say(line)
+        for line in (f"This store is a backup of {time}.", *_steps_left(store)):
+            say(line)
 
 
 def accept_lost_writes(store: OpenedStore, key: Path | None, note: str | None) -> list[str]:
@@ -101,29 +95,13 @@ def accept_lost_writes(store: OpenedStore, key: Path | None, note: str | None) -
 
 def make_good(store: OpenedStore) -> list[str]:
     """Apply every tombstone within reach. Return what to tell the operator."""
-    return _apply_tombstones(store) + _steps_left(store)
-
-
-def _apply_tombstones(store: OpenedStore) -> list[str]:
-    """Do again whatever its tombstones record, and the store does not. Say what that was."""
-    due, done, said = all_tombstones(store), Tombstones.of(store), []
-    if tokens := sorted(due.token - done.token):
-        store.tokens.revoke_hashes(tokens)
-        said.append(f"Revoked {counted(len(tokens), 'token')} again.")
-    store.removals.note_copies(filter(is_still_there, due.backup - done.backup))
-    # A backup may have caught an erasure after its record, and before its end.
-    if sessions := due.session - done.session | store.retired.not_erased(due.session):
-        from cutscore_workers.retention.removal import erase_again  # which loads the engine
-
-        unreached = erase_again(store, sessions)
-        said.append(f"Erased {counted(len(sessions), 'session')} again.")
-        said += (f"Its files may still hold them: {cause}." for cause in unreached)
-    return said
+    return apply_tombstones(store) + _steps_left(store)
 
 
 def _steps_left(store: OpenedStore) -> list[str]:
     return [
-        "Repeat the withdrawals and publications that it lacks, and make any newer tokens again.",
+        "Repeat the amendments, withdrawals and publications that it lacks, "
+        "and make any newer tokens again.",
         f"If there is a later copy of {own_files(store)[0]}, put it there and run `cutscore "
         "accept-loss`. If none is left, repeat the erasures and revocations that it lacks.",
     ]

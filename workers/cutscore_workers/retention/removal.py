@@ -1,7 +1,7 @@
 """Take sessions out of the store: into an archive, or for good. Each removal leaves a record."""
 
 import json
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from hashlib import sha256
 from itertools import chain
 from pathlib import Path
@@ -21,13 +21,12 @@ from cutscore_schemas.stored.amendments import all_records
 from cutscore_schemas.stored.log import StoredLog, decode
 from cutscore_workers.opening import OpenedStore
 from cutscore_workers.retention.exporting import write_export
-from cutscore_workers.retention.tombstones import leave_tombstones
 from cutscore_workers.sources import StoreSource
-from cutscore_workers.store import keys
 from cutscore_workers.store.commands import READ_BATCH, Write
 from cutscore_workers.store.index import Search
 from cutscore_workers.store.removals import Archived, archiving
 from cutscore_workers.store.store import Store
+from cutscore_workers.store.tombstones import leave_tombstones, remove_traces
 
 READ_ONLY = 0o400
 CONTINUABLE_DAYS = 30  # for which a sitting that is owed a result stays in the store
@@ -106,7 +105,7 @@ def erase(store: OpenedStore, reference: str, note: str | None = None) -> Erasur
     store.audit_queue.wait_for_running()  # whose results may hold what was just deleted
     archives = store.retired.archives_of_forgotten(reference)
     # Even with nothing left to delete, since an earlier attempt may have stopped at this point.
-    unreached = _remove_traces(store)
+    unreached = remove_traces(store)
     unreached += (
         f"{path}, which the store does not need. Delete it" for path in strays if path.exists()
     )
@@ -115,28 +114,6 @@ def erase(store: OpenedStore, reference: str, note: str | None = None) -> Erasur
         store.retired.note_erased(reference)
     copies = [copy for copy in copies if copy not in archives]
     return Erasure(len(sessions), archives, copies, unreached, untold)
-
-
-def erase_again(store: Store, hashes: Collection[str]) -> list[str]:
-    """Erase the sessions whose ids have these hashes. Say which files may still hold them.
-
-    It is recorded last, so that it is taken up again until it has succeeded.
-    """
-    fields = set(map(keys.retired_field_of_hash, hashes))
-    count = store.removals.delete(
-        [session for session in store.catalog.sessions() if keys.retired_field(session) in fields]
-    )
-    store.retired.forget_ids(fields)
-    if not (unreached := _remove_traces(store)):
-        store.removals.record("erase", count, session_hashes=sorted(hashes), note="after a restore")
-    return unreached
-
-
-def _remove_traces(store: Store) -> list[str]:
-    """Take deleted sessions out of all else, and list the files that could not be rewritten."""
-    store.feed.forget_erased()
-    store.removals.discard_results()
-    return [*store.durability.rewrite_files()]
 
 
 def _forgotten_copies(store: Store) -> Iterator[str]:

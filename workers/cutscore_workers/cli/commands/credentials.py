@@ -141,7 +141,7 @@ def rotate_token(
 ) -> None:
     """Print a new token with the same name, scopes and idempotency keys."""
     from cutscore_workers.opening import open_store
-    from cutscore_workers.retention.tombstones import leave_tombstones
+    from cutscore_workers.store.tombstones import leave_tombstones
 
     with open_store(data, redis, key, writes=True) as store:
         print(store.tokens.rotate(name, 60 * overlap_minutes))
@@ -153,7 +153,7 @@ def rotate_token(
 def revoke_token(name: Name, data: Data = None, redis: RedisUrl = None, key: Key = None) -> None:
     """End a token, and the OAuth2 access tokens made from it."""
     from cutscore_workers.opening import open_store
-    from cutscore_workers.retention.tombstones import leave_tombstones
+    from cutscore_workers.store.tombstones import leave_tombstones
 
     with open_store(data, redis, key, writes=True) as store:
         store.tokens.revoke(name)

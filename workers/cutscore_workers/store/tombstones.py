@@ -9,16 +9,18 @@ them too, but either of the two may be a rehearsal, whose erasures must never re
 """
 
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 from platformdirs import user_data_path
 
 from cutscore.files.disk import sync
-from cutscore_workers.opening import OpenedStore
+from cutscore.wording import counted
+from cutscore_workers.store import keys
 from cutscore_workers.store.connection import address_id, folder_of
 from cutscore_workers.store.removals import backup_folder
+from cutscore_workers.store.store import Store
 
 FILE_NAME = "tombstones"
 ORIGIN = "backup-of"  # in a backup, holds the path of the directory that it was made from
@@ -30,7 +32,7 @@ class Tombstones(NamedTuple):
     backup: set[str]  # as `Removals.copies` names them
 
     @classmethod
-    def of(cls, store: OpenedStore) -> "Tombstones":
+    def of(cls, store: Store) -> "Tombstones":
         backups = set(filter(backup_folder, store.removals.copies()))
         return cls(store.removals.erased_hashes(), store.tokens.revoked(), backups)
 
@@ -55,7 +57,7 @@ class Tombstones(NamedTuple):
             sync(file.parent)
 
 
-def leave_tombstones(store: OpenedStore) -> list[str]:
+def leave_tombstones(store: Store) -> list[str]:
     """Bring every file of tombstones up to date. Say which are out of reach, and what to do."""
     due, unreached = Tombstones.of(store), []
     own, *_ = own_files(store)
@@ -70,13 +72,48 @@ def leave_tombstones(store: OpenedStore) -> list[str]:
     return unreached
 
 
-def all_tombstones(store: OpenedStore) -> Tombstones:
-    """Read a store's own files, and those of its backups, which no restore of it takes back."""
-    own = own_files(store)
-    return Tombstones.read(own + [f for f in _backups_files(store) if _is_backup_of(own[0], f)])
+def apply_tombstones(store: Store) -> list[str]:
+    """Do again whatever its tombstones record, and the store does not. Say what that was.
+
+    Those in its backups count too, since no restore of the store takes them back.
+    """
+    own, done, said = own_files(store), Tombstones.of(store), []
+    due = Tombstones.read(own + [f for f in _backups_files(store) if _is_backup_of(own[0], f)])
+    if tokens := sorted(due.token - done.token):
+        store.tokens.revoke_hashes(tokens)
+        said.append(f"Revoked {counted(len(tokens), 'token')} again.")
+    store.removals.note_copies(filter(_is_still_there, due.backup - done.backup))
+    # A backup may have caught an erasure after its record, and before its end.
+    if sessions := due.session - done.session | store.retired.not_erased(due.session):
+        unreached = _erase_again(store, sessions)
+        said.append(f"Erased {counted(len(sessions), 'session')} again.")
+        said += (f"Its files may still hold them: {cause}." for cause in unreached)
+    return said
 
 
-def own_files(store: OpenedStore) -> list[Path]:
+def _erase_again(store: Store, hashes: Collection[str]) -> list[str]:
+    """Erase the sessions whose ids have these hashes. Say which files may still hold them.
+
+    It is recorded last, so that it is taken up again until it has succeeded.
+    """
+    fields = set(map(keys.retired_field_of_hash, hashes))
+    count = store.removals.delete(
+        [session for session in store.catalog.sessions() if keys.retired_field(session) in fields]
+    )
+    store.retired.forget_ids(fields)
+    if not (unreached := remove_traces(store)):
+        store.removals.record("erase", count, session_hashes=sorted(hashes), note="after a restore")
+    return unreached
+
+
+def remove_traces(store: Store) -> list[str]:
+    """Take deleted sessions out of all else, and list the files that could not be rewritten."""
+    store.feed.forget_erased()
+    store.removals.discard_results()
+    return [*store.durability.rewrite_files()]
+
+
+def own_files(store: Store) -> list[Path]:
     """List where this machine keeps a store's tombstones. New ones go into the first."""
     if folder := folder_of(store.url):
         return [folder / FILE_NAME]
@@ -86,7 +123,7 @@ def own_files(store: OpenedStore) -> list[Path]:
     return [folder / name for folder in (*beside, user_data_path("cutscore"))]
 
 
-def is_still_there(backup: str) -> bool:
+def _is_still_there(backup: str) -> bool:
     """Say whether a backup exists. One in a folder that may not be read is taken to."""
     try:
         return (folder := backup_folder(backup)) is not None and folder.exists()
@@ -94,7 +131,7 @@ def is_still_there(backup: str) -> bool:
         return True
 
 
-def _backups_files(store: OpenedStore) -> list[Path]:
+def _backups_files(store: Store) -> list[Path]:
     folders = filter(None, map(backup_folder, store.removals.copies()))
     return [folder / FILE_NAME for folder in dict.fromkeys(folders)]
 
