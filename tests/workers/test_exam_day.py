@@ -1,5 +1,6 @@
 """The console on an exam day: a real browser, and one real `cutscore serve`."""
 
+import asyncio
 import json
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -10,7 +11,11 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from cutscore.state import replay
+from cutscore_schemas.http.api import Progress
+from cutscore_schemas.stored.log import decode
 from cutscore_workers.client import Client
+from cutscore_workers.live import requests
+from cutscore_workers.live.clients import WorkerClient
 from cutscore_workers.opening import open_store
 from cutscore_workers.store import keys
 from cutscore_workers.store.service_clock import KEPT_OUTAGES, OUTAGE_MS
@@ -207,19 +212,24 @@ def test_a_proctor_finds_pauses_extends_and_resumes_and_sees_no_item_or_result(p
 
 
 def test_by_keyboard_on_a_phone_a_proctor_stops_and_restarts_one_of_two_rooms_of_200(page, day):
-    def start(n):
-        return day.client.start("hall", f"c{n:03}", room=f"Hall {'AB'[n // 200]}")
+    async def start_everyone():
+        async with (workers := WorkerClient(day.store.url, 20)).opened():
+            places = (
+                {"reference": f"c{n:03}", "room": f"Hall {'AB'[n // 200]}"} for n in range(400)
+            )
+            return await asyncio.gather(*(workers.ask(requests.start("hall", **p)) for p in places))
 
     def clocks():
         """Give who is paused, and the time for which each clock has stood."""
-        states = [replay(day.store.events.load(at.session)) for at in everyone]
+        logs = day.store.events.read(at.session for at in everyone)
+        states = [replay(decode(log.records)) for log in logs]
         stood = [s.clock.time_ms - s.started.time_ms - s.clock.used_ms for s in states]
         paused = [n for n, state in enumerate(states) if state.pauses]
         return paused, stood
 
     day.store.designs.publish(make_design(**SETTINGS | {"name": "hall"}, time={"limit_minutes": 9}))
-    with ThreadPoolExecutor(8) as threads:
-        everyone = [*threads.map(start, range(400))]
+    with ThreadPoolExecutor() as thread:  # since the browser's driver has this one's event loop
+        everyone = [Progress(**at) for at in thread.submit(asyncio.run, start_everyone()).result()]
     day.client.pause_session(everyone[0].session)
     page.set_viewport_size(PHONE)
     page.goto(day.home)
@@ -229,24 +239,35 @@ def test_by_keyboard_on_a_phone_a_proctor_stops_and_restarts_one_of_two_rooms_of
     assert "The room is stopped" in page.inner_text("#health")
     assert clocks()[0] == [*range(200)]
     press(page, "Resume the room")
-    assert "Resumed 199 open sessions" in page.inner_text("#done")
+    assert "Working: 199. Paused: 1." in page.inner_text("#counts")
+    assert "Resumed with the room by the proctor" in page.inner_text("#deeds li")
     paused, stood = clocks()
     assert paused == [0] and min(stood[1:200]) > max(max(stood[1:200]) - 1000, 0)
     assert not any(stood[200:])
 
     # The page keeps itself current, and keeps the ticks, the note and the focus.
     page.get_by_label("Note").fill("moved desks")
-    (tick := page.get_by_label("Tick c002")).press("Space")
+    (tick := page.locator("[aria-label='Tick c002']")).press("Space")
     day.client.close_session(everyone[1].session)
     day.client.continue_session(everyone[1].session, room="Hall B")
     day.client.start("hall", "a latecomer", room="Hall A")
     refresh(page)
-    assert page.locator("tbody a").all_inner_texts()[:3] == ["a latecomer", "c000", "c002"]
+    assert page.locator("tbody a:visible").all_inner_texts()[:3] == ["a latecomer", "c000", "c002"]
     assert tick.evaluate("box => box.checked && box == document.activeElement")
     look(page)
-    press(page, "Pause ticked", "Shift+Tab")
+
+    # From the foot of the list the buttons are near, and nothing is lost while the service is away.
+    page.locator("[aria-label='Tick c199']").press("Space")
+    for key in ("Tab", "Tab", "Enter", "Tab", "Tab"):
+        page.keyboard.press(key)
+    page.context.set_offline(True)
+    page.keyboard.press("Enter")
+    page.locator("#sending", has_text="Not confirmed: “Pause ticked”").wait_for()
+    page.context.set_offline(False)
+    with page.expect_navigation():
+        page.keyboard.press("Enter")
     assert day.client.events(everyone[2].session)[-1].note == "moved desks"
-    assert "Paused 1 open session" in page.inner_text("#done")
+    assert "(c002, c199): moved desks" in page.inner_text("#deeds li")
 
 
 def test_a_cookie_is_no_token_ends_at_sign_out_and_leaves_a_trace(page, day):

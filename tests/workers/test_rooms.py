@@ -11,6 +11,7 @@ import pytest
 from cutscore.appeals.explanation import timeline
 from cutscore.audit.logs import audit_log
 from cutscore.audit.seals import Trust
+from cutscore.wording import parse_timestamp
 from cutscore_schemas.errors import ConflictError, CutscoreError
 from cutscore_workers.console.app import create_console
 from cutscore_workers.errors import NotFoundError, NotYetError, UnavailableError
@@ -19,6 +20,7 @@ from cutscore_workers.live.clients import in_process
 from cutscore_workers.live.handler import CommandHandler
 from cutscore_workers.live.proctoring import intervene_in_all
 from cutscore_workers.live.reindexing import reindex
+from cutscore_workers.sources import Credentials, StoreSource
 from cutscore_workers.store import keys
 from cutscore_workers.store.index import Search
 from tests.designs import make_design
@@ -175,7 +177,7 @@ def test_a_room_stays_stopped_until_it_is_resumed_though_everyone_has_left(centr
     centre.to_room("pause")
     clock(3 * 24 * 60)
     assert centre.look(left).outcome and centre.store.redis.ttl(keys.stopped(HALL)) == -1
-    assert centre.start().paused and f"{HALL} 1, stopped" in proctor.open("/rooms")
+    assert centre.start().paused and f"{HALL} Stopped 1" in proctor.open("/rooms")
     assert centre.to_room("resume").paused == 0 and not centre.start().paused
 
 
@@ -242,9 +244,13 @@ def test_a_room_or_a_design_takes_back_only_what_it_was_given(centre, whom):
 class Browser:
     """Opens the console's pages, and sends the last form on one."""
 
-    def __init__(self, centre):
-        self.token = centre.store.tokens.create("pat", ["proctor"])
-        app = create_console(SimpleNamespace(store=centre.store, ask=centre.ask))
+    def __init__(self, centre, name="pat", scope="proctor"):
+        async def from_source(read, *given):
+            return read(StoreSource(store, Credentials(None, [SIGNER.public_key])), *given)
+
+        store = centre.store
+        self.token = store.tokens.create(name, [scope])
+        app = create_console(SimpleNamespace(store=store, ask=centre.ask, from_source=from_source))
         self._http = httpx.AsyncClient(
             transport=httpx.ASGITransport(app),
             base_url="http://console.test",
@@ -252,8 +258,8 @@ class Browser:
         )
         self.sign_in()
 
-    def sign_in(self):
-        asyncio.run(self._http.post("/sign-in?next=rooms", data={"token": self.token}))
+    def sign_in(self, **zone):
+        asyncio.run(self._http.post("/sign-in?next=rooms", data={"token": self.token, **zone}))
 
     def open(self, page, **query):
         self.reply = asyncio.run(self._http.get(page, params=query))
@@ -272,7 +278,8 @@ class Browser:
 
     @property
     def words(self):
-        main = self.reply.text.partition("<main>")[2].partition("<script>")[0].replace("<wbr/>", "")
+        main = self.reply.text.partition("<main>")[2].partition("</main>")[0]
+        main = re.sub('<wbr/>|<a class="skip".*?</a>|<p id="ticks".*', "", main)  # not in view
         return " ".join(unescape(re.sub("<[^>]*>", " ", main)).split()).replace(" :", ":")
 
 
@@ -301,33 +308,40 @@ def test_a_rooms_page_says_how_everyone_stands_and_forgets_last_week(centre, clo
         "Time left ann Working 24 min bo Paused: singly 24 min cy Finished – di Out of touch: no "
         "answer for 6 min 24 min eve No result: closed early –"
     )
-    assert f"{HALL} 3 Hall A 1" in proctor.open("/rooms")
+    assert f"{HALL} Not stopped 3 Hall A Not stopped 1" in proctor.open("/rooms")
     assert "No session has been started in the room" in proctor.open("/room", name="Hall")
 
 
-def test_those_ticked_are_acted_on_alone_and_a_single_pause_outlasts_the_rooms(centre, proctor):
-    ann, bo, cy = (centre.start() for _ in range(3))
+def test_those_ticked_are_acted_on_alone_and_a_single_pause_outlasts_the_rooms(
+    centre, clock, proctor
+):
+    centre.on_the_way = lambda: clock.serve(1)
+    ann, bo, cy = (centre.start(reference=name) for name in ("desk 2", "Desk 10", "desk 9"))
     proctor.open("/room", name=HALL)
     proctor.send(command="pause ticked", **proctor.ticks(ann))
     assert "The room is stopped" in proctor.send(command="pause")
     said = proctor.send(command="resume ticked", **proctor.ticks(ann, bo))
-    assert "Partly stopped: 1 clock running" in said and "Still under another pause: 1" in said
+    assert "Partly stopped: 1 clock running" in said
+    assert re.search(r"Resumed with the room by pat at [^(]+\(desk 2, Desk 10\) Paused with", said)
+    assert re.search("desk 2 Paused: singly .* desk 9 Paused: with the room .* Desk 10 Work", said)
     proctor.send(command="extend ticked", minutes="5", **proctor.ticks(cy))
     assert "The room is running" in proctor.send(command="resume")
     assert centre.listed(status="paused") == {ann.session}
     proctor.send(command="resume ticked", **proctor.ticks(ann))
     assert not centre.listed(status="paused")
-    assert [centre.look(at).remaining_ms // MINUTE for at in (ann, bo, cy)] == [30, 30, 35]
+    assert [centre.look(at).remaining_ms / MINUTE for at in (ann, bo, cy)] == pytest.approx(
+        [30, 30, 35], abs=0.001
+    )
     assert "Nobody is ticked" in proctor.send(command="pause ticked")
 
 
 def test_an_action_survives_a_lapsed_sign_in_a_wrong_token_and_an_outage(centre, proctor):
-    at, redis = centre.start(), centre.store.redis
+    at, redis = centre.start(reference="ann"), centre.store.redis
     proctor.open("/session", id=at.session)
     (sign_in,) = redis.scan_iter(keys.SIGN_IN + "*")
     assert redis.ttl(sign_in) > 10 * 3600
     redis.delete(sign_in)
-    assert f"Not done yet: Pause session {at.session}" in proctor.send(command="pause", note="ill")
+    assert "Not done yet: Pause ann" in proctor.send(command="pause", note="ill")
     assert "not valid" in proctor.send(token="wrong") and "wrong" not in proctor.reply.text
     centre.on_the_way = fail
     assert "Not confirmed: Pause" in proctor.send(token=proctor.token)
@@ -349,10 +363,10 @@ def test_many_minutes_must_be_confirmed_and_a_slip_can_be_taken_back(centre, pro
     assert "That adds 1,666 h 40 min" in proctor.send(command="extend", minutes="100000")
     assert "That adds 16 h 40 min" in proctor.send(minutes="1000", confirmed="100000")
     assert centre.look(at).remaining_ms == 30 * MINUTE
-    assert "Extended 1 open session: 1,000 min each." in proctor.send(confirmed="1000")
-    centre.start()
+    assert "Extended with the room (+16 h 40 min) by pat" in proctor.send(confirmed="1000")
+    centre.start(reference="latecomer")
     assert "That takes back 16 h 30 min" in proctor.send(command="take-back", minutes="990")
-    assert "1 other could not take it" in proctor.send(confirmed="990")
+    assert "latecomer: it has no time that was added with its room" in proctor.send(confirmed="990")
     assert "Time taken back with the room (−16 h 30 min)" in proctor.open("/session", id=at.session)
     for minutes in ("", "0", "nan", "-5", "five", "1e9"):
         assert "Give the number of minutes" in proctor.send(command="extend", minutes=minutes)
@@ -383,3 +397,60 @@ def test_a_session_that_timed_out_says_so_is_listed_and_is_continued(centre, clo
     assert f"{old.session} ann continued" in proctor.open("/", status="no-result")
     centre.to_one("pause", new)
     assert f"{new.session} ann paused" in proctor.open("/", status="paused", room=HALL)
+
+
+def test_a_test_that_only_measures_is_finished_though_it_has_no_category(centre, proctor):
+    centre.store.designs.publish(make_design(name="survey", cutscores=[], **TIMED))
+    at = centre.start(design="survey", reference="ann")
+    while at.item:
+        (at,) = centre.client.answer([(at, 1)])
+    assert not centre.listed(status="no-result") and "ann ended survey" in proctor.open(
+        "/", who="ann"
+    )
+    assert proctor.open("/room", name=HALL).endswith("ann Finished –")
+
+
+def test_a_room_is_not_called_stopped_for_a_pause_that_holds_no_latecomer(centre, proctor):
+    centre.start()
+    centre.to_room("pause", design="law")
+    centre.to_room("pause", room=None, design="law")
+    said = proctor.open("/room", name=HALL)
+    assert "No clock is running" in said and "law is paused in every room" in said
+
+
+def test_pages_and_lists_date_sessions_over_months_and_a_change_of_the_clocks(centre, clock):
+    def at_time(text):
+        clock.serve(parse_timestamp(text) - clock.now_ms)
+
+    def listed(**days):
+        return re.findall(r"\S+ \S+ P[DS]T", officer.open("/", **days))
+
+    starts = ["2026-06-30T23:50-07:00", "2026-11-01T01:30-07:00", "2026-11-01T01:30-08:00"]
+    sessions = []
+    for start in [*starts, "2026-11-01T23:30-08:00", "2026-12-31T23:50-08:00"]:
+        at_time(start)
+        sessions.append(centre.start())
+        centre.client.ask([requests.Request("close", sessions[-1].session)])
+    at_time("2027-01-20T09:00-08:00")
+    new = centre.to_one("continue", sessions[-1])
+    (officer := Browser(centre, "olga", "audit")).sign_in(zone="America/Los_Angeles")
+    assert "Working: 1. Continued by pat at 2027-01-20 09:00:00 PST" in officer.open(
+        "/room", name=HALL
+    )
+    while new.item:
+        clock.serve(MINUTE)
+        (new,) = centre.client.answer([(new, 1)])
+
+    assert listed(since="2026-11-01", until="2026-11-01") == [  # a day of 25 hours
+        "2026-11-01 23:30:00 PST",
+        "2026-11-01 01:30:00 PST",
+        "2026-11-01 01:30:00 PDT",
+    ]
+    assert listed(until="2026-06-30") == ["2026-06-30 23:50:00 PDT"]
+    assert "No session meets" in officer.open("/", until="2026-06-30", zone="UTC")
+    assert "no result (closed early), continued" in officer.open("/", since="2026-12-31")
+    page = officer.open("/session", id=new.session)
+    assert "Started 2027-01-01 07:50:00 UTC Ended 2027-01-20 17:03:00 UTC Time used 3 min" in page
+    assert f'href="session?id={sessions[-1].session}"' in officer.reply.text
+    page = officer.open("/result", id=new.session)
+    assert "Started 2027-01-01 07:50:00 UTC Ended 2027-01-20 17:03:00 UTC Time used 3 min" in page

@@ -22,7 +22,7 @@ from cutscore.outcome import (
 )
 from cutscore.state import Ending, State, continuation_id, replay
 from cutscore_schemas.errors import ConflictError, CutscoreError
-from cutscore_schemas.session.events import Event
+from cutscore_schemas.session.events import Event, gives_result
 from cutscore_schemas.stored.amendments import Amendment, history
 from cutscore_schemas.stored.log import StoredLog, decode
 from cutscore_workers.store.feed import Kind
@@ -33,6 +33,8 @@ if TYPE_CHECKING:
     from cutscore_workers.sources import StoreSource
 
 T = TypeVar("T")
+
+CONTINUED = "continued"
 
 
 class SessionRow(NamedTuple):
@@ -66,11 +68,12 @@ class SessionRow(NamedTuple):
             return "not confirmed"
         if self.ending is None:
             return self.status
+        result = self.result + f", {CONTINUED}" * (self.status == CONTINUED)
         if not self.amendments:
-            return self.result
+            return result
         was = self.amendments[0].was
         changed = f" from {was or 'no result'}" * (was != self.ending.label)
-        return f"{self.result}, amended{changed}"
+        return f"{result}, amended{changed}"
 
 
 def with_source(
@@ -91,7 +94,7 @@ def audited_rows(source: "StoreSource", ids: list[str]) -> list[SessionRow]:
         session = str(finding.session)
         if log and state and state.started:
             design = design_of_record(source.designs(state.started.design), state)
-            row = _with_result(_row(session, design, state), design, state)
+            row = _with_result(_row(source.store, session, design, state), design, state)
             amendments = history(session, state.earlier_amendments, state.amendments, log.seal)
             row = row._replace(amendments=amendments)
         else:
@@ -146,14 +149,11 @@ def session_page(source: "StoreSource", session: str, header: str, for_candidate
 def _plain_row(store: Store, log: StoredLog) -> SessionRow:
     with suppress(CutscoreError):
         if (state := replay(decode(log.records))).started:
-            row = _row(log.session, store.designs.get(state.started.design), state)
-            if state.outcome and any(store.catalog.exist([continuation_id(log.session)])):
-                return row._replace(status="continued")
-            return row
+            return _row(store, log.session, store.designs.get(state.started.design), state)
     return SessionRow(log.session)
 
 
-def _row(session: str, design: Design, state: State) -> SessionRow:
+def _row(store: Store, session: str, design: Design, state: State) -> SessionRow:
     started = state.started
     assert started
     return SessionRow(
@@ -164,15 +164,21 @@ def _row(session: str, design: Design, state: State) -> SessionRow:
         started.time_ms,
         state.clock.time_ms if state.outcome else None,
         len(state.answers[0]),
-        _status(state),
+        _status(store, session, design, state),
         started.room,
     )
 
 
-def _status(state: State) -> str:
+def _status(store: Store, session: str, design: Design, state: State) -> str:
     if not (ending := state.outcome):
         return "still open" if state.clock.is_running else "paused"
-    return "ended with no result" if ending.label is None else "ended"
+    if gives_result(ending.label, ending.reason, design.cutscores):
+        return "ended"
+    return (
+        CONTINUED
+        if any(store.catalog.exist([continuation_id(session)]))
+        else "ended with no result"
+    )
 
 
 def _with_result(row: SessionRow, design: Design, state: State) -> SessionRow:

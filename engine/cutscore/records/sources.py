@@ -18,9 +18,9 @@ from cutscore.audit.logs import Designs, read_events
 from cutscore.audit.seals import Trust
 from cutscore.design.design import Design
 from cutscore.records.transcripts import Audited, Keep, Transcript
-from cutscore.session.clock import INTERRUPTIONS
 from cutscore.state import Ending, continuation_id, replay
 from cutscore_schemas.errors import CutscoreError
+from cutscore_schemas.session.events import INTERRUPTIONS
 from cutscore_schemas.stored.log import StoredLog
 from cutscore_schemas.validation import expect
 

@@ -254,6 +254,7 @@ def _for_candidate(explanation: Explanation) -> dict[str, Any]:
     facts = {
         "Candidate's reference": started.reference,
         "Started": local_time(started.time_ms),
+        "Ended": state.outcome and local_time(explanation.last_ms),
         "Time used": _time_used(explanation, digits=-3),
         "Session": started.session,
     }

@@ -23,6 +23,7 @@ from cutscore_schemas.session.commands import (
 )
 from cutscore_schemas.session.events import (
     ANY_SCOPE,
+    INTERRUPTIONS,
     OWN_SCOPE,
     BreakEnded,
     BreakStarted,
@@ -34,7 +35,6 @@ from cutscore_schemas.session.events import (
 )
 
 MAX_INTERVENTIONS = 500  # in one sitting
-INTERRUPTIONS = ("time-limit", "closed")  # the endings that a continuation can set aside
 
 
 def deadline(design: Design, state: State) -> tuple[int, Reason]:

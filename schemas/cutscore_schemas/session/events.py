@@ -33,6 +33,8 @@ Parameters = tuple[str, Model, float, tuple[float, ...], float, float]
 # What becomes of someone who, under an amendment, would have needed more items.
 NeedsMore = Literal["decide", "continue"]
 
+INTERRUPTIONS = ("time-limit", "closed")  # the endings that a continuation can set aside
+
 OWN_SCOPE = "session"  # of a pause that was meant for this session alone
 ROOM_SCOPE, DESIGN_SCOPE = "room", "design"
 ANY_SCOPE = "any"  # of one from 0.2.0, which did not say. As it did then, any resumption ends it
@@ -233,6 +235,11 @@ Event = Annotated[
 
 # An event from its fields, checked. It is quicker than calling the event's class.
 build_event = TypeAdapter(Event).validator.validate_python
+
+
+def gives_result(label: str | None, reason: Reason, cutscores: tuple[float, ...]) -> bool:
+    """Whether an ending has a category, or is the full end of a test that only measures."""
+    return label is not None or not (cutscores or reason in INTERRUPTIONS)
 
 
 def is_ending(event: Event) -> TypeGuard[Classified | SessionEnded]:

@@ -34,7 +34,7 @@ class Action:
     def __str__(self) -> str:
         """Say what is asked, as in "Extend everyone in Hall B"."""
         some = counted(len(self._ticked), "ticked session") if self._whom else "everyone"
-        whom = f"session {self.session}" if self.session else f"{some} in {self.room}"
+        whom = self.form.get("who", self.session) if self.session else f"{some} in {self.room}"
         return f"{'Take time back from' if self.verb == TAKE_BACK else self.verb.title()} {whom}"
 
     @property
@@ -60,7 +60,7 @@ class Action:
         """Return the address of the page that the form is on."""
         if self.session:
             return f"session?{urlencode({'id': self.session, **search, **more})}"
-        return f"room?{urlencode({'name': self.room, **more})}"
+        return f"room?{urlencode({'name': self.room})}"
 
     def request(self, by: str) -> requests.Request:
         given: dict[str, object] = {"note": self.form.get("note")}
@@ -70,9 +70,8 @@ class Action:
         key = f"{self.form['key']} {self.form['command']} {self.minutes}"
         return requests.proctor(self.name, by, key, session=self.session or "", **said)
 
-    async def send_to_room(self, store: Store, ask: Ask, by: str) -> Intervened:
-        """Send it to the whole room, or singly to those who are ticked."""
-        request = self.request(by)
+    async def send_to_room(self, store: Store, ask: Ask, request: requests.Request) -> Intervened:
+        """Send its request to the whole room, or singly to those who are ticked."""
         if not self._whom:
             return await intervene_in_all(store, ask, request, room=self.room)
         if not self._ticked:

@@ -3,13 +3,14 @@
 import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import Protocol, TypeVar
 
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import HTMLResponse, Response
+from starlette.responses import Response
 from starlette.routing import Route
 
 from cutscore_schemas.errors import CutscoreError
@@ -17,12 +18,11 @@ from cutscore_workers.console import access, sittings
 from cutscore_workers.console.access import ANY_PAGE, CANDIDATES, Visitor, zone_of
 from cutscore_workers.console.actions import Action
 from cutscore_workers.console.overview import overview_page, storeless_page
-from cutscore_workers.console.replies import HEADERS, asked_page, page, redirect, refusal, render
+from cutscore_workers.console.replies import asked_page, html_reply, page, redirect, refusal, render
 from cutscore_workers.console.search import QUERY, find_sessions, search_page
 from cutscore_workers.errors import UnavailableError
 from cutscore_workers.listings import audited_rows, plain_rows, session_page
 from cutscore_workers.live import requests
-from cutscore_workers.live.proctoring import summary
 from cutscore_workers.store.connection import StoreError
 from cutscore_workers.store.index import session_of
 from cutscore_workers.store.store import Store
@@ -100,13 +100,19 @@ class Console:
     async def session(self, request: Request) -> Response:
         visitor = await self._admit(request, CANDIDATES)
         session, search = request.query_params.get("id", ""), _search_in(request)
+        known = {"visitor": visitor, "session": session, "search": search}
+        read_facts = partial(sittings.session_facts, self._store, session, visitor)
         if visitor.sees_results:
-            shown = await self._explanation(visitor, session, search)
+            header = render("bar.html", **known)
+            with suppress(CutscoreError):  # the explanation says what is wrong with a log
+                facts = await run_in_threadpool(read_facts)
+                if facts["commands"] or facts["continued_as"] or facts["continues"]:
+                    header += render("sitting.html", **known, **facts)
+            shown = await self._backend.from_source(session_page, session, header, False)
         else:
-            facts = await run_in_threadpool(sittings.session_facts, self._store, session)
-            shown = render("session.html", visitor=visitor, session=session, search=search, **facts)
+            shown = render("session.html", **known, **await run_in_threadpool(read_facts))
         request.state.session = session  # only now, since what was typed could be a reference
-        return HTMLResponse(shown, headers=HEADERS)
+        return html_reply(shown, 200, *["send.js"] * ("proctor" in visitor.scopes))
 
     async def result(self, request: Request) -> Response:
         visitor = await self._admit(request, ("audit",))
@@ -114,7 +120,7 @@ class Console:
         bar = render("bar.html", visitor=visitor, session=session, search=_search_in(request))
         shown = await self._backend.from_source(session_page, session, bar, True)
         request.state.session = session
-        return HTMLResponse(shown, headers=HEADERS)
+        return html_reply(shown)
 
     async def rooms(self, request: Request) -> Response:
         visitor = await self._admit(request, CANDIDATES)
@@ -122,13 +128,10 @@ class Console:
         return page("rooms.html", visitor=visitor, rooms=rooms, most=sittings.MOST_ROWS)
 
     async def room(self, request: Request) -> Response:
-        visitor, query, done = await self._admit(request, CANDIDATES), request.query_params, ""
-        with suppress(LookupError, ValueError):  # figures, so that no link can put words here
-            counts = int(query["sessions"]), int(query["paused"])
-            done = summary(query["done"], float(query["minutes"]), *counts)
-        facts = await run_in_threadpool(sittings.room_facts, self._store, query.get("name", ""))
-        shown = {"visitor": visitor, "done": done, **facts}
-        return await run_in_threadpool(page, "room.html", 200, "live.js", **shown)
+        visitor, room = await self._admit(request, CANDIDATES), request.query_params.get("name", "")
+        facts = await run_in_threadpool(sittings.room_facts, self._store, room, visitor.zone)
+        scripts = "live.js", "send.js"
+        return await run_in_threadpool(page, "room.html", 200, *scripts, visitor=visitor, **facts)
 
     async def proctor(self, request: Request) -> Response:
         """Carry out a form, which brings a token if its sign-in had lapsed."""
@@ -142,20 +145,18 @@ class Console:
         if not action.is_whole:
             raise CutscoreError("that form is incomplete, so nothing was done. Open its page again")
         asked, search = action.request(visitor.name), _search_in(request)
-        if doubt := action.doubt:
-            return page("confirm.html", visitor=visitor, search=search, action=action, doubt=doubt)
+        known = {"visitor": visitor, "search": search, "action": action}
+        if action.doubt:
+            return page("confirm.html", 200, "send.js", **known)
         if action.session:
             view = await self._backend.ask(asked)
             request.state.session = view["session"]
             return redirect(action.address(search, id=view["session"]))
-        result = await action.send_to_room(self._store, self._backend.ask, visitor.name)
-        if result.refused:
-            done = summary(action.name, action.minutes, result.sessions, result.paused)
-            return page(
-                "partly.html", 409, visitor=visitor, action=action, done=done, result=result
-            )
-        figures = {"minutes": action.minutes, "sessions": result.sessions, "paused": result.paused}
-        return redirect(action.address(search, done=action.name, **figures))
+        result = await action.send_to_room(self._store, self._backend.ask, asked)
+        if not result.refused:
+            return redirect(action.address(search))
+        names = await run_in_threadpool(sittings.names_of, self._store, [*result.causes])
+        return page("partly.html", 409, result=result, names=names, **known)
 
     async def _admit(self, request: Request, scopes: tuple[str, ...]) -> Visitor:
         visitor = await run_in_threadpool(access.admit, self._store, request, scopes)
@@ -178,15 +179,6 @@ class Console:
         else:
             rows = await run_in_threadpool(plain_rows, self._store, sessions)
         return await run_in_threadpool(search_page, visitor, versions, search, found, rows)
-
-    async def _explanation(self, visitor: Visitor, session: str, search: dict[str, str]) -> str:
-        header = render("bar.html", visitor=visitor, session=session, search=search)
-        if "proctor" in visitor.scopes:
-            with suppress(CutscoreError):  # the explanation says what is wrong with a log
-                facts = await run_in_threadpool(sittings.session_facts, self._store, session)
-                if facts["sitting"].status != "Finished":
-                    header += render("sitting.html", visitor=visitor, search=search, **facts)
-        return await self._backend.from_source(session_page, session, header, False)
 
 
 def _search_in(request: Request) -> dict[str, str]:

@@ -45,13 +45,19 @@ def render(template: str, **context: Any) -> str:
     )
 
 
-def page(template: str, status: int = 200, script: str = "", **context: Any) -> Response:
-    """Reply with a page. The only script that it may run is the one named, from `templates`."""
-    text = render(script) if script else ""
-    response = HTMLResponse(render(template, script=text, **context), status, HEADERS)
-    if script:
-        allowed = f"script-src 'sha256-{b64encode(sha256(text.encode()).digest()).decode()}'"
-        response.headers["Content-Security-Policy"] += f"; {allowed}; connect-src 'self'"
+def page(template: str, status: int = 200, *scripts: str, **context: Any) -> Response:
+    return html_reply(render(template, **context), status, *scripts)
+
+
+def html_reply(html: str, status: int = 200, *scripts: str) -> Response:
+    """Reply with a page. The only scripts that it may run are those named, from `templates`."""
+    if not (text := "\n".join(map(render, scripts))):
+        return HTMLResponse(html, status, HEADERS)
+    allowed = f"script-src 'sha256-{b64encode(sha256(text.encode()).digest()).decode()}'"
+    response = HTMLResponse(
+        html.replace("</body>", f"<script>{text}</script></body>"), status, HEADERS
+    )
+    response.headers["Content-Security-Policy"] += f"; {allowed}; connect-src 'self'"
     return response
 
 
@@ -70,9 +76,12 @@ def asked_page(request: Request) -> str:
 
 def refusal(request: Request, error: Exception, **context: Any) -> Response:
     """Say what went wrong. A proctor's `action` is shown again, so that nothing of it is lost."""
+    scripts = ["send.js"] if context["action"] else []
     if isinstance(error, SignInError):
         context |= {"next": asked_page(request), "commands": error.commands}
-        asking = page("sign_in.html", error.status_code, "zone.js", problem=error.detail, **context)
+        asking = page(
+            "sign_in.html", error.status_code, "zone.js", *scripts, problem=error.detail, **context
+        )
         asking.headers["WWW-Authenticate"] = "Bearer"
         return asking
     if isinstance(error, HTTPException):
@@ -80,7 +89,9 @@ def refusal(request: Request, error: Exception, **context: Any) -> Response:
     else:
         status = next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 400)
         problem = sentence(STORE_IS_AWAY if isinstance(error, StoreError) else str(error))
-    return page("problem.html", status, problem=problem, is_in_doubt=status == 503, **context)
+    return page(
+        "problem.html", status, *scripts, problem=problem, is_in_doubt=status == 503, **context
+    )
 
 
 def sentence(cause: str) -> str:

@@ -15,6 +15,7 @@ from urllib.parse import urlencode
 from starlette.responses import Response
 
 from cutscore_schemas.errors import CutscoreError
+from cutscore_schemas.session.commands import room_name
 from cutscore_schemas.validation import suggest
 from cutscore_workers.console.access import NotADateError, Visitor, midnight_ms, zone_names
 from cutscore_workers.console.replies import page, sentence
@@ -182,7 +183,7 @@ def filters(query: Mapping[str, str], versions: list[Version], zone: tzinfo) -> 
                 raise NoMatchError(f"there is no {name} {typed!r:.80}{advice}")
             found[name] = [{name: value} for value in meant]
     if room := query.get("room"):
-        found["room"] = [{"room": room}]
+        found["room"] = [{"room": room_name(room)}]
     since, until = query.get("since"), query.get("until")
     if since or until:
         since_ms = midnight_ms(since, zone) if since else None

@@ -4,11 +4,10 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from itertools import islice
 
-from cutscore.wording import counted, duration
+from cutscore.wording import duration
 from cutscore_schemas.design.constraints import in_ms
 from cutscore_schemas.errors import CutscoreError
 from cutscore_schemas.http.api import Intervened
-from cutscore_schemas.session.command_table import PROCTOR_COMMANDS
 from cutscore_schemas.session.events import DESIGN_SCOPE, ROOM_SCOPE
 from cutscore_workers.errors import EndedError, NotFoundError, UnavailableError
 from cutscore_workers.live.requests import AS_OF, Request, SessionView
@@ -69,15 +68,6 @@ async def intervene_in_each(ask: Ask, requests: Iterable[Request]) -> Intervened
     if result.refused and not result.sessions:
         raise CutscoreError(f"no session took it: {next(iter(result.causes.values()))}")
     return result
-
-
-def summary(name: str, minutes: float, sessions: int, paused: int) -> str:
-    """Say what a command did, given how many sessions took it and how many are now paused."""
-    left = paused if name == "resume" else 0
-    done = "Took time back from" if minutes < 0 else PROCTOR_COMMANDS[name].done
-    said = f"{done} {counted(sessions - left, 'open session')}"
-    said += f": {abs(minutes):,g} min each." if minutes else "."
-    return said + f" Still under another pause: {left}." * bool(left)
 
 
 def doubt_about(minutes: float) -> str | None:

@@ -11,12 +11,12 @@ from cutscore.audit.findings import Finding, Verdict
 from cutscore.audit.seals import Signer
 from cutscore.files.disk import durable_file, sha256_of
 from cutscore.records.exports import ExportFile
-from cutscore.session.clock import INTERRUPTIONS
 from cutscore.session.continuation import progress_ms
 from cutscore.state import State, continuation_id, replay
 from cutscore.wording import printable
 from cutscore_schemas.batches import batched
 from cutscore_schemas.errors import CutscoreError
+from cutscore_schemas.session.events import INTERRUPTIONS
 from cutscore_schemas.stored.amendments import all_records
 from cutscore_schemas.stored.log import StoredLog, decode
 from cutscore_workers.opening import OpenedStore

@@ -3,12 +3,18 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress, islice
-from typing import Literal
+from typing import Any, Literal
 
 import msgpack
 
 from cutscore.design.design import Design
-from cutscore_schemas.session.events import Event, ResultAmended, SessionStarted, is_ending
+from cutscore_schemas.session.events import (
+    Event,
+    ResultAmended,
+    SessionStarted,
+    gives_result,
+    is_ending,
+)
 from cutscore_workers.store import keys
 from cutscore_workers.store.commands import Change, Commit, RedisClient, Write
 
@@ -190,9 +196,10 @@ def listing(
     facets = [("design", started.design), ("design", design.name), ("status", status)]
     if started.reference is not None:
         facets.append(("reference", started.reference))
-    if (label := getattr((last, *amendments)[-1], "label", None)) is not None:
+    ending: Any = (last, *amendments)[-1]
+    if (label := getattr(ending, "label", None)) is not None:
         facets.append(("outcome", label))
-    elif status == "ended":
+    if status == "ended" and not gives_result(label, ending.reason, design.cutscores):
         facets.append(("status", "no-result"))
     if started.room is not None:
         facets.append(("room", started.room))

@@ -145,9 +145,13 @@ def _print_one(name: str, at: "Progress") -> None:
 
 def _print_all(name: str, result: "Intervened", minutes: float) -> None:
     from cutscore.wording import counted
-    from cutscore_workers.live.proctoring import summary
 
-    print(summary(name, minutes, result.sessions, result.paused))
+    left = result.paused if name == "resume" else 0
+    done = "Took time back from" if minutes < 0 else PROCTOR_COMMANDS[name].done
+    each = f": {abs(minutes):,g} min each" * bool(minutes)
+    print(f"{done} {counted(result.sessions - left, 'open session')}{each}.")
+    if left:
+        say(f"Still under another pause: {left}. The console shows which.")
     if result.refused:
         say(f"{counted(result.refused, 'other')} could not take it:")
         for session, cause in result.causes.items():
