@@ -5,7 +5,7 @@ from random import Random
 import pytest
 
 import cutscore
-from cutscore.appeals.rescoring import Change, Correction, rescore
+from cutscore.appeals.rescoring import Change, Correction, Span, rescore
 from cutscore.audit.findings import Verdict
 from cutscore.audit.logs import audit_log
 from cutscore.audit.seals import Trust, open_seal
@@ -113,7 +113,7 @@ def test_a_test_that_is_set_aside_goes_back_to_any_turn(kind):
             events += decide(design, replay(events), CloseSession(time_ms=events[-1].time_ms))
         first = replay(events)
         exempt = first.items[: random.randrange(len(first.scores)) if seed else 0]
-        correction = Correction(frozenset(first.items[-1:]), set_aside=True, goes_back=True)
+        correction = Correction(frozenset(first.items[-1:]), set_aside=True, span=Span(1))
         asked = correction.adjustments(design, first, exempt=exempt)
         events += amendment(design, events, **asked._asdict())
         state = replay(events := continued_log(design, events, by="bo", time_ms=LATER_MS))

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import shlex
 from collections import Counter
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -48,14 +49,29 @@ def read(path):
         return list(csv.DictReader(file))
 
 
+def asked_by(result):
+    """The arguments of `cutscore.rescore` that the report's command stands for."""
+    (command,), asked = (
+        result.review.rescore,
+        {"correct": {}, "drop": [], "since": {}, "before": {}},
+    )
+    for word in shlex.split(command)[4:]:
+        option, _, value = word.removeprefix("--").partition("=")
+        if option == "drop":
+            asked[option].append(value)
+        else:
+            asked[option].update([value.split("=")])
+    return asked
+
+
 def test_a_leak_is_found_from_logs_with_the_decisions_that_rescoring_changes(watched):
     folder, _, result = watched
     assert set(result.flagged_items["item"]) == set(HOSTILE) and result.is_sound
     halfway = datetime.fromtimestamp((NOON_MS + 400 * HOUR_MS) / 1000, UTC)
     for since in result.flagged_items["since"]:
         assert abs((datetime.fromisoformat(since) - halfway).days) <= 3
-    for row, remedy in zip(result.flagged_items, result.review.remedies.each, strict=True):
-        since = remedy.options[1].removeprefix("--since=")
+    for row in result.flagged_items:
+        since = asked_by(result)["since"][row["item"]]
         counts = cutscore.rescore(folder / "year.export", drop=row["item"], since=since).counts
         assert row["decisions_changed"] == counts["decision changes"]
         assert row["need_more_items"] == counts["needs more items"] > 0
@@ -63,6 +79,10 @@ def test_a_leak_is_found_from_logs_with_the_decisions_that_rescoring_changes(wat
     assert f"change {marked['decision changes']} decision" in str(result)
     assert f"leave {marked['needs more items']} short" in str(result)
     assert not result.sessions["if_corrected"][:350].any()
+    listed = cutscore.rescore(folder / "year.export", **asked_by(result)).changed
+    assert dict(zip(listed["session"], listed["change"], strict=True)) == {
+        row["session"]: row["if_corrected"] for row in result.sessions if row["if_corrected"]
+    }
 
 
 def test_the_list_of_sessions_leads_with_the_passes_that_preknowledge_may_have_made(watched):
@@ -109,11 +129,10 @@ def test_a_wrong_key_is_marked_again_from_the_change_by_the_command_given(wrongl
     wronged = {row["session"] for row, true in rows if row["label"] != true.label}
     assert set(result.sessions.where(if_corrected="decision changes")["session"]) == wronged
     assert row["decisions_changed"] == len(wronged) > 3
-    (remedy,) = result.review.remedies.each
-    assert logs[299][-1].time_ms < remedy.since_ms < logs[303][0].time_ms
-    correct, since = (option.partition("=")[2] for option in remedy.options)
-    listed = cutscore.rescore(export, correct={"M1": "A"}, since=since, changed_only=True)
-    assert correct == "M1=A" and set(listed.sessions["session"]) == wronged
+    since_ms = result.review.remedies.correction.spans["M1"].since_ms
+    assert logs[299][-1].time_ms < since_ms < logs[303][0].time_ms
+    listed = cutscore.rescore(export, **(asked := asked_by(result)), changed_only=True)
+    assert asked["correct"] == {"M1": "A"} and set(listed.sessions["session"]) == wronged
     assert "M1" not in result.next_design.item_ids and not result.next_design.content.opening
 
 
@@ -126,13 +145,31 @@ def test_a_fault_that_was_mended_is_corrected_only_while_it_lasted(tmp_path):
         p[0] = (1 - p[0]) / 3 if 150 <= n < 250 else p[0]
         logs.append(sat(design, n, p.item))
     result = cutscore.monitor(export := write_export(tmp_path / "export", [design], logs))
-    (remedy,) = result.review.remedies.each
-    asked = dict(option.removeprefix("--").split("=") for option in remedy.options)
-    listed = cutscore.rescore(export, **asked, changed_only=True).sessions
+    listed = cutscore.rescore(export, **asked_by(result), changed_only=True).sessions
     marked = result.sessions.where(if_corrected="decision changes")["session"]
     assert set(listed["session"]) == set(marked) and all(145 < int(s[1:]) < 255 for s in marked)
     down = len(listed.where(new_label="fail"))
     assert f"({len(marked) - down} up, {down} down)" in str(result) and len(marked) > down
+    assert "Already mended or taken out of use: M1" in str(result) and not result.review.in_service
+
+
+def test_a_report_over_two_years_leads_with_the_items_that_are_still_in_use(tmp_path):
+    """In the first year M1 is miskeyed and M2 drifts. In the second, M3 is miskeyed."""
+    items = [{"a": 1.5, "b": n / 10 - 0.6} for n in range(12)]
+    first = make_design(bank=inline_bank(*items), stopping={"method": "fixed", "max_items": 12})
+    b = first.bank.b + (np.arange(12) == 1)[:, None]
+    bank = replace(first.bank, b=b).only(first.bank.ids[1:])
+    second = first.revised(bank, stopping={"method": "fixed", "max_items": 11})
+    random, logs = np.random.default_rng(0), []
+    for n in range(260):
+        p = 1 / (1 + np.exp(1.5 * (b[n >= 200 :, 0] - random.normal())))
+        p[int(n >= 200)] = (1 - p[int(n >= 200)]) / 3
+        logs.append(sat(first if n < 200 else second, n, p.item))
+    result = cutscore.monitor(write_export(tmp_path / "export", [first, second], logs))
+    lines = str(result).splitlines()
+    assert lines[0] == "1 item in use is not answered as the bank says: M3 (miskeyed)."
+    assert "Already mended or taken out of use: M1 (miskeyed), M2 (harder)." in lines
+    assert result.review.withdraw.endswith("exam M3") and asked_by(result)["drop"] == ["M1", "M3"]
 
 
 def test_each_annual_figure_has_a_count_and_a_margin_over_months(wrongly_keyed):
@@ -164,7 +201,7 @@ def test_only_the_surest_items_are_dropped_alone_where_all_would_take_long(watch
     monkeypatch.setattr(remedies, "RESCORINGS", 100)
     result = cutscore.monitor(watched[0] / "year.export")
     first, second = result.flagged_items["need_more_items"]
-    assert first > 0 and second is None and "Only the 1 surest" in result.page()
+    assert first > 0 and second is None and "Only 1 of the items" in result.page()
 
 
 def test_the_files_hold_every_answer_and_users_text_stays_text(watched):
@@ -205,8 +242,8 @@ def test_results_do_not_depend_on_how_sessions_are_split_between_exports(watched
         whole.figures,
     )
     assert parts.review.left_out == {"already counted from another export": 100}
-    remedies = parts.review.remedies
-    assert "".join(remedies.commands(remedies.each[0])).count("--file") == 2
+    assert "".join(parts.review.rescore).count("--file") == 2
+    assert "--file" not in "".join(parts.review.amend)  # which takes only a store's own archives
 
 
 def test_only_sound_ended_sittings_of_the_design_and_span_count(tmp_path):

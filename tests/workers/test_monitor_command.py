@@ -1,24 +1,27 @@
-import csv
 import html
 import re
 import shlex
 import subprocess
+from collections import Counter
 from pathlib import Path
 
 import msgpack
+import numpy as np
 import pytest
 
 import cutscore_workers
 from cutscore.audit.seals import NO_TRUST
 from cutscore.records.exports import examine_frames
 from cutscore.records.transcripts import Keep
+from cutscore.state import replay
 from cutscore_workers.shards import audit, jobs
 from cutscore_workers.shards.runs import StreamedJob
-from cutscore_workers.sources import store_options
+from cutscore_workers.sources import Credentials, StoreSource, store_options
 from cutscore_workers.store import keys
 from cutscore_workers.store.queues import JobQueue
 from cutscore_workers.store.usage import DesignSummaries
-from tests.live_exams import HOSTILE, hostile_exam, write_export
+from tests.designs import inline_bank, make_design
+from tests.live_exams import HOSTILE, hostile_exam, sat, write_export
 from tests.logs import keep, log_of, sit
 
 
@@ -60,26 +63,74 @@ def test_the_commands_in_the_report_run_and_the_store_learns_only_of_items(
 ):
     Path("who.csv").write_text("reference,region\nc1,Northumbria\nc2,Wessex")
     before = set(filled.redis.scan_iter("cutscore:*"))
-    cutscore("monitor", design.name, *filled.at, "--out", "out", "--groups", "who.csv")
+    printed = cutscore("monitor", design.name, *filled.at, "--out", "out", "--groups", "who.csv")
     assert set(filled.redis.scan_iter("cutscore:*")) - before == {keys.REVIEWS.encode()}
     summary = filled.reviews.read()[design.name]
     assert summary.sessions == 800 and {item.item for item in summary.items} == set(HOSTILE)
     assert not re.search(r'Wessex|"[cs]\d', summary.model_dump_json())
 
-    withdraw, *for_one_item, publish = commands("out")
-    with Path("out", "items.csv").open(encoding="utf-8-sig") as file:
-        for command, row in zip(for_one_item, list(csv.DictReader(file))[:2], strict=True):
-            listed = cutscore(*as_a_shell_reads(command))
-            assert f" {int(row['need_more_items']):,} needs more items" in listed
-            assert f" {row['decisions_changed']} decision changes" in listed
+    withdraw, rescore, amend, publish = commands("out")
+    changed, short = re.search(r"change (\d+) decision.* leave (\d+) short", printed).groups()
+    listed = cutscore(*as_a_shell_reads(rescore))
+    assert f" {short} needs more items" in listed and f" {changed} decision changes" in listed
+    assert withdraw in printed and amend in printed
     cutscore(*as_a_shell_reads(withdraw))
     assert set(filled.withdrawals.items(design)) == set(HOSTILE)
 
     cutscore("monitor", design.name, *filled.at, "--out", "out")
-    assert commands("out") == [*for_one_item, publish]  # and no more advice to withdraw
+    assert commands("out") == [rescore, amend, publish]  # and no more advice to withdraw
     monkeypatch.chdir("out")
     cutscore(*as_a_shell_reads(publish))
     assert not set(HOSTILE) & set(filled.designs.resolve(design.name).item_ids)
+
+
+def test_one_command_amends_two_keys_and_the_next_report_counts_those_left_alone(cutscore, site):
+    """M1's key is wrong for sessions 40 to 139, and M2's from 100 on."""
+    bank = inline_bank(*({"a": 1.5, "b": n / 50} for n in range(9)))
+    stopping = {"method": "sprt", "delta": 0.6, "min_items": 5, "max_items": 9}
+    design = make_design(bank=bank, cutscores=[0], stopping=stopping)
+    random, logs = np.random.default_rng(0), []
+    for n in range(200):
+        knows = random.random(9) < 1 / (1 + np.exp(1.5 * (design.bank.b[:, 0] - random.normal())))
+        chosen = np.where(knows, "A", random.choice([*"BCD"], 9)).tolist()
+        keys = ["AB"[40 <= n < 140], "AB"[n >= 100], *"A" * 7]
+        responses = {i: {"response": c} for i, c in zip(design.item_ids, chosen, strict=True)}
+        logs.append(sat(design, n, (np.array(chosen) == keys).item, more=responses.get))
+    keep(site, design, [log_of(events, site.signer) for events in logs])
+
+    def monitored():
+        return cutscore_workers.monitor("exam", **{site.at[0].removeprefix("--"): site.at[1]})
+
+    first = monitored()
+    marked, amend = Counter(first.sessions["if_corrected"]), shlex.split(*first.review.amend)[1:]
+    assert {"--correct=M1=A", "--correct=M2=A", "--allow-lower"} < {*amend}
+    assert sum(word.startswith("--before=M1=") for word in amend) == 1
+    printed = cutscore(*(word for word in amend if word != "--needs-more=decide"))
+    assert f" {marked['decision changes']} decision changes" in printed
+    assert f" {marked['needs more items']} left alone" in printed
+
+    second = monitored()
+    assert f"{marked['needs more items']} results still rest on" in str(second)
+    assert "1 item in use is not answered as the bank says: M2 (miskeyed)" in str(second)
+    cutscore(*shlex.split(*second.review.amend)[1:])
+    assert "still rest" not in str(third := monitored()) and not third.review.amend
+    for log in logs:
+        state, stored = replay(log), StoreSource(site, Credentials(None)).find(log[0].session).state
+        assert stored.answers[1] == tuple(int(dict(state.responses)[i] == "A") for i in state.items)
+
+
+@pytest.mark.parametrize(
+    ("times", "message"),
+    [
+        (["--since=M2=2026-06-01"], "'M2' is given a time, but no correction"),
+        (["--since=M1=2026-06-01", "--since=2026-06-01"], "--since: give one TIME, or else"),
+        (["--since=2026-06-02", "--before=M1=2026-06-01"], "later than since, for M1"),
+        (["--before=M1=June"], "before: expected a time"),
+        (["--before=2026-06-01", "--set-aside", "--session=s"], "set aside from one time on"),
+    ],
+)
+def test_times_that_do_not_fit_a_correction_are_refused(times, message, cutscore, site):
+    assert message in cutscore("amend", "--drop=M1", "--note=why", *times, *site.at, status=2)
 
 
 def test_workers_and_archives_change_no_result(cutscore, filled, design, monkeypatch):
@@ -94,6 +145,11 @@ def test_workers_and_archives_change_no_result(cutscore, filled, design, monkeyp
     of_archive = as_a_shell_reads(commands("both")[2])
     assert any(word.startswith("--key=") for word in of_archive)  # or no seal would be checked
     assert "decision changes" in cutscore(*of_archive)
+    *_, amend_archive, _ = commands("both")
+    assert "june.export" in amend_archive and "Amended" in cutscore(
+        *as_a_shell_reads(amend_archive)
+    )
+    Path("june.export.amended").unlink()  # so that the archive can be read alone
     printed = cutscore("monitor", design.name, "--file", "june.export", "--out", "june")
     assert "of 444" in printed and filled.reviews.read()[design.name].sessions == 800
 

@@ -65,6 +65,7 @@ def monitor(
             exports = [ExportFile(file, credentials.trust(), run) for file in dict.fromkeys(files)]
             amendments = in_store.store.feed.amendments() if in_store else {}
             sources.append(Archives(exports, in_store, amendments))
+            in_use = in_use and in_use._replace(archives=exports)
         result = monitor_sources(
             sources,
             files,

@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import product
-from math import inf
 from typing import Any, NamedTuple
 
 from cutscore.appeals.rescoring import EVERYONE, Change, Correction, rescore
@@ -91,6 +90,7 @@ def _in_spelling_of(design: Design, correction: Correction) -> Correction:
         dropped=frozenset(map(spelt, correction.dropped)),
         scores={(who, spelt(item)): score for (who, item), score in correction.scores.items()},
         keys={spelt(item): right for item, right in correction.keys.items()},
+        spans={spelt(item): span for item, span in correction.spans.items()},
         parameters=bank and replace(bank, ids=tuple(map(spelt, bank.ids))),
     )
 
@@ -122,7 +122,7 @@ class Case(NamedTuple):
     design: Design
     state: State  # as much of it as a transcript has
     correction: Correction
-    exempt: list[str]  # the items that were answered before the fault
+    exempt: list[str]  # the items that were answered outside the time of the fault
 
 
 def _rows(cases: Sequence[Case]) -> Iterator[Row]:
@@ -157,19 +157,11 @@ class Rescoring:
 
     A correction that matches nothing is refused, since a mistyped id would otherwise look harmless.
     `passing_scores` are cutscores on the reporting scale, which can differ between versions.
-    With `since_ms`, it leaves alone the answers given and the sessions ended before then;
-    and with `before_ms`, the answers given and the sessions begun from then on.
+    Sessions that lie outside the correction's span are left alone.
     """
 
-    def __init__(
-        self,
-        correction: Correction,
-        passing_scores: tuple[float, ...] = (),
-        since_ms: int = 0,
-        before_ms: int | None = None,
-    ) -> None:
-        self.correction, self._passing_scores, self._since_ms = correction, passing_scores, since_ms
-        self._before_ms = inf if before_ms is None else before_ms
+    def __init__(self, correction: Correction, passing_scores: tuple[float, ...] = ()) -> None:
+        self.correction, self._passing_scores = correction, passing_scores
         self.unmarked: list[tuple[str, str]] = []  # the session and item of each with no response
         self.counts = Counter({change.value: 0 for change in Change})
         self.faults = 0
@@ -200,12 +192,13 @@ class Rescoring:
         self, source: SessionSource, wanted: SessionFilter, report: Callable[[Finding], object]
     ) -> Iterator[Case]:
         """Yield each sitting that has ended, once the correction has been checked against all."""
+        since_ms, before_ms = self.correction.span
         with sittings_on_disk() as sittings:
             self._read(source, wanted, sittings, report)
             for transcript in sittings.as_read():
-                if transcript.moments_ms[-1] < self._since_ms:
+                if transcript.moments_ms[-1] < since_ms:
                     self.counts[EARLIER] += 1
-                elif transcript.started_ms >= self._before_ms:
+                elif transcript.started_ms >= before_ms:
                     self.counts[LATER] += 1
                 else:
                     yield self._case(source.designs(transcript.design), transcript)
@@ -213,8 +206,7 @@ class Rescoring:
 
     def _case(self, design: Design, transcript: Transcript) -> Case:
         state, correction = transcript.state(design), self._corrections[design.digest]
-        moments = zip(state.items, transcript.moments_ms, strict=False)
-        exempt = [item for item, at in moments if not self._since_ms <= at < self._before_ms]
+        exempt = correction.exempt(state.items, transcript.moments_ms)
         for item in sorted({*state.items}.intersection(correction.keys).difference(exempt)):
             right, response = correction.keys[item], transcript.responses.get(item)
             if response is None:

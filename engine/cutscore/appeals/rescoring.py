@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property, lru_cache
+from math import inf
 from typing import NamedTuple, TypeVar
 
 from cutscore.design.adjusted import CACHED_DESIGNS, adjusted_design, parameters_of
@@ -19,6 +20,16 @@ T = TypeVar("T")
 Recalibrated = tuple[Parameters, ...]
 
 
+class Span(NamedTuple):
+    """The time of a fault: from when it began, and up to when it was mended."""
+
+    since_ms: float = 0
+    before_ms: float = inf
+
+
+ALWAYS = Span()
+
+
 @dataclass(frozen=True, eq=False)
 class Correction:
     """What to change before rescoring. These combine, with each other and with amendments."""
@@ -29,14 +40,21 @@ class Correction:
     cutscores: tuple[float, ...] = ()
     keys: Mapping[str, frozenset[str]] = field(default_factory=dict)  # each item's right responses
     set_aside: bool = False
-    goes_back: bool = False  # with `set_aside`: the answers that are not exempt are void
     undo: bool = False  # take these back, where an amendment has made them
+    span: Span = ALWAYS  # of the answers that it bears on; with `set_aside`, those are void
+    spans: Mapping[str, Span] = field(default_factory=dict)  # for the items that have their own
 
     @cached_property
     def items(self) -> frozenset[str]:
         """All the items that it names."""
         recalibrated = self.parameters.ids if self.parameters else ()
         return self.dropped.union(self.keys, recalibrated, (item for _, item in self.scores))
+
+    def exempt(self, items: Sequence[str], moments_ms: Sequence[int]) -> list[str]:
+        """Return those of a session's items that were answered outside the time of their fault."""
+        spans = (self.spans.get(item, self.span) for item in items)
+        answers = zip(items, moments_ms, spans, strict=False)
+        return [item for item, at, (since, before) in answers if not since <= at < before]
 
     def adjustments(
         self,
@@ -61,7 +79,7 @@ class Correction:
         set_aside, void_from = standing.set_aside, standing.void_from
         if self.set_aside:
             spoilt = [at for at, item in enumerate(state.items, 1) if item in answered]
-            set_aside, goes_back = not self.undo, self.goes_back and not self.undo
+            set_aside, goes_back = not self.undo, self.span.since_ms > 0 and not self.undo
             void_from = turn_start(state, spoilt[0]) if goes_back and spoilt else 0
         return Adjustments(
             tuple(sorted(self._merged(dict.fromkeys(standing.dropped), dict.fromkeys(dropped)))),

@@ -36,12 +36,13 @@ class Analysis:
     ) -> None:
         self.exam, self.blocks, self.count = exam, blocks, count
         self.is_enough, periods = count >= FEWEST_SESSIONS, count_periods(count)
-        everything = self._posteriors(blocks, Stretches(exam))
+        everything = self._posteriors(map(SessionBlock.as_first_marked, blocks), Stretches(exam))
         self.screen = drift.Screen(exam, everything, periods, exam.is_scored, True)
         tested = int(self.screen.is_tested.sum()) + len(exam.pretest_rows)
         self.item_limit = limit = drift.evidence_limit(tested) if self.is_enough else np.inf
         suspects = self.screen.suspects(limit)
-        from_others = self._posteriors(blocks, Stretches(exam, always=suspects))
+        first_marked = map(SessionBlock.as_first_marked, blocks)
+        from_others = self._posteriors(first_marked, Stretches(exam, always=suspects))
         self.changes = self.screen.changes(suspects, from_others, limit)
 
         # From here on, answers to changed items say nothing of θ.
@@ -62,7 +63,7 @@ class Analysis:
         for block, posterior in self.posteriors:
             np.add.at(population, block.version, posterior)
             self.observed.add(block, posterior)
-            self._profile(block, posterior)
+            self._profile(block.as_first_marked(), posterior)
         fits = []
         for block in simulated(exam, population, self.times, self._clock_seconds()):
             log_likelihood = log_likelihoods(exam, block.rows)

@@ -64,6 +64,14 @@ class SessionBlock(NamedTuple):
     sessions: Sequence[str] = ()  # simulated ones lack these
     references: Sequence[str | None] = ()
     started_ms: Sequence[int] = ()
+    remarked: NDArray[np.int8] | int = 0  # what amendments added to answers that have a response
+
+    def as_first_marked(self) -> "SessionBlock":
+        """Return it without amendments' new marks, which would hide a wrong key.
+
+        The key can still be wrong on the platform, and for those whom an amendment left alone.
+        """
+        return self._replace(rows=self.rows - self.remarked, remarked=0)
 
     @property
     def lengths(self) -> Ints:
@@ -107,11 +115,15 @@ def recorded_blocks(
         log_seconds = np.full(is_answer.shape, np.nan, np.float32)
         log_seconds[is_answer] = np.log(times_ms / 1000)
         moments_ms, responses = np.zeros(rows.shape), np.full_like(rows, NO_RESPONSE)
+        remarked = np.zeros(rows.shape, np.int8)
         for at, (transcript, length) in enumerate(zip(some, lengths, strict=True)):
             moments_ms[at, :length] = transcript.moments_ms[:length]
             if texts := transcript.responses:
                 ids = (exam.ids[item] for item in exam.item[rows[at, :length]].tolist())
                 responses[at, :length] = [exam.response_number(texts.get(i, "")) for i in ids]
+            if texts and transcript.adjusted:
+                first_marks = transcript.state(exam.versions[version[at]]).recorded_scores
+                remarked[at, :length] = np.subtract([*transcript.scores], first_marks)
         endings = filter(None, (transcript.ending for transcript in some))  # they all have one
         categories, _, reasons, thetas, errors = zip(*endings, strict=True)
         yield SessionBlock(
@@ -130,4 +142,5 @@ def recorded_blocks(
             sessions=[transcript.session for transcript in some],
             references=[transcript.reference for transcript in some],
             started_ms=[transcript.started_ms for transcript in some],
+            remarked=remarked * (responses != NO_RESPONSE),
         )

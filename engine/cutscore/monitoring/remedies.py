@@ -3,131 +3,111 @@
 import shlex
 from bisect import bisect
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import accumulate
 from math import inf
-from typing import NamedTuple
 
 import numpy as np
 
-from cutscore.appeals.rescoring import Change, Correction, Rescored, rescore
+from cutscore.appeals.rescoring import Change, Correction, Rescored, Span, rescore
 from cutscore.design.design import Design
 from cutscore.monitoring.analysis import Analysis
 from cutscore.monitoring.drift import ItemChange
-from cutscore.records.sources import SessionSource, Sittings
 from cutscore.records.transcripts import Transcript
 from cutscore.wording import timestamp
 
 # Items are corrected one at a time, drifted ones last, for as long as that takes no more rescorings
 # than this and a share of the answers. So it adds little to the time, however many are flagged.
 RESCORINGS, RESCORINGS_PER_ANSWER = 4000, 0.03
-
-
-class Remedy(NamedTuple):
-    """What to do about one item's answers since it changed: mark them again, or else drop them."""
-
-    item: str
-    key: str | None
-    since_ms: int  # 0 if the change may be older than the sessions
-    before_ms: float  # infinite if it has not ended
-
-    @classmethod
-    def of(cls, item: str, change: ItemChange) -> "Remedy":
-        key = change.key
-        is_plain = key is not None and key == key.strip() and not set(key) & set(",=")
-        since_ms = int(change.since_ms) * change.is_dated
-        before_ms = inf if change.may_have_leaked else change.until_ms  # nothing undoes a leak
-        return cls(item, key if is_plain else None, since_ms, before_ms)
-
-    @property
-    def options(self) -> list[str]:
-        """Those of `rescore` and `amend` that make it."""
-        what = f"--correct={self.item}={self.key}" if self.key else f"--drop={self.item}"
-        ends = {"since": self.since_ms, "before": self.before_ms}
-        return [what, *(f"--{end}={_exact(int(ms))}" for end, ms in ends.items() if 0 < ms < inf)]
+NOTE = "Your result was worked out again, after a review of the questions"
 
 
 class Remedies:
-    """The commands for the changed items, and what they would find.
+    """The one correction for all leaked and miskeyed items, and what it would do.
 
-    Each source comes with the designs that it had, by digest. `key_options` name the keys that
-    this run trusted, so that `rescore` counts the same sessions.
+    Only results that it would still amend are counted, so a later run shows who was left alone.
     """
 
-    def __init__(
-        self,
-        analysis: Analysis,
-        sources: Mapping[SessionSource, Mapping[str, Design]],
-        sittings: Sittings,
-        asked: str,
-        key_options: Sequence[str],
-    ) -> None:
-        self._sources, self._options = sources, [*key_options, f"--design={asked}"]
+    def __init__(self, analysis: Analysis, transcripts: Iterable[Transcript]) -> None:
         ids, changes = analysis.exam.ids, analysis.changes
-        self.each = [Remedy.of(ids[change.item], change) for change in changes]
+        self.correction = _correction({ids[change.item]: change for change in changes})
         answers = analysis.screen.answers.sum(axis=0, dtype=float)
         by_need = [change.item for change in sorted(changes, key=lambda change: change.is_drift)]
         work = list(accumulate(answers[item] for item in by_need))
         tried = max(bisect(work, RESCORINGS + RESCORINGS_PER_ANSWER * answers.sum()), 1)
         self.alone = {ids[item]: Counter[Change]() for item in by_need[:tried]}
         # Drift is mended by a new difficulty. To drop such an item too would only shorten tests.
-        self.faults = {ids[change.item] for change in changes if not change.is_drift}
+        self._faults = {ids[change.item] for change in changes if not change.is_drift}
+        self.uncorrected: set[str] = set()  # the faults on which some result still rests
         self.together = Counter[Change]()
-        self.lowered = 0  # of the decisions that would change
-        self.lean_otherwise = 0  # of those who need more items, where the answers favour another
+        self.lowered = Counter[Change]()  # by the answers given, if it needs more items
         self.sessions: dict[tuple[str, int], Change] = {}  # by id and start; not if the same
-        if changes:
-            self._count(sittings)
+        designs = {design.digest: design for design in analysis.exam.versions}
+        flagged = [*self.correction.items]
+        is_flagged = {key: np.isin(design.item_ids, flagged) for key, design in designs.items()}
+        for transcript in transcripts if changes else ():
+            if is_flagged[transcript.design][np.frombuffer(transcript.items, np.int32)].any():
+                self._count(designs[transcript.design], transcript)
 
-    def _count(self, sittings: Sittings) -> None:
-        """Rescore each session as the commands would: for each item alone, and for all faults."""
-        remedies = {remedy.item: remedy for remedy in self.each}
-        alone = {item: _correction([remedies[item]]) for item in self.alone}
-        everything = _correction([remedies[item] for item in self.faults])
-        designs = {key: design for own in self._sources.values() for key, design in own.items()}
-        is_flagged = {key: np.isin(design.item_ids, [*remedies]) for key, design in designs.items()}
-        for transcript in sittings.as_read():
-            items, design = np.frombuffer(transcript.items, np.int32), designs[transcript.design]
-            places = np.flatnonzero(is_flagged[transcript.design][items]).tolist()
-            moments = {design.item_ids[items[at]]: transcript.moments_ms[at] for at in places}
-            met = {
-                i for i, at in moments.items() if remedies[i].since_ms <= at < remedies[i].before_ms
-            }
-            if not met:
-                continue
-            state, faults = transcript.state(design), met & self.faults
-            if faults:
-                result = rescore(design, state, everything, (), moments.keys() - met)
-                self._count_together(transcript, result)
-            for item in met & alone.keys():
-                own = result if faults == {item} else rescore(design, state, alone[item])
-                self.alone[item][own.change] += 1
+    def _count(self, design: Design, transcript: Transcript) -> None:
+        """Rescore a session as the command would: for all faults, and for each item alone."""
+        correction, state = self.correction, transcript.state(design)
+        exempt = correction.exempt(state.items, transcript.moments_ms)
+        was, new = state.adjustments, correction.adjustments(design, state, (), exempt)
+        remarked = (item for item, _ in {*new.scores} ^ {*was.scores})
+        met = {*new.dropped, *remarked}.difference(was.dropped)
+        if faults := met & self._faults:
+            self.uncorrected |= faults
+            result = rescore(design, state, correction, (), correction.items - faults)
+            self._count_together(transcript, result)
+        for item in met & self.alone.keys():
+            others = correction.items - {item}
+            own = result if faults == {item} else rescore(design, state, correction, (), others)
+            self.alone[item][own.change] += 1
 
     def _count_together(self, transcript: Transcript, result: Rescored) -> None:
-        was = transcript.ending
-        assert was
+        assert transcript.ending
         self.together[result.change] += 1
-        self.lean_otherwise += result.leaning not in (None, was.label)
-        if result.change is Change.CHANGED and result.outcome and was.category:
-            self.lowered += (result.outcome.category or 0) < was.category
         if result.change is not Change.SAME:
             self.sessions[transcript.session, transcript.started_ms] = result.change
+            label = result.outcome.label if result.outcome else result.leaning
+            category = result.design.labels.index(label) if label else 0
+            self.lowered[result.change] += category < (transcript.ending.category or 0)
 
-    def commands(self, remedy: Remedy) -> Iterator[str]:
-        """Yield a `rescore` for each source that has the item, since any other would refuse it."""
-        for source, designs in self._sources.items():
-            if any(remedy.item in design.pool.index for design in designs.values()):
-                words = "cutscore", "rescore", *source.options, *self._options, *remedy.options
-                yield shlex.join(words)
+    @property
+    def consents(self) -> list[str]:
+        """The options without which `amend` would leave alone some of those who are counted."""
+        needs_more = ["--needs-more=decide"] * bool(self.together[Change.NEEDS_MORE])
+        return [*needs_more, *["--allow-lower"] * bool(self.lowered.total()), f"--note={NOTE}"]
+
+    def command(self, verb: str, options: Sequence[str], designs: Iterable[Design]) -> str:
+        """Return `rescore` or `amend` for the items of these designs, since it refuses any other.
+
+        It takes one command: after a first had granted a pass, a second might take it away.
+        """
+        words, correction = [], self.correction
+        for item in sorted(self.uncorrected & {i for design in designs for i in design.item_ids}):
+            keys, span = correction.keys.get(item), correction.spans[item]
+            words += [f"--correct={item}={min(keys)}" if keys else f"--drop={item}"]
+            ends = zip(("since", "before"), span, strict=True)
+            words += (f"--{end}={item}={_exact(int(ms))}" for end, ms in ends if 0 < ms < inf)
+        consents = self.consents if verb == "amend" else ()
+        return shlex.join(["cutscore", verb, *options, *words, *consents]) * bool(words)
+
+
+def _correction(changes: Mapping[str, ItemChange]) -> Correction:
+    """Mark each item's answers again while it was changed, or drop them if no key is known."""
+    keys, spans = {}, {}
+    for item, change in changes.items():
+        if (key := change.key) and key == key.strip() and not set(key) & set(",="):
+            keys[item] = frozenset([key])
+        before_ms = inf if change.may_have_leaked else change.until_ms  # nothing undoes a leak
+        spans[item] = Span(change.since_ms * change.is_dated, before_ms)
+    return Correction(frozenset(changes.keys() - keys), keys=keys, spans=spans)
 
 
 def _exact(time_ms: int) -> str:
     return timestamp(time_ms).replace("Z", f".{time_ms % 1000:03}".removesuffix(".000") + "Z")
-
-
-def _correction(remedies: Sequence[Remedy]) -> Correction:
-    keys = {remedy.item: frozenset([remedy.key]) for remedy in remedies if remedy.key}
-    return Correction(frozenset(remedy.item for remedy in remedies if not remedy.key), keys=keys)
 
 
 def withdrawal(name: str, items: Collection[str], options: Sequence[str]) -> str:

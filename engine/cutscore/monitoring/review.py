@@ -20,12 +20,13 @@ from cutscore.kernels.data import NONE
 from cutscore.monitoring import session_checks
 from cutscore.monitoring.analysis import Analysis
 from cutscore.monitoring.blocks import DiskList, recorded_blocks
-from cutscore.monitoring.drift import MISKEYED
+from cutscore.monitoring.drift import MISKEYED, ItemChange
 from cutscore.monitoring.exam import Exam
 from cutscore.monitoring.figures import LENGTH, SECTIONS, Figure, Value
 from cutscore.monitoring.groups import Groups
-from cutscore.monitoring.next_version import ACTION, REMOVED, next_version
+from cutscore.monitoring.next_version import ACTION, ESTIMATED, REMOVED, next_version
 from cutscore.monitoring.remedies import Remedies, withdrawal
+from cutscore.records.exports import ExportFile
 from cutscore.records.sources import SessionFilter, SessionSource, Sittings, sittings_on_disk
 from cutscore.records.transcripts import Keep
 from cutscore.studies.versions import Succession
@@ -50,10 +51,15 @@ class InUse(NamedTuple):
     design: Design
     withdrawn: Collection[str]
     options: Sequence[str] = ()  # that name the store in a command
+    archives: Sequence[ExportFile] = ()  # that were read with it
 
 
 class Review:
-    """Audits the sources, analyses the sessions that pass, and holds the tables of findings."""
+    """Audits the sources, analyses the sessions that pass, and holds the tables of findings.
+
+    With `in_use`, the first source is that store. `key_options` name the keys that this run
+    trusted, so that its commands count the same sessions.
+    """
 
     def __init__(
         self,
@@ -73,12 +79,12 @@ class Review:
             read = {source: self._read(source, sittings) for source in sources}
             sittings.finish()
             self.left_out = dict(sittings.left_out)
-            self.versions, self.amended = Counter[str](), list[str]()  # in order of first use
+            self.versions, self.amended = Counter[str](), 0  # in order of first use
             self.first_used_ms: dict[str, int] = {}
             for last in sittings.by_start():
                 self.versions[last.design] += 1
                 self.first_used_ms.setdefault(last.design, last.started_ms)
-                self.amended += [last.session] * bool(last.amendments)
+                self.amended += bool(last.amendments)
             designs = {digest: design for own in read.values() for digest, design in own.items()}
             versions = [designs[digest] for digest in self.versions]
             self.exam = exam = self._exam(versions, sources)
@@ -88,16 +94,15 @@ class Review:
             if groups and self.unlisted == sittings.count:
                 raise CutscoreError(f"{groups.path}: lists the reference of none of the sessions")
             self.analysis = Analysis(exam, blocks, sittings.count, groups, compromised)
-            asked = wanted.design or self.name
-            self.remedies = Remedies(self.analysis, read, sittings, asked, key_options)
+            self.remedies = Remedies(self.analysis, sittings.as_read())
+        self.rescore, self.amend = self._corrections(read, key_options, in_use)
         # Of an export, the last session knows best. So too if the scale has since been moved.
         self.in_use = in_use = in_use or InUse(designs[last.design], last.withdrawn)
         current = in_use.design if _share_scale(exam.latest, in_use.design) else exam.latest
         self.next = next_version(current, self.analysis, in_use.withdrawn, compromised, attributes)
-        unusable = (exam.ids[c.item] for c in self.analysis.changes if c.is_unusable)
-        leaving = (item for item in unusable if self.next.actions.get(item, "").startswith(REMOVED))
-        issued = [item for item in leaving if item not in in_use.withdrawn]
-        self.withdraw = withdrawal(self.name, issued, in_use.options)
+        self.in_service = list(filter(self._is_in_service, self.analysis.changes))
+        unusable = [exam.ids[change.item] for change in self.in_service if change.is_unusable]
+        self.withdraw = withdrawal(self.name, unusable, in_use.options)
         self.period_starts_ms: dict[int, int] = {}
         for block in blocks:
             for period, at in zip(*np.unique(block.period, return_index=True), strict=True):
@@ -115,6 +120,39 @@ class Review:
             elif not audited.finding.verdict.is_sound and len(self.faults) < MAX_FAULTS_KEPT:
                 self.faults.append(audited.finding)
         return {digest: source.designs(digest) for digest in digests}
+
+    def _is_in_service(self, change: ItemChange) -> bool:
+        """Whether a changed item is still being scored as it was when it changed."""
+        item = self.exam.ids[change.item]
+        action = self.next.actions.get(item, "")
+        if item in self.in_use.withdrawn or not action.startswith((REMOVED, ESTIMATED)):
+            return False
+        begun = [v for v in self.exam.versions if self.first_used_ms[v.digest] <= change.since_ms]
+        banks = begun[-1].bank, self.in_use.design.bank
+        difficulties = {bank.b[bank.index[item], 0] for bank in banks if item in bank.index}
+        return change.is_unusable or len(difficulties) == 1
+
+    def _corrections(
+        self,
+        read: dict[SessionSource, dict[str, Design]],
+        key_options: Sequence[str],
+        store: InUse | None,
+    ) -> tuple[list[str], list[str]]:
+        """Return a `rescore` for each source, and an `amend` for the store and for each archive."""
+        command, versions = self.remedies.command, self.exam.versions
+        design = f"--design={self.wanted.design or self.name}"
+        tried = [
+            command("rescore", [*source.options, *key_options, design], own.values())
+            for source, own in read.items()
+        ]
+        options = [*(option for option in key_options if option.startswith("--key=")), design]
+        if store:
+            options = [*store.options, *options]
+        made = [command("amend", options, next(iter(read.values())).values())]
+        for archive in store.archives if store else ():
+            own = (version for version in versions if version.digest in archive.design_names())
+            made += [command("amend", [*archive.options, *options], own)]
+        return list(filter(None, tried)), list(filter(None, made))
 
     def _exam(self, versions: list[Design], sources: Sequence[SessionSource]) -> Exam:
         """Gather the versions' items, unless they are of no exam or of several."""
@@ -183,7 +221,7 @@ class Review:
             analysis.posteriors, analysis.statistics, strict=True
         ):
             designs = [versions[version] for version in block.version.tolist()]
-            placed = zip(designs, block.category.tolist(), strict=True)
+            placed = list(zip(designs, block.category.tolist(), strict=True))
             texts = (
                 block.sessions,
                 session_checks.flags(session_checks.past_limits(values, analysis.session_limits)),
@@ -193,10 +231,7 @@ class Review:
                 [None if at == NONE else design.labels[at] for design, at in placed],
             )
             numbers = block.lengths, block.theta, block.minutes.round(2), *values.round(3).T
-            pairs = zip(designs, block.category.tolist(), strict=True)
-            reached = np.array(
-                [design.cutscores[at - 1] if at > 0 else np.nan for design, at in pairs]
-            )
+            reached = np.array([d.cutscores[at - 1] if at > 0 else np.nan for d, at in placed])
             too_high = (posterior * self.exam.shares_below(reached).T).sum(axis=1).round(3)
             names = zip(block.sessions, block.started_ms, strict=True)
             corrected = np.array([str(self.remedies.sessions.get(n, "")) for n in names], object)

@@ -13,7 +13,7 @@ import numpy as np
 
 from cutscore.appeals.corrections import CHANGE, COLUMNS, Rescoring, Row
 from cutscore.appeals.explanation import ExplainedItem, Explanation, explain_session
-from cutscore.appeals.rescoring import EVERYONE, Change, Correction
+from cutscore.appeals.rescoring import EVERYONE, Change, Correction, Span
 from cutscore.arguments import (
     FileName,
     OneOrMany,
@@ -40,6 +40,8 @@ from cutscore.wording import timestamp
 from cutscore_schemas.design.bank import Bank
 from cutscore_schemas.errors import CutscoreError
 from cutscore_schemas.validation import expect, whole_number
+
+FaultTime = str | date | Mapping[str, str | date] | None  # for all items, or for each
 
 ITEM_COLUMNS = {
     "position": int,
@@ -237,8 +239,8 @@ def rescore(
     D: float | None = None,
     cutscores: OneOrMany[float] = None,
     passing_scores: OneOrMany[float] = None,
-    since: str | date | None = None,
-    before: str | date | None = None,
+    since: FaultTime = None,
+    before: FaultTime = None,
     design: str | Design | None = None,
     public_key: PublicKeys = None,
     out: FileName | None = None,
@@ -258,8 +260,9 @@ def rescore(
         D: The scaling constant of `bank`.
         cutscores: Another cutscore on θ, or a list for a design that has several.
         passing_scores: The same, but on the design's reporting scale.
-        since: Leave alone the answers given, and the sessions ended, before this time.
-        before: Leave alone the answers given, and the sessions begun, from this time on.
+        since: Leave alone the answers given, and the sessions ended, before this time. Or a
+            time for each item that has its own, as in `{"I314": "2026-06-01"}`.
+        before: Likewise, the answers given and the sessions begun from this time on.
         design: Take only the sessions of this version of a design, or of this name or hash.
         public_key: A PEM file of keys to trust, or a list of them.
         out: A CSV file to write, with a row for every session.
@@ -274,9 +277,8 @@ def rescore(
     """
     keys = listed(public_key)
     csv = None if out is None else _output(out, [*listed(path), scores, bank, *keys])
-    span_ms = milliseconds(since, "since") or 0, milliseconds(before, "before")
     corrections = correct, drop, scores, bank, D, cutscores, passing_scores
-    rescoring = rescoring_for(*corrections, *span_ms, columns=columns)
+    rescoring = rescoring_for(*corrections, since, before, columns=columns)
     name = None if design is None else name_or_digest(design)
     source = as_source(path, keys)
     faults, kept = list[Finding](), []
@@ -321,8 +323,8 @@ def rescoring_for(
     D: float | None,
     cutscores: Any,
     passing_scores: Any,
-    since_ms: int,
-    before_ms: int | None,
+    since: FaultTime,
+    before: FaultTime,
     *,
     columns: Mapping[str, str] | None = None,
     set_aside: bool = False,
@@ -337,20 +339,35 @@ def rescoring_for(
         )
     if thetas and passing:
         raise CutscoreError("give cutscores or passing scores, not both")
-    if before_ms is not None and (set_aside or before_ms <= since_ms):
-        raise CutscoreError(
-            "before must be later than since, and no result can be set aside with it"
-        )
     for item in items:
         expect(str, item, "give each id to drop as text")
     if isinstance(bank, Bank) and D not in (None, bank.D):
         raise CutscoreError(f"D: this bank was loaded with D = {bank.D:g}; leave D out")
     parameters = bank if bank is None or isinstance(bank, Bank) else _new_bank(bank, D)
     corrected = {} if scores is None else _corrected_scores(scores, columns)
+    span, spans = _spans(since, before)
+    if set_aside and (spans or before):
+        raise CutscoreError("a result is set aside from one time on: give only that, as since")
     correction = Correction(
-        frozenset(items), corrected, parameters, thetas, keys, set_aside, since_ms > 0, undo
+        frozenset(items), corrected, parameters, thetas, keys, set_aside, undo, span, spans
     )
-    return Rescoring(correction, passing, since_ms, before_ms)
+    if strangers := sorted(map(str, spans.keys() - correction.items)):
+        raise CutscoreError(f"{strangers[0]!r:.80} is given a time, but no correction")
+    return Rescoring(correction, passing)
+
+
+def _spans(since: FaultTime, before: FaultTime) -> tuple[Span, dict[str, Span]]:
+    """Return the span of a whole correction, and that of each item that has a time of its own."""
+
+    def span(item: str) -> Span:
+        first, last = (t.get(item) if isinstance(t, Mapping) else t for t in (since, before))
+        since_ms, before_ms = milliseconds(first, "since") or 0, milliseconds(last, "before")
+        if before_ms is not None and before_ms <= since_ms:
+            raise CutscoreError(f"before must be later than since{f', for {item}' * bool(item)}")
+        return Span(since_ms) if before_ms is None else Span(since_ms, before_ms)
+
+    items = (item for times in (since, before) if isinstance(times, Mapping) for item in times)
+    return span(""), {item: span(item) for item in items}
 
 
 def _right_responses(correct: Any) -> dict[str, frozenset[str]]:

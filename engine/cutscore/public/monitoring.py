@@ -86,8 +86,14 @@ class MonitorResult(TabularResult):
             self.review.next.write(folder)
 
     def _summary(self) -> str:
-        sentences = (printable(headline.text) for headline in headlines(self.review))
-        return "\n".join([*first_findings(self.faults), *sentences])
+        review = self.review
+        lines = [headline.text for headline in headlines(review)]
+        commands = {
+            "To stop issuing the leaked and miskeyed items:": filter(None, [review.withdraw]),
+            "To amend those results (add --dry-run to see them first):": review.amend,
+        }
+        lines += (f"{why} {command}" for why, own in commands.items() for command in own)
+        return "\n".join([*first_findings(self.faults), *map(printable, lines)])
 
     def _table(self) -> Table:
         return self.items

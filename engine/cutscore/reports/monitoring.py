@@ -67,13 +67,16 @@ def headlines(review: Review) -> list[Headline]:
         failed = review.left_out.get(FAILED_AUDIT, 0)
         what = f"{counted(failed, 'session')} failed audit" if failed else "A source failed audit"
         found.append(Headline(f"{what}, so these results may lack sessions.", "inputs", True))
-    if amended := review.amended:
-        what = f"{counted(len(amended), 'result')} amended since the test: {some_of(amended, 3)}"
-        found.append(
-            Headline(f"{what}. Their amended scores and decisions count.", "inputs", False)
-        )
+    if review.amended:
+        text = f"{counted(review.amended, 'result')} amended since the test"
+        found.append(Headline(f"{text}. The amended scores and decisions count.", "figures"))
     if analysis.is_enough:
-        found += [_on_items(review), _on_sessions(review), *_on_groups(review)]
+        found += [
+            *_on_items(review),
+            *_on_results(review),
+            _on_sessions(review),
+            *_on_groups(review),
+        ]
         found += _on_exposure(review)
     else:
         text = f"With {counted(analysis.count, 'session')} there is too little data to flag"
@@ -97,27 +100,41 @@ def headlines(review: Review) -> list[Headline]:
     return sorted(found, key=lambda headline: not headline.needs_action)
 
 
-def _on_items(review: Review) -> Headline:
+def _on_items(review: Review) -> list[Headline]:
+    """Name the changed items that are still in use, and apart from them those dealt with."""
     changes, tested = review.analysis.changes, int(review.analysis.screen.is_tested.sum())
     if not tested:
-        return Headline("No item has enough answers to be checked yet.", "items")
+        return [Headline("No item has enough answers to be checked yet.", "items")]
     if not changes:
-        return Headline(f"No change was found in the {counted(tested, 'item')} checked.", "items")
-    kinds = Counter(change.flag for change in changes).most_common()
-    names = some_of([review.exam.ids[change.item] for change in changes])
-    remedies, verb = review.remedies, "is" if len(changes) == 1 else "are"
+        return [Headline(f"No change was found in the {counted(tested, 'item')} checked.", "items")]
+
+    def named(some: list[ItemChange]) -> str:
+        return some_of([f"{review.exam.ids[change.item]} ({change.flag})" for change in some])
+
+    found = []
+    if live := review.in_service:
+        text = f"{counted(len(live), 'item')} in use {'is' if len(live) == 1 else 'are'}"
+        text += f" not answered as the bank says: {named(live)}."
+        found.append(Headline(text, "items", True))
+    if past := [change for change in changes if change not in live]:
+        text = f"Already mended or taken out of use: {named(past)}."
+        found.append(Headline(text, "items"))
+    return found
+
+
+def _on_results(review: Review) -> list[Headline]:
+    """Count the results of record that a correction would still amend."""
+    remedies = review.remedies
+    if not (count := remedies.together.total()):
+        return []
+    changed, lowered = remedies.together[Change.CHANGED], remedies.lowered[Change.CHANGED]
     text = (
-        f"{counted(len(changes), 'item')} {verb} not answered as the bank says "
-        f"({', '.join(f'{count} {flag}' for flag, count in kinds)}): {names}."
+        f"{counted(count, 'result')} still {'rests' if count == 1 else 'rest'} on "
+        f"{counted(len(remedies.uncorrected), 'leaked or miskeyed item')}. Correcting that would "
+        f"change {counted(changed, 'decision')} ({changed - lowered:,} up, {lowered:,} down), and "
+        f"leave {remedies.together[Change.NEEDS_MORE]:,} short of items."
     )
-    if remedies.faults:
-        changed, lowered = remedies.together[Change.CHANGED], remedies.lowered
-        text += (
-            f" Correcting the leaked and miskeyed ones would change {counted(changed, 'decision')} "
-            f"({changed - lowered:,} up, {lowered:,} down), and leave "
-            f"{remedies.together[Change.NEEDS_MORE]:,} short of items."
-        )
-    return Headline(text, "items", True)
+    return [Headline(text, "results", bool(remedies.sessions))]
 
 
 def _on_pretest(review: Review) -> list[Headline]:
@@ -202,6 +219,7 @@ def monitoring_page(review: Review) -> str:
     """Render a review as one self-contained page."""
     analysis, items, bank = review.analysis, review.items, review.analysis.estimates.pretest
     changed = list(zip(analysis.changes, items, strict=False))
+    changed.sort(key=lambda pair: pair[0] not in review.in_service)
     scored = items[~items["is_pretest"]]
     by_exposure = scored[(-scored["exposure"]).argsort(kind="stable")]
     limits = dict(zip(session_checks.CHECKS, analysis.session_limits, strict=True))
@@ -212,7 +230,7 @@ def monitoring_page(review: Review) -> str:
         review=review,
         analysis=analysis,
         headlines=headlines(review),
-        changed=[(row, change, _size(change)) for change, row in changed[:MOST_LISTED]],
+        changed=[(row, c, _size(c), _status(review, c)) for c, row in changed[:MOST_LISTED]],
         designs=[_in_words(design) for design in review.exam.versions],
         actions=_by_action(review),
         plots=[_change_charts(review, change) for change, _ in changed[:MOST_PLOTTED]],
@@ -278,6 +296,18 @@ def _by_action(review: Review) -> list[tuple[str, list[str]]]:
     actions = review.next.actions
     groups = _grouped(Table({"item": list(actions), "action": list(actions.values())}), "action")
     return sorted(groups, key=lambda group: group[0] == next_version.KEPT)
+
+
+def _status(review: Review, change: ItemChange) -> str:
+    """Say whether a changed item is still in use, or how it was dealt with."""
+    item, design = review.exam.ids[change.item], review.in_use.design
+    if change in review.in_service:
+        return "in use"
+    if item not in design.item_ids:
+        return "out of the bank"
+    if item in review.in_use.withdrawn:
+        return "withdrawn"
+    return "on trial" if design.pool.index[item] in design.pool.pretest else "mended, and kept"
 
 
 def _size(change: ItemChange) -> str:

@@ -19,7 +19,7 @@ ADVICE = {
     Effect.LOWER: "To amend these too, give --allow-lower",
     Effect.NEEDS_MORE: "Choose for these with --needs-more decide or --needs-more continue",
     Effect.CONTINUED: "Amend the session that went on",
-    Effect.ELSEWHERE: "`cutscore explain SESSION` names the archive that has it now, if any",
+    Effect.ELSEWHERE: "Leave out --file, or give the archive that `cutscore explain SESSION` names",
 }
 HEADINGS = ("No.", "Item", "Score", "θ", "95% interval", "Statistic", "Bounds")
 
@@ -64,7 +64,7 @@ def rescored_line(row: dict[str, Any]) -> str:
 
 def print_proposals(amending: Amending, rescoring: Rescoring) -> None:
     """Show what a correction would do: to each session whose decision is at stake, and in all."""
-    listed = (each for each in amending.proposals if each.effect is not Effect.SAME)
+    listed = (p for p in amending.proposals if p.effect not in (Effect.SAME, Effect.ELSEWHERE))
     for line in (*rescoring.unmarked_lines(), *map(_proposed_line, listed)):
         print(line)
     counts = amending.counts

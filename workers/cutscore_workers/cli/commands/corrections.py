@@ -21,7 +21,6 @@ from cutscore_workers.cli.options import (
     advice_as_options,
     beside_files,
     login_name,
-    milliseconds,
     require_csv_name,
 )
 from cutscore_workers.cli.terminal import DIFFERENCE_FOUND, say
@@ -55,12 +54,12 @@ PassingScores = Annotated[
     typer.Option(metavar="SCORE", help="A cutscore on the design's scale, in place of a θ."),
 ]
 FaultSince = Annotated[
-    int | None,
-    typer.Option(parser=milliseconds, metavar="TIME", help="Only answers from this time on (UTC)."),
+    list[str] | None,
+    typer.Option(metavar="[ITEM=]TIME", help="Only answers from then on (UTC). Repeat for items."),
 ]
 FaultBefore = Annotated[
-    int | None,
-    typer.Option(parser=milliseconds, metavar="TIME", help="Only answers before this time (UTC)."),
+    list[str] | None,
+    typer.Option(metavar="[ITEM=]TIME", help="Only answers before then (UTC). Repeat for items."),
 ]
 NO_CORRECTION = (
     "name a correction: --correct, --drop, --scores, --bank, --cutscore or --passing-score"
@@ -91,8 +90,6 @@ def rescore(
     key: Key = None,
 ) -> None:
     """List whose decision a correction would change, and who would have needed more items."""
-    from datetime import UTC, datetime
-
     from cutscore import rescore
     from cutscore_workers.cli.appeals import rescored_line
     from cutscore_workers.sources import Credentials, StoreSource, open_source
@@ -116,8 +113,8 @@ def rescore(
             D=D,
             cutscores=cutscore,
             passing_scores=passing_score,
-            since=None if since is None else datetime.fromtimestamp(since / 1000, UTC),
-            before=None if before is None else datetime.fromtimestamp(before / 1000, UTC),
+            since=_times(since, "--since"),
+            before=_times(before, "--before"),
             design=design,
             out=out,
             changed_only=True,
@@ -196,8 +193,8 @@ def amend(
         signer = signer_beside_workers(source.store, own_key)
         rescoring = rescoring_for(
             *corrections,
-            since or 0,
-            before,
+            _times(since, "--since"),
+            _times(before, "--before"),
             columns=_columns(column),
             set_aside=set_aside,
             undo=undo,
@@ -232,6 +229,14 @@ def amend(
 
 def _columns(given: list[str] | None) -> dict[str, str]:
     return dict(text.partition("=")[::2] for text in given or ())
+
+
+def _times(given: list[str] | None, option: str) -> str | dict[str, str] | None:
+    """Return one time for the whole correction, or a time by item."""
+    times = dict(text.rpartition("=")[::2] for text in given or ())
+    if len(times) < len(given or ()) or ("" in times and len(times) > 1):
+        raise CutscoreError(f"{option}: give one TIME, or else ITEM=TIME once for each item")
+    return times.get("", times or None)
 
 
 def _right_responses(given: list[str] | None) -> dict[str, list[str]]:
