@@ -3,6 +3,7 @@
 Only `costs` writes logs. The rest hand simulated answers straight to the statistics.
 """
 
+from collections import Counter
 from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -157,7 +158,7 @@ def pretest(runs=8):
 def drifted(runs=10):
     """Of the most used items, 12 become 0.7 easier as the mean θ rises by 0.5, and later 3 leak."""
     for kinds, rule in (("2PL", "aci"), ("3PL", "aci"), ("2PL", "sprt")):
-        pairs, stopping = [], {"method": rule, "min_items": 25, "max_items": 40}
+        pairs, flags, stopping = [], Counter(), {"method": rule, "min_items": 25, "max_items": 40}
         for seed in range(runs):
             bank, exposure = varied_bank(seed, 150, (kinds,), (1, 1.8)), {"max_rate": 0.4}
             exposure["method"] = "eligibility"
@@ -167,11 +168,16 @@ def drifted(runs=10):
             cohorts = people(seed, 1000, 0), people(seed, 1400, 0.5), people(seed, 1600, 0.5)
             behaviours = USUAL, easier, leaking(design, items[12:15], 0.5, easier)
             stages = zip(cohorts, behaviours, strict=True)
-            new = analysed(design, seed, *stages).estimates.drifted
-            for item, (b,), se in zip(new.ids, new.b, new.attributes["se_b"], strict=True):
+            found = analysed(design, seed, *stages)
+            flags.update(change.flag for change in found.changes if change.item in items[:12])
+            new = found.estimates.drifted
+            rows = zip(new.ids, new.b, new.attributes["se_b"], strict=True) if new else ()
+            for item, (b,), se in rows:
                 at = design.bank.index[item]
                 pairs += [(b - design.bank.b[at, 0] + 0.7, float(se))] * (at in items[:12])
-        yield bias(f"Drifted b, {kinds}, {rule}", pairs)
+        doubted = flags[drift.EITHER] + flags[drift.LEAKED]
+        case = f"Drifted b, {kinds}, {rule}: {12 * runs} items, {doubted} removed as maybe leaked"
+        yield bias(case, pairs)
 
 
 def margins(runs=40):

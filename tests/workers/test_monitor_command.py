@@ -110,10 +110,10 @@ def test_one_command_amends_two_keys_and_the_next_report_counts_those_left_alone
     assert f" {marked['needs more items']} left alone" in printed
 
     second = monitored()
-    assert f"{marked['needs more items']} results still rest on" in str(second)
+    assert f"{marked['needs more items']} results are not yet corrected" in str(second)
     assert "1 item in use is not answered as the bank says: M2 (miskeyed)" in str(second)
     cutscore(*shlex.split(*second.review.amend)[1:])
-    assert "still rest" not in str(third := monitored()) and not third.review.amend
+    assert "not yet" not in str(third := monitored()) and not third.review.amend
     for log in logs:
         state, stored = replay(log), StoreSource(site, Credentials(None)).find(log[0].session).state
         assert stored.answers[1] == tuple(int(dict(state.responses)[i] == "A") for i in state.items)

@@ -18,7 +18,7 @@ from cutscore.wording import timestamp
 
 # Items are corrected one at a time, drifted ones last, for as long as that takes no more rescorings
 # than this and a share of the answers. So it adds little to the time, however many are flagged.
-RESCORINGS, RESCORINGS_PER_ANSWER = 4000, 0.03
+RESCORINGS, RESCORINGS_PER_ANSWER = 3000, 0.02
 NOTE = "Your result was worked out again, after a review of the questions"
 
 
@@ -31,16 +31,17 @@ class Remedies:
     def __init__(self, analysis: Analysis, transcripts: Iterable[Transcript]) -> None:
         ids, changes = analysis.exam.ids, analysis.changes
         self.correction = _correction({ids[change.item]: change for change in changes})
-        answers = analysis.screen.answers.sum(axis=0, dtype=float)
         by_need = [change.item for change in sorted(changes, key=lambda change: change.is_drift)]
-        work = list(accumulate(answers[item] for item in by_need))
-        tried = max(bisect(work, RESCORINGS + RESCORINGS_PER_ANSWER * answers.sum()), 1)
+        work = accumulate(sum(band[0] for band in analysis.profiles[i].values()) for i in by_need)
+        budget = RESCORINGS + RESCORINGS_PER_ANSWER * analysis.observed.answers.sum()
+        tried = max(bisect(list(work), budget), 1)
         self.alone = {ids[item]: Counter[Change]() for item in by_need[:tried]}
         # Drift is mended by a new difficulty. To drop such an item too would only shorten tests.
         self._faults = {ids[change.item] for change in changes if not change.is_drift}
         self.uncorrected: set[str] = set()  # the faults on which some result still rests
         self.together = Counter[Change]()
-        self.lowered = Counter[Change]()  # by the answers given, if it needs more items
+        # One who needs more items goes up or down by the answers given.
+        self.raised, self.lowered = Counter[Change](), Counter[Change]()
         self.sessions: dict[tuple[str, int], Change] = {}  # by id and start; not if the same
         designs = {design.digest: design for design in analysis.exam.versions}
         flagged = [*self.correction.items]
@@ -71,8 +72,10 @@ class Remedies:
         if result.change is not Change.SAME:
             self.sessions[transcript.session, transcript.started_ms] = result.change
             label = result.outcome.label if result.outcome else result.leaning
-            category = result.design.labels.index(label) if label else 0
-            self.lowered[result.change] += category < (transcript.ending.category or 0)
+            if label != transcript.ending.label:
+                category = result.design.labels.index(label) if label else 0
+                is_lower = category < (transcript.ending.category or 0)
+                (self.lowered if is_lower else self.raised)[result.change] += 1
 
     @property
     def consents(self) -> list[str]:

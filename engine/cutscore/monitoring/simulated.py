@@ -30,7 +30,7 @@ def simulated(
     random = np.random.default_rng(SEED)
     has_blueprint = any(design.assembled for design in exam.versions)
     fewest = FEWEST_WITH_BLUEPRINT if has_blueprint else FEWEST_SIMULATED
-    size = int(np.clip(population.sum() // 2, fewest, MOST_SIMULATED))
+    size = int(np.clip(round(population.sum() / 2), fewest, MOST_SIMULATED))
     # Evenly spaced quantiles, so that each version and ability has its true share.
     cumulative = np.cumsum(population) / population.sum()
     cells = np.searchsorted(cumulative[:-1], (np.arange(size) + 0.5) / size)

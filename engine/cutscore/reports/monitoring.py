@@ -127,12 +127,12 @@ def _on_results(review: Review) -> list[Headline]:
     remedies = review.remedies
     if not (count := remedies.together.total()):
         return []
-    changed, lowered = remedies.together[Change.CHANGED], remedies.lowered[Change.CHANGED]
+    up, down = remedies.raised[Change.CHANGED], remedies.lowered[Change.CHANGED]
     text = (
-        f"{counted(count, 'result')} still {'rests' if count == 1 else 'rest'} on "
-        f"{counted(len(remedies.uncorrected), 'leaked or miskeyed item')}. Correcting that would "
-        f"change {counted(changed, 'decision')} ({changed - lowered:,} up, {lowered:,} down), and "
-        f"leave {remedies.together[Change.NEEDS_MORE]:,} short of items."
+        f"{counted(count, 'result')} {'is' if count == 1 else 'are'} not yet corrected for "
+        f"{counted(len(remedies.uncorrected), 'leaked or miskeyed item')}. To do so would change "
+        f"{counted(up + down, 'decision')} ({up:,} up, {down:,} down), and leave "
+        f"{remedies.together[Change.NEEDS_MORE]:,} short of items."
     )
     return [Headline(text, "results", bool(remedies.sessions))]
 
