@@ -84,12 +84,12 @@ def test_a_candidate_fails_the_example_and_passes_once_a_key_is_corrected(
     answer(second, True)
     answer(first, False)
     assert "not taken" in first.inner_text("[role=alert]")
-    for is_right in (False, True, False):
+    for is_right in (False, True):
         answer(first, is_right)
     assert "slipway" in first.inner_text("legend") and "ferry" in first.inner_text("blockquote")
     check_phone(first)
     check_accessibility(first)
-    for is_right in (True, False, False):
+    for is_right in (True, False, False, False):
         answer(first, is_right)
     assert first.inner_text("h1") == "Your result: fail"
     Path("receipt.json").write_text(receipt := first.inner_text("code"))

@@ -209,9 +209,9 @@ def test_the_short_cut_finds_just_what_decide_alone_finds(session, random):
 def test_it_does_so_for_turns_in_any_order_and_near_a_deadline(design, seed):
     random, now_ms = Random(seed), [0]
     session = Session(design := prepared(design), seed, clock_ms=lambda: now_ms[0])
-    while session.items:
+    while items := session.items:
         now_ms[0] += random.randrange(88_000)
-        session.respond(random.randrange(2), item=random.choice(session.items))
+        session.respond(random.randrange(2), item=random.choice(items))
     assert_the_short_cut_finds_just_what_decide_alone_finds(design, session.events, random)
 
 

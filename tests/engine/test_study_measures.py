@@ -1,5 +1,6 @@
 """A study's figures against plain arithmetic on its examinees, one by one."""
 
+import html
 from itertools import combinations
 
 import numpy as np
@@ -184,7 +185,8 @@ def test_results_convert_to_a_data_frame_and_show_in_a_notebook():
     for frame in (results.summary.to_pandas(), pandas.DataFrame(results.summary)):
         assert frame["atl"].tolist() == results.summary["atl"].tolist()
         assert list(frame.columns[:5]) == ["cell", "name", "n", "atl", "atl_se"]
-    assert "<td>&lt;b&gt;</td>" in results._repr_html_()
+    page = html.unescape(results._repr_html_())  # as its frame reads it
+    assert "&lt;b&gt;" in page and "<a>" not in page
 
 
 def matching(cells, **match):

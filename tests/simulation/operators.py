@@ -46,7 +46,7 @@ def operator_withdraws(world, random):
     def compare():
         with open_store(None, URL) as store:
             # A second version has another bank, whose withdrawals are its own.
-            lost = store.designs.withdrawn(name)
+            lost = store.designs.withdrawn(name) & set(twin.item_ids)  # it can give no others
             if store.designs.resolve(name).bank == twin.bank:
                 given.update(lost - store.designs.withdrawn(twin.name))
 
