@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import cutscore_workers
+from cutscore import Session, export_sessions
 from cutscore.audit.seals import NO_TRUST
 from cutscore.records.exports import examine_frames
 from cutscore.records.transcripts import Keep
@@ -131,6 +132,15 @@ def test_one_command_amends_two_keys_and_the_next_report_counts_those_left_alone
 )
 def test_times_that_do_not_fit_a_correction_are_refused(times, message, cutscore, site):
     assert message in cutscore("amend", "--drop=M1", "--note=why", *times, *site.at, status=2)
+
+
+def test_an_export_that_is_no_archive_is_turned_down_in_one_line(cutscore, site, design):
+    sessions = [Session(design, seed) for seed in range(3)]
+    for session in sessions:
+        session.respond(1), session.close()
+    export_sessions("embedded", sessions, site.key)
+    printed = cutscore("amend", f"--drop={HOSTILE[0]}", "--note=why", "--file=embedded", *site.at)
+    assert printed.count("left alone") == 1 and "3 left alone" in printed
 
 
 def test_workers_and_archives_change_no_result(cutscore, filled, design, monkeypatch):

@@ -36,13 +36,17 @@ class Analysis:
     ) -> None:
         self.exam, self.blocks, self.count = exam, blocks, count
         self.is_enough, periods = count >= FEWEST_SESSIONS, count_periods(count)
-        everything = self._posteriors(map(SessionBlock.as_first_marked, blocks), Stretches(exam))
-        self.screen = drift.Screen(exam, everything, periods, exam.is_scored, True)
+
+        def first_marked(left_out: Stretches) -> Iterator[tuple[SessionBlock, Floats]]:
+            return self._posteriors(map(SessionBlock.as_first_marked, blocks), left_out)
+
+        self.screen = drift.Screen(
+            exam, first_marked(Stretches(exam)), periods, exam.is_scored, True
+        )
         tested = int(self.screen.is_tested.sum()) + len(exam.pretest_rows)
         self.item_limit = limit = drift.evidence_limit(tested) if self.is_enough else np.inf
         suspects = self.screen.suspects(limit)
-        first_marked = map(SessionBlock.as_first_marked, blocks)
-        from_others = self._posteriors(first_marked, Stretches(exam, always=suspects))
+        from_others = first_marked(Stretches(exam, always=suspects))
         self.changes = self.screen.changes(suspects, from_others, limit)
 
         # From here on, answers to changed items say nothing of θ.

@@ -77,12 +77,6 @@ class Remedies:
                 is_lower = category < (transcript.ending.category or 0)
                 (self.lowered if is_lower else self.raised)[result.change] += 1
 
-    @property
-    def consents(self) -> list[str]:
-        """The options without which `amend` would leave alone some of those who are counted."""
-        needs_more = ["--needs-more=decide"] * bool(self.together[Change.NEEDS_MORE])
-        return [*needs_more, *["--allow-lower"] * bool(self.lowered.total()), f"--note={NOTE}"]
-
     def command(self, verb: str, options: Sequence[str], designs: Iterable[Design]) -> str:
         """Return `rescore` or `amend` for the items of these designs, since it refuses any other.
 
@@ -94,8 +88,10 @@ class Remedies:
             words += [f"--correct={item}={min(keys)}" if keys else f"--drop={item}"]
             ends = zip(("since", "before"), span, strict=True)
             words += (f"--{end}={item}={_exact(int(ms))}" for end, ms in ends if 0 < ms < inf)
-        consents = self.consents if verb == "amend" else ()
-        return shlex.join(["cutscore", verb, *options, *words, *consents]) * bool(words)
+        if words and verb == "amend":  # without these it would leave some of those counted alone
+            words += ["--needs-more=decide"] * bool(self.together[Change.NEEDS_MORE])
+            words += [*["--allow-lower"] * bool(self.lowered.total()), f"--note={NOTE}"]
+        return shlex.join(["cutscore", verb, *options, *words]) * bool(words)
 
 
 def _correction(changes: Mapping[str, ItemChange]) -> Correction:
