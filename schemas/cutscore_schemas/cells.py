@@ -10,11 +10,12 @@ import re
 import unicodedata
 from collections.abc import Collection, Sequence
 from math import isfinite, isnan, nan
+from typing import Any
 
 # How spreadsheets, R, pandas, SAS, SPSS and databases write that there is no value.
 NONE_SPELLINGS = frozenset(
-    ["", "na", "n/a", "#n/a", "<na>", "nan", "null", "#null!", "none", ".", "-", "–", "—"]
-)
+    ["", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "#null!", "none", "(blank)", ".", "--"]
+) | {"-", "–", "—"}
 STORED_NONE = ("", "NA")
 STORED_NUMBER = r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 
@@ -52,6 +53,14 @@ def cell_text(value: object) -> str:
     if isinstance(value, float):
         return str(value).removesuffix(".0")  # a workbook holds the id 7 as 7.0
     return str(value)
+
+
+def names_rows(index: Any) -> bool:
+    """Tell a data frame's index that names its rows from one that only counts them from 0."""
+    if not hasattr(index, "names"):
+        return False
+    is_count = index.dtype.kind == "i" and not (index.is_unique and any(index != range(len(index))))
+    return any(index.names) or not is_count
 
 
 def unguard(text: str) -> str:

@@ -34,7 +34,7 @@ ModelT = TypeVar("ModelT", bound=BaseModel)
 
 class _UnknownKeyError(ValueError):
     def __init__(self, key: object, known: Iterable[str]) -> None:
-        super().__init__(f"unknown key {key!r}; {suggest(key, known)}")
+        super().__init__(f"unknown key {key!r:.80}; {suggest(key, known)}")
         self.key = key
 
 
@@ -158,7 +158,7 @@ def _describe(fault: ErrorDetails, data: Any) -> str:
             continue  # pydantic's tag for the member of a union, not a key that the user wrote
         if isinstance(key, str) and key.endswith(("]", "-int")) and not isinstance(data, Mapping):
             continue  # likewise, the type of a member that has no tag
-        keys.append(f"[{key}]" if isinstance(key, int) else f".{key}")
+        keys.append(f"[{key}]" if isinstance(key, int) else f".{key:.200}")
         data = data.get(key) if isinstance(data, Mapping) else None
     place = "".join(keys).lstrip(".")
     context = fault.get("ctx", {})
@@ -169,7 +169,8 @@ def _describe(fault: ErrorDetails, data: Any) -> str:
             return f"{place}.method is required"
         case "union_tag_invalid":
             known = context["expected_tags"].replace("'", "").split(", ")
-            return f"{place}.method: unknown {context['tag']!r}; {suggest(context['tag'], known)}"
+            tag = context["tag"]
+            return f"{place}.method: unknown {tag!r:.80}; {suggest(tag, known)}"
         case "value_error":
             cause = str(context["error"])
         case "tuple_type":

@@ -104,8 +104,9 @@ def test_d_only_rescales_the_slopes_and_is_stated_in_the_bank(random, tmp_path):
 @pytest.mark.parametrize("as_one_table", [False, True])
 def test_forms_with_nothing_in_common_are_refused(as_one_table, random):
     forms = linked_forms(random, true_bank(random, ["2PL"], 20), 200, 0)
+    given = pd.concat(map(pd.DataFrame, forms)) if as_one_table else forms
     with pytest.raises(cutscore.CutscoreError, match="nothing links"):
-        cutscore.calibrate(pd.concat(map(pd.DataFrame, forms)) if as_one_table else forms)
+        cutscore.calibrate(given, missing_marks=[""], group="")
 
 
 @pytest.mark.parametrize("model", ["Rasch", "2PL", "GRM"])
@@ -149,6 +150,9 @@ def test_blanks_score_0_on_a_persons_own_form(random):
     stacked = pd.concat([form.assign(part=f"F{n}") for n, form in enumerate(omitting)])
     with pytest.raises(cutscore.CutscoreError, match=r"nobody answered both.*group="):
         cutscore.calibrate(stacked, wrong_marks=[""])
+    for given, mark in ((stacked, ""), (stacked.fillna(9), "9")):  # one group would bias the scale
+        with pytest.raises(cutscore.CutscoreError, match=r"not presented to 5.% .*group=''"):
+            cutscore.calibrate(given, missing_marks=[mark], ignore=["part"])
     for given, group in ((omitting, None), (stacked, "part")):
         result = cutscore.calibrate(given, group=group)
         assert result.bank.b == pytest.approx(scored.bank.b, abs=0.002)
@@ -167,7 +171,7 @@ def test_blanks_that_may_not_be_omissions_are_asked_about(random):
     for table in (short, routed, whole.mask(random.random(whole.shape) < 0.5)):
         with pytest.raises(cutscore.CutscoreError, match=r"group=.*missing_marks="):
             cutscore.calibrate(table)
-        assert len(cutscore.calibrate(table, missing_marks=[""]).groups) == 1
+        assert len(cutscore.calibrate(table, missing_marks=[""], group="").groups) == 1
 
 
 def test_items_that_cannot_be_estimated_are_left_out_with_the_reason(random):
@@ -176,7 +180,7 @@ def test_items_that_cannot_be_estimated_are_left_out_with_the_reason(random):
     form["Q1"], form["Q2"] = 1 - form["Q1"], np.ones(1000)
     form["Q3"], form["Q4"] = np.arange(1000) % 2, np.r_[form["Q4"][:50], [np.nan] * 950]
     for model in ("2PL", "Rasch"):
-        result = cutscore.calibrate(form, model, missing_marks=[""])
+        result = cutscore.calibrate(form, model, missing_marks=[""], group="")
         assert "Taken as not presented: 950 answers" in str(result)
         assert result.left_out == {
             "Q1": "abler candidates do worse on it, so check its key",

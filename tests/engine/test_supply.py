@@ -89,3 +89,22 @@ def test_a_session_keeps_no_more_withdrawn_items_than_a_decision_needs():
     assert len(issued) == design.stopping.fewest_to_force == 8
     assert marked == [event.item for event in issued[1:] if event.item in design.item_ids[:7]]
     assert sorted(marked) == sorted(replay(events).kept) != []
+
+
+def in_two_areas(enemies, **stopping):
+    rows = [{"b": 0, "content": "AB"[n % 2], "enemies": enemies.get(n + 1, "")} for n in range(12)]
+    content = {"targets": {"A": 50, "B": 50}}
+    return make_design(bank=inline_bank(*rows), content=content, stopping=stopping)
+
+
+def test_enemies_that_could_starve_an_area_are_named_before_any_test():
+    fixed = {"method": "fixed", "max_items": 6}
+    with pytest.raises(CutscoreError, match="needs 3 items of B, but enemies leave room for 2"):
+        in_two_areas({2: "M4 M6", 4: "M6", 8: "M10 M12", 10: "M12"}, **fixed)
+    assert "could leave B too few" in in_two_areas({1: "M2 M4 M6 M8"}, **fixed).notes[0]
+    assert "Set a lower stopping.max_items" in in_two_areas({}, method="sprt").notes[0]
+    design = in_two_areas({1: "M2 M4"}, **fixed)
+    assert not design.notes
+    check_withdrawal(design, ["M12"])
+    with pytest.raises(CutscoreError, match="4 of the 6 items in B, where its tests need 5"):
+        check_withdrawal(design, ["M10", "M12"])

@@ -120,3 +120,16 @@ def test_a_setting_dismisses_each_suspicion(read, text, keys):
     (line,) = lines_of_refusal(read, text, steps="add")
     assert "{}={!r}".format(*next(iter(keys.items()))) in line
     assert read(text, steps="add", **keys).b.tolist() == [[0.5]]
+
+
+def test_one_padded_threshold_that_is_out_of_order_tells_of_the_others(read):
+    rows = [f"M{n},-1.2{n % 10},{n / 50 - 0.31:.2f}" for n in range(40)]
+    text = " / ".join(["id,b1,b2", *rows, "K1,-0.85,0.00", "K2,0.45,0.00"])
+    assert "in K1, K2, may be padding" in lines_of_refusal(read, text, model="GRM")[0]
+    assert read(text, model="GRM", padding=0).top_scores[-2:].tolist() == [1, 1]
+
+
+def test_zeros_in_a_column_that_other_rows_leave_blank_are_asked_about(read):
+    rows = [f"M{n},-1.2{n % 10},{n / 50 - 0.31:.2f}," for n in range(40)]
+    text = " / ".join(["id,b1,b2,b3", *rows, *(f"K{n},-1.15,-0.45,0.00" for n in range(3))])
+    assert "in K0, K1, K2, may be padding" in lines_of_refusal(read, text, model="GRM")[0]

@@ -106,3 +106,12 @@ def test_only_a_lone_file_may_lack_a_header(read):
 def test_what_could_be_misread_is_refused(text, key, complaint, read):
     with pytest.raises(CutscoreError, match=complaint):
         read(text, key=key)
+
+
+@pytest.mark.parametrize("other", ["ANN", "Ann."])
+def test_a_person_is_not_split_in_two_by_the_spelling_of_a_name(other, read):
+    text = f"person,item,score\nAnn,Q1,1\nBo,Q1,0\n{other},Q2,0\n"
+    with pytest.raises(CutscoreError, match=f"'Ann' and '{other}' are one person.*people = "):
+        read(text)
+    assert read(text, people=[other])[0]["Q1"] == [1, 0, -1]
+    assert read(f"{text}{other},Q1,0\n")[0]["Q1"] == [1, 0, 0]

@@ -48,6 +48,7 @@ _NONE = [text.casefold() for text in STORED_NONE]
 _LOGICAL = {"true": "1", "false": "0"}  # as in R
 _OPPOSITE = {"==": "!=", "!=": "=="}
 _MIRRORED = {"==": "==", "!=": "!=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
+_PARTS = re.compile(r" ?(?:[/&+'\"\n]| and ) ?")  # between values, beside the usual separators
 
 Value = str | float
 
@@ -95,11 +96,16 @@ class Condition:
         return np.asarray(truth(self.tree) == TRUE)
 
     def unmatched(self, table: "Columns") -> Iterator[str]:
-        """Name the values that it seeks and no cell holds, since they may be misspelt."""
+        """Name the values that it seeks and no cell holds, or that some cell holds among others."""
         for column, symbol, values in self.comparisons:
             sought = values if symbol in ("==", "!=", "%in%") else ()
             if absent := [self.spellings[v] for v in sought if v not in table.coded(column).values]:
                 yield f"no {column} is {some_of(absent, 50)}"
+            words = {value for value in sought if isinstance(value, str) and value[:1].isalpha()}
+            if words and column.casefold() != "id":
+                others = (text for text in table.coded(column).texts if text not in words)
+                if mixed := [repr(text) for text in others if words & {*_PARTS.split(text)}]:
+                    yield f"{column} must match as a whole, so it misses {some_of(mixed, 5):.300}"
 
     def unlike_r(self, table: "Columns") -> Iterator[str]:
         """Say where TestDesign, which runs it as R, would find other matches."""
@@ -248,6 +254,19 @@ class Columns(dict[str, Sequence[str]]):
         is_numeric = not np.isnan(coded.numbers[is_given]).any()
         keys = coded.numbers if is_numeric else np.arange(len(is_given))
         return np.where(is_given, np.unique(keys, return_inverse=True)[1], -1)[coded.codes]
+
+    def odd_ranks(self, name: str, is_order: bool) -> Iterator[str]:
+        """Say where `ranks` may surprise: 1.1 is 1.10, or one text has 10 come before 9."""
+        coded = self.coded(name)
+        given = {
+            t: n for t, n in zip(coded.texts, coded.numbers, strict=True) if t not in coded.none
+        }
+        texts, firsts = [text for text, n in given.items() if np.isnan(n)], dict[float, str]()
+        if is_order and 0 < len(texts) < len(given):
+            yield f"{name} holds {texts[0]!r:.40}, so its numbers are ordered as texts, 10 before 9"
+        for text, number in () if texts or is_order else given.items():
+            if (first := firsts.setdefault(number, text)) != text:
+                yield f"{first} and {text} are one number, and so count as one {name}"
 
 
 class _CodedColumn:

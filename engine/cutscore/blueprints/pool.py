@@ -56,6 +56,40 @@ class Pool:
             left[due] -= 1
         return len(schedule)
 
+    def needed_in_areas(self, length: int) -> Ints:
+        """[area]: the items with which it is sure to fill its share, whichever enemies are met.
+
+        Enemies cost it at most the items that have one, and at most those that a test rules out
+        if it takes from each area the items with the most enemies in this one.
+        """
+        due = np.bincount(self.schedule(length), None, len(self.shares))
+        counts, at_risk = dict[tuple[int, int], list[int]](), np.zeros_like(due)
+        for item in (item for item in self.enemies if self.areas[item] != NO_AREA):
+            at_risk[area := self.areas[item]] += 1
+            for other, count in Counter(self.areas[list(self.enemies[item])].tolist()).items():
+                counts.setdefault((other, area), []).append(count)
+        lost = np.zeros_like(due)
+        for (area, by), own in counts.items():
+            lost[area] += sum(sorted(own, reverse=True)[: due[by]]) if area != NO_AREA else 0
+        return due + np.minimum(lost, at_risk)
+
+    def doubt_about_targets(self, length: int) -> str:
+        """Say what could leave an area with no item when it is due, or return "" if nothing can."""
+        if len(self.shares) == 1:
+            return ""
+        if self.most_in_balance(length + 1) <= length:
+            return (
+                f"A test of {length} scored items uses up an area, so content.targets can give way "
+                "once any item is excluded or withdrawn. Set a lower stopping.max_items."
+            )
+        sizes = np.bincount(self.areas[self.areas != NO_AREA], None, len(self.shares))
+        for area in np.flatnonzero(self.needed_in_areas(length) > sizes):
+            return (
+                f"Enemies could leave {self.area_names[area]} too few items, so content.targets "
+                "can give way. Add a [blueprint] with a count of all items, which plans round them."
+            )
+        return ""
+
     @cached_property
     def most_without_enemies(self) -> int:
         """The most scored items that a test can have, taking one of each group of enemies."""
@@ -128,6 +162,12 @@ class Pool:
                 raise ValueError(
                     f"content.targets: {name} needs {self.shares[area]:.3g} × {longest} scored "
                     f"items = {given[area]} at max_items, but has {sizes[area]}"
+                )
+        for area, due in Counter(self.schedule(shortest)).items():
+            if due > (most := self.most_compatible(self.areas == area)):
+                raise ValueError(
+                    f"content.targets: every test needs {due} items of {self.area_names[area]}, "
+                    f"but enemies leave room for {most}"
                 )
 
     def check_cap(self, max_rate: float, shortest: int) -> None:
@@ -228,7 +268,8 @@ def _enemies(bank: Bank, index: Mapping[str, int]) -> dict[int, frozenset[int]]:
         for part in split_list(cell):
             for name in [part] if part in index else part.split():
                 if name not in index:
-                    raise ValueError(f"bank: item {bank.ids[item]} has an unknown enemy {name!r}")
+                    fault = f"item {bank.ids[item]} has an unknown enemy {name!r:.60}"
+                    raise ValueError(f"bank: {fault}; {suggest(name, index)}")
                 enemies.setdefault(item, set()).add(index[name])
                 enemies.setdefault(index[name], set()).add(item)
     return {item: frozenset(others - {item}) for item, others in enemies.items()}

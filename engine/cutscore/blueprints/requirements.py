@@ -16,6 +16,7 @@ from cutscore_schemas.design.blueprint import Blueprint, BlueprintRule, Sets
 from cutscore_schemas.errors import CutscoreError, Message, refuse
 
 NO_SET = -1
+LIKE_NO_SET = ("0", "false", "no", "standalone", "discrete")
 MAX_SET_ITEMS = 200
 MAX_REQUIREMENTS = 20_000  # counting one for each value of an `each`
 MAX_MATCHES = 5_000_000  # of an item with a requirement
@@ -123,17 +124,18 @@ def read_requirements(
     """Put a design's rules to its bank, or raise ValueError, naming each rule at fault."""
     if blueprint and blueprint.file:
         raise ValueError("blueprint.file: no file can be named here; give the rules themselves")
-    reader, faults = _Reader(bank, pool, sets), list[Message]()
+    reader = _Reader(bank, pool, sets)
     for number, rule in enumerate(blueprint.rules if blueprint else (), 1):
         name = f"{rule.name or f'rule {number}'} ({_describe(rule)})"
         try:
             reader.add(rule, name)
         except CutscoreError as error:
-            faults.append(f"blueprint: {name}: {error}")
+            reader.faults.append(f"blueprint: {name}: {error}")
             if reader.is_full:
-                break
-    refuse(faults)
-    return reader.finish()
+                refuse(reader.faults)
+    requirements = reader.finish()
+    refuse(reader.faults)
+    return requirements
 
 
 def _describe(rule: BlueprintRule) -> str:
@@ -171,6 +173,13 @@ class _Reader:
         self._found = Requirements(found, self._scored.copy(), sizes, ranks, places)
         self._own_sizes = [column for column in ("lb", "ub") if column in found.columns]
         self._ranges = self._matches = self._work = 0
+        self.faults = list[Message]()
+        self._found.notes += [
+            f"The items with {name!r} for their set are given together; if they stand alone, leave "
+            "those cells blank."
+            for name in found.names
+            if name.casefold() in LIKE_NO_SET
+        ]
         if sum(map(len, pool.enemies.values())) > 2 * MAX_ENEMY_PAIRS:
             raise ValueError(
                 f"bank: a blueprint takes at most {MAX_ENEMY_PAIRS:,} pairs of enemies"
@@ -194,6 +203,8 @@ class _Reader:
         members, doubts = self._matching(rule, table, of_sets)
         if rule.dialect and rule.mean and (rule.where or of_sets):
             doubts.append("it divides by the matches given, and TestDesign by the test's length")
+        if column := rule.each or rule.order:
+            doubts += table.odd_ranks(column, is_order=bool(rule.order))
         if rule.order:
             doubts += self._order(rule, name, table.ranks(rule.order))
         elif rule.size:
@@ -248,6 +259,12 @@ class _Reader:
 
     def _require(self, requirement: Requirement) -> None:
         self._found.ranges.append(requirement)
+        size, least = len(requirement.members), requirement.low
+        if least > size and (
+            requirement.kind == "count" or (requirement.kind != "mean" and not size)
+        ):
+            things = "sets" if requirement.of_sets else "scored items"
+            self.faults.append(f"blueprint: {requirement.name} matches only {size} {things}")
         is_share_of_sets = requirement.of_sets and requirement.kind == "percent"
         self._matches += len(self._found.sizes if is_share_of_sets else requirement.members)
         self._ranges += len(requirement.members) if requirement.kind == "all_or_none" else 1

@@ -16,7 +16,6 @@ from cutscore.design.soundness import refuse_misfit
 from cutscore_schemas.design.constraints import Priced, Randomesque, SympsonHetter
 from cutscore_schemas.design.selection import GIVE_THE_FUNCTION
 from cutscore_schemas.design.stopping import CustomBounds, Optimal
-from cutscore_schemas.errors import refuse
 
 
 def check_design(design: Draft) -> None:
@@ -234,15 +233,6 @@ def _check_programme(design: Draft, programme: Programme) -> None:
     requirements, pool = programme.requirements, design.pool
     if design.sets and not requirements.sets.names:
         raise ValueError(f"sets.attribute: no item has a value for {design.sets.attribute}")
-    refuse(
-        [
-            f"blueprint: {need.name} matches only {len(need.members)} "
-            + ("sets" if need.of_sets else "scored items")
-            for need in requirements.ranges
-            if (need.kind == "count" and need.low > len(need.members))
-            or (need.kind in ("percent", "sum") and need.low > 0 and not len(need.members))
-        ]
-    )
     for item in pool.opening:
         if requirements.order:
             raise ValueError(f"content.opening: the order is given by {requirements.order}")

@@ -33,6 +33,11 @@ from cutscore_schemas.design.settings import DESIGN_FORMAT, Settings, check_form
 from cutscore_schemas.errors import CutscoreError, UnusableDesignError
 from cutscore_schemas.validation import validate_shape, validate_stored
 
+AIMED_ASIDE = (
+    "The form is the best for selection.offsets, which aim it beside a cutscore so that half of "
+    "those there pass. Another form may have more information at the cutscore itself."
+)
+
 
 class Design(Draft):
     """A design with its bank read, its defaults filled in and its parts checked together."""
@@ -63,11 +68,18 @@ class Design(Draft):
         return sha256(self.stored).hexdigest()
 
     @property
+    def doubts(self) -> tuple[str, ...]:
+        """Where its rules may not do what its author meant."""
+        if self.programme:
+            return tuple(self.programme.requirements.notes)
+        return tuple(filter(None, [self.pool.doubt_about_targets(self.scored_lengths[1])]))
+
+    @property
     def notes(self) -> list[str]:
         """What its author should know of its rules, and of what was prepared for them."""
-        notes = [*self.programme.requirements.notes] if self.programme else []
-        notes += self.assembly.notes if self.assembly else ()
-        notes += [self.stages.assembled.note] if self.stages and self.stages.assembled else []
+        notes = [*self.doubts, *(self.assembly.notes if self.assembly else ())]
+        if self.stages and self.stages.assembled:
+            notes += [self.stages.assembled.note, AIMED_ASIDE if self.selection.offsets else ""]
         return list(dict.fromkeys(filter(None, notes)))
 
     def revised(self, bank: Bank | None = None, **sections: Any) -> "Design":

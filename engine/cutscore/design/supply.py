@@ -107,15 +107,15 @@ def unmet_rules(assembled: Assembled, solver: Solver, allowed: Flags) -> str:
 
 @lru_cache(maxsize=64)
 def _quotas(design: Design) -> Ints:
-    """[area]: the items that it must keep, which is what the longest test takes from it.
+    """[area]: the items that it must keep, to be sure of its share of the longest test.
 
     Where that test could use up an area, or there are no areas to balance, no item could ever go.
     Half of each area is then enough, though never less than the shortest test takes.
     """
     pool, areas, longest = design.pool, len(design.pool.shares), design.scored_lengths[1]
     least, most = (np.bincount(pool.schedule(n), None, areas) for n in design.scored_lengths)
-    if areas > 1 and pool.most_in_balance(longest + 1) > longest:
-        return most
+    if areas > 1 and not pool.doubt_about_targets(longest):
+        return pool.needed_in_areas(longest)
     halves = (np.bincount(pool.areas[pool.areas != NO_AREA], None, areas) + 1) // 2
     return np.asarray(np.maximum(least, np.minimum(most, halves)), np.int64)
 

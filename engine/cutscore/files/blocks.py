@@ -3,7 +3,7 @@
 import re
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
-from itertools import accumulate, chain, islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -54,8 +54,6 @@ def whole(head: TextTable, blocks: Blocks, kept: Sequence[int] | None = None) ->
     for block in blocks:
         numbers.append(block.numbers.astype(np.uint32))
         for own, (codes, texts) in zip(parts, (block.columns[at] for at in kept), strict=True):
-            if "" in texts and not (codes == texts.index("")).any():  # left by an empty row
-                codes, texts = Coded(codes, texts).compact()
             own.append(Coded(codes.astype(np.min_scalar_type(len(texts))), texts))
     if not sum(map(len, numbers)):
         raise CutscoreError(f"{head.source}: holds no answers")
@@ -65,15 +63,9 @@ def whole(head: TextTable, blocks: Blocks, kept: Sequence[int] | None = None) ->
 
 def joined_columns(parts: Sequence[Coded]) -> Coded:
     """Put columns end to end, with each text once."""
-    texts = list(chain.from_iterable(part.texts for part in parts))
-    kind = np.min_scalar_type(distinct := len(set(texts)))
-    if distinct == len(texts):  # as of ids, which need no looking up
-        starts = accumulate((len(part.texts) for part in parts), initial=0)
-        codes = [part.codes.astype(kind) + at for part, at in zip(parts, starts, strict=False)]
-    else:
-        texts = list(dict.fromkeys(texts))
-        index = {text: code for code, text in enumerate(texts)}
-        codes = [p.looked_up(np.array([index[t] for t in p.texts], kind)) for p in parts]
+    texts = list(dict.fromkeys(chain.from_iterable(part.texts for part in parts)))
+    index, kind = {text: code for code, text in enumerate(texts)}, np.min_scalar_type(len(texts))
+    codes = [np.array([index[text] for text in own], kind).take(codes) for codes, own in parts]
     return Coded(np.concatenate(codes), texts)
 
 
@@ -152,7 +144,7 @@ def _without_empty_rows(block: TextTable) -> TextTable:
         filled |= column.test(bool)
         if filled.all():
             return block
-    return block.only(filled)
+    return block.only(filled).compact()
 
 
 def _parquet_blocks(path: Path) -> Blocks:

@@ -31,14 +31,6 @@ _RISKY_START = re.compile(r"\0['\s=+\-@]")
 _FLAGS = ("FALSE", "TRUE")
 
 
-class Numerals(list[str]):
-    """Numbers already in the form that is written, which is most of the cost of writing them."""
-
-    @classmethod
-    def of(cls, numbers: NDArray[Any]) -> "Numerals":
-        return cls(["" if number is None else repr(number) for number in _cells(numbers)])
-
-
 def write_rows(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """Write rows as they come, holding only a block of them at a time."""
     blocks = (list(zip(*block, strict=True)) for block in batched(rows, BLOCK_ROWS))
@@ -82,8 +74,6 @@ def csv_line(cells: Sequence[Any]) -> str:
 
 def _cells(column: Column) -> Sequence[Any]:
     """Apply `_cell` to each value, passing a whole column at once where nothing needs doing."""
-    if isinstance(column, Numerals):
-        return column
     if isinstance(column, np.ndarray):
         if column.dtype.kind == "b":
             return [_FLAGS[flag] for flag in column.tolist()]

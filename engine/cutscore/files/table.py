@@ -14,11 +14,10 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from cutscore.files.sheets import MAX_ROWS_ABOVE, WORKBOOK_SUFFIXES, Line, Sheet, Weigh, find_sheet
 from cutscore_schemas.arrays import Flags, Floats, Indexes, Ints
-from cutscore_schemas.cells import cell_text, normalised, parse_number
+from cutscore_schemas.cells import cell_text, names_rows, normalised, parse_number
 from cutscore_schemas.errors import CutscoreError, refuse, some_of
 from cutscore_schemas.validation import suggest
 
@@ -77,19 +76,12 @@ class Coded(NamedTuple):
         """Give each row's number, or NaN."""
         return np.array(list(map(parse_number, self.texts)), float)[self.codes]
 
-    def looked_up(self, values: NDArray[Any]) -> NDArray[Any]:
-        """Return `values[codes]`. For bytes, `translate` takes a quarter of numpy's time."""
-        if values.itemsize == self.codes.itemsize == 1 and len(values) <= 256:
-            translated = self.codes.tobytes().translate(values.tobytes().ljust(256))
-            return np.frombuffer(translated, values.dtype)
-        return values.take(self.codes)
-
     def compact(self) -> "Coded":
         """Drop the texts that no row has."""
         is_used = np.bincount(self.codes, minlength=len(self.texts)) > 0
         if is_used.all():
             return self
-        codes = self.looked_up((is_used.cumsum() - 1).astype(self.codes.dtype))
+        codes = (is_used.cumsum() - 1).astype(self.codes.dtype).take(self.codes)
         return Coded(codes, list(compress(self.texts, is_used)))
 
 
@@ -158,7 +150,8 @@ class TextTable:
         """Find the column that a setting names, in any letter case."""
         name, lowered = normalised(name), [known.lower() for known in self.names]
         if name.lower() not in lowered:
-            raise CutscoreError(f"{self.source}: no column {name!r}; {suggest(name, self.names)}")
+            hint = suggest(name, self.names)
+            raise CutscoreError(f"{self.source}: no column {name!r:.80}; {hint}")
         return self.names.index(name) if name in self.names else lowered.index(name.lower())
 
     def only(self, rows: Flags | Ints) -> Self:
@@ -206,7 +199,7 @@ def its_columns(names: list[str]) -> str:
 def frame_table(source: str, frame: Any) -> TextTable:
     """Read a data frame, a dict of columns, a dict for each row, or an array, as a file would be.
 
-    An array's columns are numbered from 1. An index that has a name or holds text comes first.
+    An array's columns are numbered from 1. An index comes first, unless it only counts the rows.
     """
     if isinstance(frame, np.ndarray) and frame.ndim == 2:
         frame = dict(enumerate(frame.T, 1))
@@ -217,7 +210,7 @@ def frame_table(source: str, frame: Any) -> TextTable:
     headings = getattr(frame, "column_names", None) or getattr(frame, "columns", ())
     named = [(key, frame[key]) for key in (frame if isinstance(frame, Mapping) else headings)]
     index: Any = getattr(frame, "index", None)
-    if hasattr(index, "names") and (any(index.names) or index.dtype.kind != "i"):
+    if names_rows(index):
         named[:0] = [(key, index.get_level_values(at)) for at, key in enumerate(index.names)]
     arrays = [np.asarray(cells, object if isinstance(cells, list) else None) for _, cells in named]
     if len({array.shape for array in arrays}) != 1 or arrays[0].ndim != 1:

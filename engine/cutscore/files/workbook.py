@@ -6,11 +6,13 @@ then aborts the process that called it. A limit serves every format, where a che
 
 import marshal
 import os
+import re
 import resource
 import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
+from zipfile import BadZipFile, ZipFile
 
 from cutscore_schemas.cells import cell_text
 from cutscore_schemas.errors import CutscoreError, some_of
@@ -18,6 +20,11 @@ from cutscore_schemas.errors import CutscoreError, some_of
 # What any workbook may take, and how much more for each byte of it. Real ones take up to 60.
 BASE_BYTES, BYTES_PER_BYTE = 512 * 2**20, 100
 BYTES_PER_SECOND = 32 * 2**20  # of that memory, so 16 seconds for a small file
+
+# A formula that a program wrote, with no value beside it. One that gives "" has the type str.
+_UNCALCULATED = re.compile(
+    rb'<c r="(\w+)"(?![^>]*t="str")[^>]*><f[^<]*(</f>)?(<v ?/>|<v></v>|</c>)'
+)
 
 Rows = list[tuple[int, list[str]]]  # the number and the cells of each row that holds anything
 
@@ -54,6 +61,11 @@ def _read_within_limits(path: str, tab: str | None) -> dict[str, Rows] | str:
         book, sheets = CalamineWorkbook.from_path(path), {}
         if tab is not None and tab not in book.sheet_names:
             return f"no sheet {tab!r}; its sheets are {some_of(book.sheet_names)}"
+        with suppress(BadZipFile), ZipFile(path) as parts:
+            for part in filter(re.compile("xl/worksheets/.*xml").fullmatch, parts.namelist()):
+                if found := _UNCALCULATED.search(parts.read(part)):
+                    cause = f"the formula in {found[1].decode()} was never calculated"
+                    return f"{cause}; open the workbook in a spreadsheet program, and save it"
         for name in [tab] if tab else book.sheet_names:
             sheet = book.get_sheet_by_name(name, load_merged_cells=False)
             grid = sheet.to_python(skip_empty_area=False, preserve_errors=True)

@@ -18,7 +18,7 @@ from cutscore.arguments import (
 )
 from cutscore.calibration.analysis import SCALING_COLUMN, Calibration
 from cutscore.calibration.em import Progress
-from cutscore.files.answers.forms import blanks_as_omitted, read_forms, read_key, respelt
+from cutscore.files.answers.forms import read_forms, read_key, respelt, settle_blanks
 from cutscore.files.banks.reader import load_bank
 from cutscore.files.banks.writer import bank_columns, write_bank
 from cutscore.files.disk import refuse_overwriting, refuse_read_only
@@ -113,7 +113,7 @@ def calibrate(
         model: `"Rasch"`, `"2PL"` (the default) or `"3PL"`; `"GRM"`, `"GPCM"` or `"PCM"` for
             partial credit; or a list, such as `["3PL", "GRM", "Q7=2PL"]`.
         D: The bank's scaling constant: the anchor's, or else 1.
-        group: The column that says which form each person sat.
+        group: The column that says which form each person sat, or "" for one population.
         anchor: A bank, its file or a data frame. Its items keep their parameters, and so its scale.
         answer_key: A file, a data frame, or a dict of each item's right option.
         out: A CSV file for the bank. The report is written beside it.
@@ -165,7 +165,7 @@ def calibrate_sources(
     key = None if answer_key is None else read_key(answer_key)
     sheets = read_forms(sources, settings, key, group)
     for form in sheets.forms:
-        blanks_as_omitted(form, sheets.items, settings)
+        settle_blanks(form, sheets.items, settings, group)
     sheets = sheets._replace(items=respelt(sheets.items, anchor.ids if anchor else ()))
     found = Calibration(sheets, models, anchor.D if anchor else float(D or 1), anchor, progress)
     result = CalibrateResult(found, [Input.of_file(*file) for file in files])

@@ -16,7 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from cutscore_schemas.cells import parse_number
+from cutscore_schemas.cells import names_rows, parse_number
 from cutscore_schemas.validation import Count, Number, Positive, Section, Seed
 
 MAX_BANK_ITEMS = 100_000
@@ -44,8 +44,9 @@ def _as_records(items: Any) -> Any:
     if hasattr(items, "reset_index") and hasattr(items, "columns"):
         # pandas has several missing values of its own, and may keep the ids in its index.
         items = items.astype(object).where(items.notna(), None)
-        has_ids = items.index.name is not None or items.index.dtype.kind != "i"
-        items = items.reset_index(names=items.index.name or "") if has_ids else items
+        items = (
+            items.reset_index(names=items.index.name or "") if names_rows(items.index) else items
+        )
     if hasattr(items, "columns"):
         items = {name: items[name] for name in getattr(items, "column_names", items.columns)}
     if not isinstance(items, Mapping):
@@ -69,6 +70,8 @@ def _as_list(name: object, column: Any) -> list[Any]:
 
 def _as_file_name(name: Any) -> Any:
     name = fspath(name) if isinstance(name, PathLike) else name
+    if hasattr(name, "columns"):
+        raise ValueError("expected a file's name; give a bank's data frame as items")
     # In double quotes, the Windows path items\bank.csv holds a backspace.
     if isinstance(name, str) and set(name) & set("\b\t\n\f\r"):
         raise ValueError(f"{name!r:.60} holds a control character; in a path, write / for each \\")

@@ -13,6 +13,7 @@ from cutscore_schemas.study.responses import AnswerSettings
 ROLES = "session", "item", "score"
 
 _REMARK = re.compile("(?i)reason|note|comment|remark|why|date|^by$")
+_NOT_UPHELD = re.compile("(?i)rejected|denied|declined|dismissed|not upheld|pending")
 _NOT_NEW = re.compile(
     r"(?i)old|was|prev|orig|before|max|position|response|option|key|version|(id|no|number)$"
 )
@@ -69,7 +70,7 @@ def _find_columns(table: TextTable, columns: Mapping[str, str]) -> tuple[int | N
         for at in others
         if all(scorer.score(text) < NO_SCORE for text in table.columns[at].texts)
     ]
-    rivals = [at for at in numeric if not _NOT_NEW.search(names[at])]
+    rivals = [at for at in numeric if names[at] and not _NOT_NEW.search(names[at])]
     # To pass over a column of sessions would correct everyone's answer.
     unknown = [names[at] for at in others if at not in numeric and not _REMARK.search(names[at])]
     asked: dict[str, list[str]] = {}
@@ -80,7 +81,12 @@ def _find_columns(table: TextTable, columns: Mapping[str, str]) -> tuple[int | N
     elif who is None and "session" not in columns:
         unknown += [names[at] for at in numeric if not re.search("(?i)score", names[at])]
         asked |= {"session": [*unknown, ""]} if unknown else {}
-    faults = list[Message]()
+    faults: list[Message] = [
+        f"{table.source}: the column {names[at]} has {text!r}, but every row would be applied; "
+        "leave only those that are to be"
+        for at in others
+        for text in filter(_NOT_UPHELD.fullmatch, table.columns[at].texts)
+    ]
     for role, choices in asked.items():
         settings = joined(" or ", (Setting(f"columns.{role}", name) for name in choices or "…"))
         for_all = ", which corrects everyone" * (role == "session")

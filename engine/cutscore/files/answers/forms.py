@@ -18,6 +18,7 @@ from cutscore.files.answers.reading import (
     FROM_ONE,
     FROM_ZERO,
     NO_SCORE,
+    REVISED,
     ItemAnswers,
     Reading,
     Scorer,
@@ -44,7 +45,9 @@ MOST_OMITTED = 0.25  # of an item's answers, or of a person's; more may not have
 FEW = 0.05  # of the people
 ANSWER_KEY, IGNORE = Setting("answer_key", ...), Setting("ignore", ("…",))
 
+_ONE_GROUP = Setting("group", "")
 _KEY = re.compile("(?i)(answer.|scoring.)?key|(correct.)?answer|correct.(response|option)")
+_NEW_KEY = re.compile(f"(?i)({REVISED}).?(key|answer)")
 _FORM = re.compile("(test)?(form|booklet|version|group)(id|no|number|code)?")
 
 Key = Mapping[str, str]  # each item's right option; "" for an item that is scored already
@@ -91,7 +94,11 @@ def read_key(source: Any) -> Key:
         table = read_table(
             source, lambda row: len(_key_columns(row)), "the columns item and key", name
         )
-        pairs = list(zip(*map(table.column, _key_columns(table.names)), strict=True))
+        item_at, key_at = _key_columns(table.names)
+        for rival in filter(_NEW_KEY.fullmatch, table.names):
+            asked = f"{name}: are the keys in {table.names[key_at]!r} or in {rival!r}? "
+            raise CutscoreError(asked + "Keep only one, headed key")
+        pairs = list(zip(table.column(item_at), table.column(key_at), strict=True))
     key, faults = dict[str, str](), []
     for item, text in pairs:
         option = "" if is_missing(text) else text
@@ -183,7 +190,7 @@ def read_forms(
     for number, source in enumerate(sources, 1):
         name = str(source) if isinstance(source, str | PathLike) else "answers"
         name += f" {number}" * (name == "answers" and not is_alone)
-        reading = Reading(dict.fromkeys(key, ANY_TOP), scorer, group)
+        reading = Reading(dict.fromkeys(key, ANY_TOP), scorer, group or None)
         # Numbering the columns of several files would make common items of them all.
         opened = open_answers(source, name, reading, needs_header=not is_alone)
         for heading in reading.headings(opened[0]):
@@ -248,19 +255,27 @@ def _split(
         yield Form(label, [read.ids[at] for at in people], places[items], codes, keys[items])
 
 
-def blanks_as_omitted(form: Form, ids: Sequence[str], settings: AnswerSettings) -> None:
+def settle_blanks(
+    form: Form, ids: Sequence[str], settings: AnswerSettings, group: str | None
+) -> None:
     """Score a form's blanks 0 in place, unless they are declared, or too many to be omissions.
 
     A fixed form scores an omitted answer 0, and its pass mark was set on such scores. To pass over
-    those blanks would make every item look easier than it was.
+    those blanks would make every item look easier than it was. To take the people of
+    several forms for one `group` would hide part of the difference between those forms.
     """
     missing, wrong = settings.missing_marks or (), settings.wrong_marks or ()
+    apart = "if they sat different forms, give each a file, or name their column with "
+    one_group = "; if the test chose each one's items, as an adaptive one does, set ", _ONE_GROUP
+    advice: Message = apart, Setting("group", ...), one_group
+    unseen = (NOT_PRESENTED, MISSING) if "" in missing else (NOT_PRESENTED,)
+    for item, row in zip(form.items, form.codes, strict=True) if group is None else ():
+        if (share := np.isin(row, unseen).mean()) > MOST_OMITTED:
+            cause = f"{ids[item]} was not presented to {share:.0%} of people; "
+            raise CutscoreError(f"{form.name}: ", cause, advice)
     if "" in missing:
         return
-    apart = "if they sat different forms, give each a file, or name their column with "
-    unseen = Setting("missing_marks", (*missing, ""))
-    adaptive = "; if what is blank was not presented, as in an adaptive test, set ", unseen
-    advice = apart, Setting("group", ...), adaptive
+    advice = advice, " and ", Setting("missing_marks", (*missing, ""))
     answered = np.array([np.packbits(row >= 0) for row in form.codes])
     for item, row, own in zip(form.items, form.codes, answered, strict=True):
         # Two items that most people answered have someone in common.

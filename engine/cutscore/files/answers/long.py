@@ -17,9 +17,11 @@ from cutscore.files.answers.people import (
 from cutscore.files.answers.reading import (
     ANY_TOP,
     COLUMN_NAMES,
+    REVISED,
     ItemAnswers,
     Reading,
     column_headed,
+    loosely,
 )
 from cutscore.files.blocks import Blocks, whole
 from cutscore.files.table import Coded, TextTable
@@ -31,7 +33,7 @@ from cutscore_schemas.study.responses import MISSING, LongResponses
 WHO, WHAT, SCORE, GROUP = range(4)  # the columns that are kept
 
 _MAY_BE_OPTIONS = re.compile("(?i)resp|answer|value")
-_REVISED = re.compile("(?i)new|corrected|revised|rescored|adjusted|final")
+_ATTEMPT = re.compile("(?i)(attempt|sitting|retake).?(id|no|number)?")
 
 
 def is_long(names: list[str], reading: Reading) -> bool:
@@ -64,6 +66,7 @@ def read_long(head: TextTable, blocks: Blocks, reading: Reading) -> LongResponse
     del keys
     examinees, answers = table.columns[WHO].codes.astype(np.int32), _by_item(table, items, reading)
     scores = reading.scorer.scores(table.columns[SCORE])
+    _ask_about_spellings(table.source, Coded(examinees, ids), items, reading)
     is_clash = (np.diff(examinees) == 0) & (np.diff(items) == 0) & (np.diff(scores) != 0)
     clashes = [
         f"{table.source}, rows {table.numbers[at]} and {table.numbers[at + 1]}: "
@@ -90,6 +93,20 @@ def _people_only(table: TextTable, head: TextTable, reading: Reading) -> TextTab
     if not ignored or (is_kept := who.test(lambda name: name.lower() not in ignored)).all():
         return table
     return whole(table, iter([table.only(is_kept).compact()]))  # which refuses an empty table
+
+
+def _ask_about_spellings(source: str, who: Coded, items: Indexes, reading: Reading) -> None:
+    """Ask about ids such as Ann and ANN, unless answers to the same item show two people."""
+    (codes, ids), firsts = who, dict[str, int]()
+    for code, name in enumerate(ids):
+        first = firsts.setdefault(loosely(name).rstrip("."), code)
+        if first != code and reading.people.isdisjoint((name.lower(), ids[first].lower())):
+            spans = codes.searchsorted(np.array([[first, first + 1], [code, code + 1]], np.int32))
+            ours, theirs = (set(items[start:stop]) for start, stop in spans)
+            if ours.isdisjoint(theirs):
+                two = Setting("people", (*(reading.settings.people or ()), name))
+                doubt = f"{source}: if {ids[first]!r:.60} and {name!r:.60} are one person, "
+                reading.faults.append((doubt, "spell them alike; if they are two, set ", two))
 
 
 def _items(table: TextTable, reading: Reading) -> Indexes:
@@ -157,18 +174,21 @@ def _ask_about_rivals(table: TextTable, used: list[int], reading: Reading) -> No
         if at in used or not name:
             continue
         role, usual = "score", table.names[used[SCORE]]
+        # What is the same in all of a person's rows describes that person.
+        varies = (_first_within(column, who)[who.codes] != column.codes).any()
+        if varies and _ATTEMPT.fullmatch(name):
+            asked = f"{table.source}: {name!r} shows several sittings of one person. Give each an "
+            reading.faults.append((asked, "id of its own; or, ", reading.to_ignore(name)))
         if column_headed("item", [name]) == 0:
             role, usual = "item", table.names[used[WHAT]]
             ours, theirs = (reading.places(map(reading.item, t))[c] for c, t in (what, column))
             is_rival = (theirs >= 0).mean() > 0.5 and (theirs != ours)[theirs >= 0].any()
         else:
             is_rival = (
-                (_MAY_BE_OPTIONS.match(usual) or _REVISED.search(name))
+                (re.search(REVISED, name.lower()) or (varies and _MAY_BE_OPTIONS.match(usual)))
                 and not name.lower().endswith("id")
                 and reading.holds_scores(column)
                 and (reading.scorer.scores(column) != reading.scorer.scores(given)).any()
-                # What is the same in all of a person's rows describes that person.
-                and (_first_within(column, who)[who.codes] != column.codes).any()
             )
         if is_rival:
             asked = f"{table.source}: the {role}s could be in {usual!r} or in {name!r}. If in the "

@@ -87,6 +87,9 @@ def _no_answers(source: str, reading: Reading, names: list[str], rows: int = 0) 
 def open_answers(source: Any, name: str, reading: Reading, needs_header: bool = False) -> Opened:
     """Open a file's table of answers, or a table in memory that is called `name`."""
     if not isinstance(source, str | PathLike):
+        is_matrix = isinstance(source, np.ndarray) and source.shape[1:] == (len(reading.tops),)
+        if is_matrix and reading.has_bank:
+            source = dict(zip(reading.tops, source.T, strict=True))  # as a file with no header
         return open_frame(name, source)
     path, tab = Path(source), reading.settings.sheet
     if path.suffix.lower() in PARQUET_SUFFIXES:

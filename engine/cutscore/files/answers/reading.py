@@ -23,6 +23,7 @@ NO_SCORE = 127  # above every item's top score
 ANY_TOP = NO_SCORE - 1  # the top score of an item that is in no bank yet
 MOST_ADVISED = 30  # names in one setting
 NO_ANSWER = NONE_SPELLINGS | {"?", "*"}
+REVISED = "new|corrected|revised|rescored|adjusted|final"  # in the heading of a second version
 FROM_ZERO, FROM_ONE = Setting("lowest", 0), Setting("lowest", 1)
 
 FEWEST_ANSWERS = 6  # among fewer, the lack of a 0 says nothing
@@ -123,7 +124,7 @@ class Scorer:
 
     def scores(self, column: Coded) -> Scores:
         """Return `score` of each cell in a column."""
-        return column.looked_up(np.array(list(map(self.score, column.texts)), np.int8))
+        return np.array(list(map(self.score, column.texts)), np.int8).take(column.codes)
 
     def faults(
         self, table: TextTable, answers: Sequence[ItemAnswers], tops: Mapping[str, int]

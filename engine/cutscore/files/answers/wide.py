@@ -111,7 +111,8 @@ def _item_columns(table: TextTable, used: list[int], reading: Reading) -> dict[s
 def _is_misnamed(table: TextTable, at: int, absent: list[str], reading: Reading) -> bool:
     """Tell scores that may be an item's, whose answers would otherwise count as missing."""
     is_unlisted = not (reading.has_bank or label_kind(table.names[at]))  # as a key may miss one
-    return bool(absent or is_unlisted) and reading.holds_scores(table.columns[at])
+    is_second = reading.item(table.names[at].removesuffix(".1"))  # as R and pandas rename one
+    return bool(absent or is_unlisted or is_second) and reading.holds_scores(table.columns[at])
 
 
 def _by_item(table: TextTable, columns: dict[str, int]) -> list[ItemAnswers]:
@@ -150,6 +151,8 @@ def _noted_ids(
         return list(map(str, range(1, len(ids) + 1)))
     named_by = table.names[id_column] or f"the first {table.field}"
     reading.notes.append(f"Examinees are named by {named_by}.")
+    if "" in ids:
+        reading.notes.append(f"Warning: rows with no id, which count as people: {ids.count(''):,}.")
     counts = Counter(ids) if len(table.columns[id_column].texts) < len(ids) else {}
     if again := [name for name, n in counts.items() if n > 1 and not is_missing(name)]:
         reading.notes.append(

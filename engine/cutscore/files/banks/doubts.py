@@ -86,7 +86,7 @@ def about_parameters(seen: Columns, layout: Layout, unknown: Unknown) -> Iterato
     if doubted:
         roles = [f"{role}…" if role[1:] else role for role in _ROLES if layout.has_use_for(role)]
         named = [Setting(f"columns.{role}", name) for name, role in doubted.items() if role]
-        likeliest = min(absent & ({"a"} if seen.has_series else {"a", "c"}), default="ROLE")
+        likeliest = "a" if "a" in absent and seen.has_difficulty else "ROLE"
         keep = Setting("keep", (*(seen.source.keep or ()), *doubted))
         yield (
             f"no use is known for {some_of(list(map(repr, doubted)))}. Give any parameter its ",
@@ -207,7 +207,8 @@ def about_padding(
 ) -> Iterator[Message]:
     """Ask about steps that may only fill the place of one that an item lacks.
 
-    A real step may round to 0, so this takes more of them than rounding explains.
+    A real step may round to 0, so this takes more of them than rounding explains, or one that is
+    out of order.
     """
     places = {name: at for at, name in enumerate(seen.table.names)}
     counts = seen.numbers("cats") or [None] * len(items)
@@ -219,17 +220,23 @@ def about_padding(
     decimals = {re.split("[.,]|$", text)[1] for texts in steps.values() for text in texts}
     rounding = 10.0 ** -max(map(len, decimals), default=0)
     keeps_zeros = any(len(digits) > 1 and digits[-1] == "0" for digits in decimals)
+    fallen = {
+        name
+        for name, item in zip(ids, items, strict=True)
+        if item and item.model == "GRM" and item.b[-1].otherwise(0) <= item.b[-2:][0].otherwise(0)
+    }
     lasts = {item: parse_number(texts[-1]) or 0 for item, texts in steps.items() if texts}
     for value in sorted({last for last in lasts.values() if last == 0 or abs(last) in NINES}):
         padded = [item for item, last in lasts.items() if last == value]
         count = sum(steps[item].count(steps[item][-1]) for item in padded)
-        # How many lie near the value, for each logit, tells how many would be rounded to it.
-        gaps = [abs(last - value) for last in lasts.values() if last != value]
+        # How many in their columns lie near the value tells how many would be rounded to it.
+        ends = {len(steps[item]) for item in padded}
+        gaps = [abs(n - value) for i, n in lasts.items() if n != value and len(steps[i]) in ends]
         closest, close, around = (sum(gap <= reach for gap in gaps) for reach in (0.1, 0.5, 2))
         near = max(5 * (closest - 1), close, around / 4)
         is_typed = keeps_zeros and any(steps[item][-1] == "0" for item in padded)  # and not 0.00
         found = f"a last step of {value:g}, in {some_of(padded, 5)},"
-        if is_typed or _is_rare(count, (near + (value == 0)) * rounding):
+        if is_typed or fallen & {*padded} or _is_rare(count, (near + (value == 0)) * rounding):
             advice = Setting("padding", value), "; if not, ", _REAL
             yield f"{found} may be padding. If it stands for no step, set ", advice
         else:

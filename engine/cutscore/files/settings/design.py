@@ -84,8 +84,7 @@ def parse_design(settings: Mapping[str, Any], source: str, folder: Path | None) 
 
 def noted(design: Design) -> Design:
     """Warn of each rule of a design that may not mean what its author did."""
-    if design.programme:
-        _warn_once(design.name, tuple(design.programme.requirements.notes))
+    _warn_once(design.name, design.doubts)
     return design
 
 
@@ -188,6 +187,9 @@ def reconciled(settings: Mapping[str, Any], bank: Bank, source: str) -> tuple[di
         with suppress(CutscoreError):  # it may be a column of the sets
             name = find_column(comparison.column, list(used))
             attributes[name] = used[name]
+    if sets and (name := sets.attribute.lower()) in attributes:  # P1 and p1 are one, as in a rule
+        firsts = dict[str, str]()
+        attributes[name] = tuple(firsts.setdefault(c.casefold(), c) for c in attributes[name])
     if rules.stages and (name := (rules.stages.attribute or "").lower()) in attributes:
         attributes[name] = _modules_or_blanks(attributes[name], rules.stages)
     return settings, bank if attributes == bank.attributes else replace(bank, attributes=attributes)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cutscore.files.answers.forms import Key, blanks_as_omitted, read_forms, respelt
+from cutscore.files.answers.forms import Key, read_forms, respelt, settle_blanks
 from cutscore.files.answers.reader import PARQUET_SUFFIXES
 from cutscore.files.answers.reading import items_heading
 from cutscore.files.sheets import find_sheet
@@ -26,7 +26,9 @@ MOST_BLANK = 0.45  # of an item's answers; with more, people sat different forms
 MOST_OUTSIDE = 0.1  # of a form's items, that the bank may lack
 FEWEST_PERCENT = 10  # a judge's ratings that never exceed this could be marks out of ten
 
-_FIGURE = re.compile(r"(?i)\b(mean|average|avg|total|sd|se|median|range)\b|^(no|nr|#)\.?$")
+_FIGURE = re.compile(
+    r"(?i)\b(mean|average|avg|total|sd|se|median|range|spread|page)\b|^(no|nr|#)\.?$"
+)
 _ROUND = re.compile(r"(?i)(?<![a-z])round[ _]?(\d)")
 
 NO_ANSWERS: Scores = np.empty((0, 0), np.int8)
@@ -116,7 +118,7 @@ def _answered(
             Setting("group", f"{column}={names[0]}"),
         )
     (table,), notes = tables, list(sheets.notes)
-    blanks_as_omitted(table, sheets.items, settings)
+    settle_blanks(table, sheets.items, settings, group)
     ids, scores = np.array(sheets.items, object)[table.items], table.scores
     if (shares := (scores == MISSING).mean(axis=1)).max() > MOST_BLANK:
         raise CutscoreError(

@@ -49,9 +49,10 @@ def score(
     import numpy as np
 
     from cutscore.files.answers.reader import read_responses
-    from cutscore.files.csv_writer import Numerals, write_blocks
+    from cutscore.files.csv_writer import write_blocks
     from cutscore.files.settings.design import design_files, load_design
     from cutscore.wording import printable
+    from cutscore_schemas.cells import cell_text
     from cutscore_schemas.study.responses import AnswerSettings
     from cutscore_schemas.validation import OPTIONS, validate
 
@@ -76,12 +77,9 @@ def score(
         block = score_block(design, responses, *span)
         theta, category, reported = block["theta"], block["category"], block["score"]
         counts.append(np.bincount(category % len(categories), minlength=len(categories)))
-        thetas = Numerals.of(rounded := theta.round(DECIMALS) + 0.0)  # + 0.0 clears −0.0
-        reports = Numerals(thetas)  # without a scale, nearly every score is θ itself
-        differs = np.flatnonzero(~np.isnan(theta) & ((reported != rounded) | (not scale.decimals)))
-        for row, number in zip(differs.tolist(), reported[differs].tolist(), strict=True):
-            reports[row] = repr(number if scale.decimals else int(number))
-        block |= {"theta": thetas, "se": block["se"].round(DECIMALS), "score": reports}
+        reported = np.where(np.isnan(theta), np.nan, reported + 0.0)  # + 0.0 clears −0.0
+        block |= {"theta": theta.round(DECIMALS) + 0.0, "se": block["se"].round(DECIMALS)}
+        block["score"] = reported if scale.decimals else np.array(list(map(cell_text, reported)))
         block["category"] = categories[category]
         return [block[name] for name in HEADER]
 

@@ -1,0 +1,104 @@
+"""What could mean two things is read as its author meant it, or is named before it counts."""
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+
+import cutscore
+from cutscore import CutscoreError
+from cutscore.files.answers.corrections import read_scores
+from cutscore.files.answers.forms import read_key
+
+ITEMS = {"id": ["A", "B", "C", "D"], "b": [0, 1, 2, -1]}
+
+
+def design(tables=None, **columns):
+    bank = {"items": ITEMS | columns, "D": 1, "keep": list(columns)}
+    stopping = {"method": "fixed", "max_items": 2}
+    return cutscore.load_design(
+        {"cutscores": [0], "bank": bank, "stopping": stopping} | (tables or {})
+    )
+
+
+def rules(*rules):
+    return {"blueprint": {"rules": rules}}
+
+
+def test_a_formula_that_was_never_calculated_is_no_blank(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["id", "b", "c"], ["A", 0.5, "=1/4"]):
+        book.active.append(row)
+    book.save(tmp_path / "bank.xlsx")
+    with pytest.raises(CutscoreError, match="formula in C2 was never calculated"):
+        cutscore.load_bank(tmp_path / "bank.xlsx", D=1)
+
+
+def test_an_index_names_the_rows_unless_it_only_counts_them():
+    answers = pd.DataFrame({"A": [1, 0], "B": [0, 0]})
+    for index, ids in (([101, 102], ["101", "102"]), ([0, 1], ["1", "2"])):
+        assert list(cutscore.score(design(), answers.set_axis(index))["examinee"]) == ids
+        items = pd.DataFrame({"b": [0.5, -1]}, index)
+        assert list(cutscore.load_bank(items, D=1).ids) == ids
+
+
+def test_an_array_is_matched_to_the_items_by_position():
+    scored = cutscore.score(design(), np.array([[1, 0, 0, 1]]))
+    assert scored["theta"][0] == cutscore.score(design(), {"A": 1, "B": 0, "C": 0, "D": 1}).theta
+
+
+@pytest.mark.parametrize(
+    ("columns", "question"),
+    [
+        ({"id": "pp", "item": "AB", "score": "11", "new_score": "00"}, "or in 'new_score'"),
+        ({"id": "pp", "item": "AB", "score": "11", "attempt": "12"}, "several sittings"),
+        ({"A": "10", "B": "10", "C": "10", "D": "10", "D.1": "01"}, "'D.1' holds scores"),
+    ],
+)
+def test_a_second_version_of_the_answers_is_asked_about(columns, question):
+    table = pd.DataFrame({name: list(cells) for name, cells in columns.items()})
+    with pytest.raises(CutscoreError, match=question):
+        cutscore.score(design(), table)
+    assert len(cutscore.score(design(), table, ignore=[table.columns[-1]])["theta"])
+
+
+def test_a_column_that_takes_back_a_key_or_a_correction_is_not_passed_over():
+    with pytest.raises(CutscoreError, match="in 'key' or in 'new_key'"):
+        read_key(pd.DataFrame({"item": ["A"], "key": ["B"], "new_key": ["C"]}))
+    with pytest.raises(CutscoreError, match="status has 'rejected'"):
+        read_scores({"session": ["s"], "item": ["A"], "score": [1], "status": ["rejected"]})
+
+
+@pytest.mark.parametrize("cell", ["law/tax", "law\ntax", "['law', 'tax']", "law and tax"])
+def test_a_cell_that_holds_the_sought_value_among_others_is_named(cell):
+    read = design(rules({"exclude": 'area == "tax"'}), area=[cell, "tax", "law", "tax law"])
+    assert read.notes[0].endswith(f"so it misses {cell!r}.")
+
+
+@pytest.mark.parametrize(
+    ("tables", "cells", "note"),
+    [
+        (rules({"each": "mark", "count": [0, 1]}), "1.1 1.10 2 3", "1.1 and 1.10 are one number"),
+        (rules({"order": "mark"}), "9 10 2 K", "ordered as texts"),
+        ({"sets": {"attribute": "mark"}}, "0 0 7 7", "'0' for their set are given together"),
+    ],
+)
+def test_a_grouping_that_may_surprise_is_named(tables, cells, note):
+    assert note in design(tables, mark=cells.split()).notes[0]
+
+
+def test_a_set_is_the_same_in_any_letter_case():
+    read = design({"sets": {"attribute": "passage"}}, passage=["P1", "p1", "n.a.", "--"])
+    assert read.programme.set_names == ["P1", "P1", None, None]
+
+
+def test_a_rule_that_matches_too_few_is_named_with_the_other_faults():
+    with pytest.raises(CutscoreError, match=r"matches only 1 scored items\n.*no column 'dok'"):
+        design(rules({"where": 'id == "A"', "count": 2}, {"exclude": "dok == 1"}))
+
+
+@pytest.mark.parametrize("tables", [{"x" * 30_000: 1}, {"stopping": {"method": "x" * 30_000}}])
+def test_a_long_unknown_word_is_cut_short(tables):
+    with pytest.raises(CutscoreError, match="unknown") as refusal:
+        design(tables)
+    assert len(str(refusal.value)) < 400
