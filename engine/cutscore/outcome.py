@@ -37,8 +37,8 @@ class Outcome(NamedTuple):
         category, label: The decision, counted from 0 and by name. None if none was earned.
         reason: Why the test ended, such as "rule" or "max-items".
         theta, se: The final estimate, and its standard error. None if nothing was answered.
-        score: The score to report, which always lies within the category. None if the category
-            was given for too few answers in the time, since no score would then be true.
+        score: The score to report, which always lies within the category. None unless the
+            answers gave the result: so with no result, or with a fail for too few answers.
         areas: For each content `area`, the number of scored `items` and the `result`.
     """
 
@@ -60,10 +60,11 @@ def outcome_of(design: Design, state: State) -> Outcome | None:
 
 
 def score_of_record(design: Design, state: State) -> float | None:
-    """Return the score that goes with a session's result of record, if it has one."""
-    if state.outcome is None or is_by_default(design, state, state.outcome):
-        return None
-    if state.amendments and is_set_aside(state.amendments[-1]):
+    """Return a session's score, which it has only if its answers gave its result of record.
+
+    Any other score would be read as a result, or as a near miss.
+    """
+    if state.outcome is None or is_by_default(design, state, state.outcome) or was_set_aside(state):
         return None
     return reported_score(design_of_record(design, state), state.outcome)
 
@@ -78,6 +79,11 @@ def is_by_default(design: Design, state: State, ending: Ending | Outcome | None)
 def is_set_aside(amendment: ResultAmended) -> bool:
     """Whether an amendment leaves no result, for the sitting to be continued."""
     return amendment.set_aside or amendment.needs_more == "continue"
+
+
+def was_set_aside(state: State) -> bool:
+    """Whether a session's result of record has been set aside."""
+    return bool(state.amendments) and is_set_aside(state.amendments[-1])
 
 
 def has_too_few(design: Design, state: State) -> bool:
@@ -101,6 +107,7 @@ def reported_scores(design: Design, endings: Sequence[Ending | None]) -> list[fl
         at: (ending.theta, -1 if ending.category is None else ending.category)
         for at, ending in enumerate(endings)
         if ending and ending.theta is not None and _is_possible(design, ending)
+        if ending.category is not None or not design.cutscores
     }
     if not scored:
         return [None] * len(endings)
@@ -116,9 +123,8 @@ def passing_scores(design: Design) -> list[float]:
 
 
 def shown_score(design: Design, state: State) -> str:
-    """Format a session's score for a person. With no result it could be read as one, so is ""."""
-    score = score_of_record(design, state)
-    if score is None or (design.cutscores and state.outcome and state.outcome.category is None):
+    """Format a session's score for a person, or return "" if it has none."""
+    if (score := score_of_record(design, state)) is None:
         return ""
     design = design_of_record(design, state)
     passing = passing_scores(design)

@@ -26,12 +26,18 @@ def score_of(design, theta, category):
     ("theta", "category", "score"),
     [
         *[(0.734, 1, 573), (0.735, 1, 574), (0.5, 1, 550), (3.9, 1, 800), (-3.9, 0, 200)],
-        *[(0.4999, 0, 549), (0.52, 0, 549), (0.41, 1, 550), (0.52, None, 552)],
+        *[(0.4999, 0, 549), (0.52, 0, 549), (0.41, 1, 550)],
     ],
 )
 def test_a_score_is_rounded_limited_and_on_the_side_of_its_decision(theta, category, score):
     found = score_of(make_design(scale=SCALE | {"range": [200, 800]}), theta, category)
     assert (found, type(found)) == (score, int)
+
+
+def test_a_test_with_no_category_has_a_score_only_if_it_has_no_cutscore():
+    assert score_of(make_design(scale=SCALE), 0.52, None) is None
+    fixed = {"method": "fixed", "max_items": 4}
+    assert score_of(make_design(scale=SCALE, cutscores=[], stopping=fixed), 0.52, None) == 552
 
 
 def test_with_no_scale_the_score_is_theta_unless_that_contradicts_the_decision():

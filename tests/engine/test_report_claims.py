@@ -147,6 +147,7 @@ def test_a_cell_that_the_clock_cuts_short_is_not_called_shortest_and_no_result_i
     shortest, *rest = (found for found in headlines(results) if found.section == "results")
     assert shortest.text.startswith("The shortest is cell 5")
     assert set(StudyCharts(results).frontier) <= {4, 5}
+    assert "cuts tests short in these cells: 1, 2, 3" in report(results)
     late, none = (found.text for found in rest if found.needs_action)
     worst = results.summary[2 + int(results.summary["out_of_time"][2:].argmax())]
     assert "run out of time" in late and "no such cell is ranked" in late

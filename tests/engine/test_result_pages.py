@@ -175,7 +175,8 @@ def test_a_fail_for_too_few_answers_leads_with_that_and_has_no_score(scale):
 def test_a_time_out_with_no_result_shows_an_officer_no_score_to_take_for_one():
     events = timed_out(SCALED, sit(SCALED, right=1, answers=20))
     finding, explanation = explained(SCALED, events)
-    assert explanation.outcome.score > 500 and explanation.outcome.label is None
+    outcome = explanation.outcome
+    assert (outcome.label, outcome.score) == (None, None) and outcome.theta > 0
     assert not {"Score", "Passing score"} & facts(explanation).keys()
     assert words(candidate_page(finding, explanation)).count("The test ended") == 1
 
@@ -187,11 +188,16 @@ def test_a_fail_against_theta_is_not_given_a_score_of_a_millionth():
 
 @pytest.mark.parametrize(("right", "advice"), [(0, True), (1, False)])
 def test_only_areas_that_were_judged_are_listed_and_only_a_fail_is_told_to_study(right, advice):
-    design = real_exam(stopping={"method": "fixed", "max_items": 15})
-    finding, explanation = explained(design, sit(design, right=right))
-    assert [area.area for area in explanation.outcome.areas if area.result] == ["law"]
-    text = words(candidate_page(finding, explanation))
-    assert "law" in text and "ethics" not in text and "to judge 2 other areas" in text
+    def told(length, targets):
+        design = real_exam(
+            stopping={"method": "fixed", "max_items": length},
+            content={"targets": dict(zip(("law", "ethics", "practice"), targets, strict=True))},
+        )
+        return words(candidate_page(*explained(design, sit(design, right=right))))
+
+    assert not re.search("law|area|study", told(15, (0.6, 0.2, 0.2)))  # only one could be judged
+    text = told(17, (0.4, 0.4, 0.2))
+    assert "law" in text and "practice" not in text and "to judge 1 other area." in text
     assert ("study" in text) == ("the others may need it as much" in text) == advice
 
 
@@ -201,7 +207,8 @@ def test_a_score_that_was_set_aside_is_not_shown_where_there_is_no_cutscore():
     assert explain_events(design, events).headline.startswith("The score is")
     aside = AmendResult(by="ann", note="a fault", time_ms=NOON_MS + 10**8, set_aside=True)
     events += decide(design, replay(events), aside)
-    assert explain_events(design, events).headline == "This test has no result."
+    explanation = explain_events(design, events)
+    assert explanation.headline == "This test has no result." and explanation.outcome.score is None
 
 
 def test_a_result_that_was_set_aside_says_so_on_the_pages_of_both_sessions():

@@ -37,6 +37,7 @@ from tests.logs import (
     sit,
     timed_out,
 )
+from tests.studies import make_study
 
 EVENTS = eventful()
 SCALE = {"slope": 100, "intercept": 500}
@@ -188,7 +189,7 @@ def test_a_sitting_is_rescored_once_whatever_the_order_of_its_logs():
     for order in [*permutations(logs), logs[::2], logs[2:]]:
         result = cutscore.rescore(Logs(*order), scores={("s0", "M2"): 0})
         (row,) = result.sessions
-        assert row["session"] == logs[2].session and row["new_score"] < row["score"]
+        assert row["session"] == logs[2].session and row["new_theta"] < row["theta"]
         assert result.counts.get("left out, having been continued", 0) == len(order) - 1
     damaged = logs[1]._replace(records=logs[1].records[1:])
     assert not cutscore.rescore(Logs(logs[0], damaged), drop="M2").sessions
@@ -223,3 +224,17 @@ def test_studies_tuning_and_saving_keep_every_setting(tmp_path):
             cutscore.save_design(cell, tmp_path / name)
             assert cutscore.load_design(tmp_path / name) == cell.design
     assert "cutscores = [500]" in (tmp_path / "saved.toml").read_text()
+
+
+@pytest.mark.parametrize("too_few", ["fail", "no-category"])
+def test_a_simulated_examinee_is_given_the_score_that_a_live_one_would_be(too_few):
+    design = {
+        "time": {"limit_minutes": 9, "at_limit": "decide", "min_answers": 7, "too_few": too_few},
+        "stopping": {"method": "sprt", "min_items": 8, "max_items": 20},
+        "pretest": {"items": ["P1", "P2"], "count": 2},
+    }
+    study = make_study(design, truth={"times": {"seconds": 60}}, examinees={"n": 30})
+    design, people = study.cells[0].design, cutscore.examinee_results(study)
+    live = [outcome_of(design, replay(cutscore.examinee_log(study, n))).score for n in range(30)]
+    assert people["score"] == pytest.approx(np.array(live, float), nan_ok=True, abs=1e-6)
+    assert {*np.isnan(people.where(reason="time-limit")["score"])} == {True, False}

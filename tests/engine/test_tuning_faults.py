@@ -7,7 +7,7 @@ import pytest
 from pytest import approx
 
 import cutscore
-from cutscore.reports.tuning import length_notes, notes, report, verdict
+from cutscore.reports.tuning import effects, length_notes, notes, report, verdict
 from cutscore.studies.shards import InProcess
 from cutscore.tuning.families import families
 from cutscore.tuning.target import Target
@@ -75,6 +75,14 @@ def test_the_target_is_met_under_the_truth():
     tuning = cutscore.tune(make_study(truth=truth), pcc=0.88, **QUICK)
     assert 0.878 < counted(tuning, n=200_000)["pcc"] < 0.89
     assert "30% of examinees know 2 leaked items." in notes(tuning)
+
+
+def test_a_board_is_warned_if_far_fewer_learnt_answers_would_pass():
+    long = {"stopping": {"method": "fixed", "max_items": 40}}
+    tuning = cutscore.tune(make_study(long), pcc=0.85, **QUICK)
+    (warning,) = (found for found in effects(tuning) if "A leak" in found.text)
+    assert f"learnt {tuning.tuned['learnt_to_pass']:.0f} answer" in warning.text
+    assert warning.needs_action and f"takes {tuning.present['learnt_to_pass']:.0f}." in warning.text
 
 
 def test_a_blueprint_is_kept_and_the_tuned_design_is_saved_with_it(tmp_path):

@@ -54,7 +54,7 @@ def test_no_list_gives_a_score_that_could_be_taken_for_a_result(site, cutscore):
         keep(site, design, [log_of(events, site.signer)])
     few, late = read(site)[0]
     assert (few.outcome, few.reported) == ("fail (too few answers in the time)", None)
-    assert late.outcome == "no result (time ran out)"
+    assert (late.outcome, late.reported) == ("no result (time ran out)", None)
     assert few.score == few.passing == late.score == late.passing == ""
     cutscore("export", *site.at, "--session", "few", "--out", "few.csv")
     (row,) = csv.DictReader(Path("few.csv").read_text().splitlines())

@@ -71,7 +71,11 @@ def test_an_upgrade_keeps_open_paused_continued_and_packed_sessions(tmp_path, cu
         for expected in EXPECTED["ended"]:
             assert fed[expected["session"]] == expected["outcome"]["label"]
             at = client.resume(expected["session"])
-            assert at.outcome.model_dump(include=set(expected["outcome"])) == expected["outcome"]
+            outcome = dict(expected["outcome"])
+            if outcome["label"] is None:  # whose θ was then also given as its score
+                assert outcome["score"] == outcome["theta"]
+                outcome["score"] = None
+            assert at.outcome.model_dump(include=set(outcome)) == outcome
             assert at.receipt.model_dump() == expected["receipt"]
         for expected in EXPECTED["open"]:
             check_continuation(client, expected)

@@ -51,7 +51,7 @@ def test_a_repeat_gets_its_first_reply_whatever_has_happened_since(client, clock
     send(answers(at, 2))
     (closed,) = client.ask([Request("close", at.session)])
     assert client.ask(asked) == replies
-    assert closed.outcome.score == round(500 + 100 * closed.outcome.theta)
+    assert closed.outcome.score is None and closed.outcome.theta is not None
 
 
 def test_a_turns_answers_are_recorded_whole_or_not_at_all(memory_store, client, turns_of_three):

@@ -279,7 +279,7 @@ class Browser:
     @property
     def words(self):
         main = self.reply.text.partition("<main>")[2].partition("</main>")[0]
-        main = re.sub('<wbr/>|<a class="skip".*?</a>|<p id="ticks".*', "", main)  # not in view
+        main = re.sub('<wbr/>|<p id="ticks".*', "", main)  # not in view
         return " ".join(unescape(re.sub("<[^>]*>", " ", main)).split()).replace(" :", ":")
 
 

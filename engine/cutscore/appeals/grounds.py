@@ -69,7 +69,7 @@ def cutscore_name(design: Design, k: int) -> str:
 def score_notes(design: Design, state: State, outcome: Outcome) -> list[str]:
     """Say where the score is not simply θ on the scale, and why."""
     theta, score, category = outcome.theta, outcome.score, outcome.category
-    if theta is None or score is None or (category is None and design.cutscores):
+    if theta is None or score is None:
         return []
     scale, cutscores = design.reporting_scale, design.cutscores
     plain = float(scale.model_copy(update={"range": None}).scores(theta, -1, cutscores))

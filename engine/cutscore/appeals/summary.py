@@ -1,7 +1,14 @@
 """The result in sentences for the candidate, which name no item and no θ."""
 
 from cutscore.design.design import Design
-from cutscore.outcome import Outcome, is_by_default, is_set_aside, shown_score, standards_text
+from cutscore.outcome import (
+    Outcome,
+    is_by_default,
+    is_set_aside,
+    shown_score,
+    standards_text,
+    was_set_aside,
+)
 from cutscore.session.clock import deadline
 from cutscore.state import State
 from cutscore.wording import counted, duration
@@ -37,7 +44,7 @@ def in_brief(design: Design, state: State) -> str:
     if ending.label:
         why = " (too few answers in the time)"
         return ending.label + why * is_by_default(design, state, ending)
-    if state.amendments and is_set_aside(state.amendments[-1]):
+    if was_set_aside(state):
         return "no result (set aside)"
     why = NO_RESULT.get(ending.reason, "cut short")
     return "scored" if shown_score(design, state) else f"no result ({why})"
@@ -48,7 +55,7 @@ def summary(design: Design, state: State, outcome: Outcome | None, closure: str)
     questions = counted(len(state.answers[0]), "question")
     if outcome is None:
         return [f"The test is not over, with {questions} answered so far."]
-    if state.amendments and is_set_aside(state.amendments[-1]):
+    if was_set_aside(state):
         return [f"The test ended after {questions}, and its result has been set aside since."]
     # An amendment can change the reason that is recorded, but not why the test stopped.
     why = f"because {cause(design, outcome.reason, closure)}"

@@ -136,7 +136,7 @@ class AnnualFigures:
             self._mean(self._bands[band], block.se[bands == band])
 
     def _add_scores(self, design: Design, block: SessionBlock, own: Flags) -> None:
-        own = own & ~np.isnan(block.theta) & ((block.category != NONE) | (not design.cutscores))
+        own = own & ~np.isnan(block.theta)
         if needed := design.time.min_answers:  # a fail for too few answers has no score
             answers = self._exam.is_scored[block.rows].sum(axis=1)
             own &= (block.reason != TIME_LIMIT) | (answers >= needed) | (not design.cutscores)

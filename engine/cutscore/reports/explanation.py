@@ -251,6 +251,8 @@ def _for_candidate(explanation: Explanation) -> dict[str, Any]:
         for area, _, found in areas
         if found == result
     ]
+    if len(judged) == 1 < len(areas):  # with nothing to set beside it, it would steer all study
+        judged = []
     facts = {
         "Candidate's reference": started.reference,
         "Started": local_time(started.time_ms),

@@ -318,11 +318,13 @@ def _rank(results: Results, measure: str) -> str:
     if len(cells) == 1:
         text = f"The {best} is {_described(results, cells[0])}, with {shown}."
     else:
-        text = f"The {best} are {cells_named(cells)}, with {shown}. The gaps are within chance."
+        words = [descriptions(results.study)[cell - 1] for cell in cells[:3]]
+        named = cells_named(cells) + f" ({'; '.join(words)})" * (len(cells) <= 3 and all(words))
+        text = f"The {best} are {named}, with {shown}. The gaps are within chance."
     if measure == "efficiency_median":
         last = summary[int(np.nanargmin(summary[measure]))]
         least, _ = figure(last, measure)
-        text += f" The least is {_described(results, last['cell'])}, with {least}."
+        text += f" It falls as low as {least}, in {_described(results, last['cell'])}."
     return text
 
 

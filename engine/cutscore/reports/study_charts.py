@@ -17,6 +17,7 @@ from cutscore.studies.tally import pass_rate_name
 from cutscore.table import Table
 from cutscore.wording import stated, stated_percent
 from cutscore_schemas.arrays import Flags, Floats
+from cutscore_schemas.errors import some_of
 
 FEWEST_IN_BAND = 20  # a band of θ with fewer examinees is only noise
 
@@ -134,6 +135,9 @@ class StudyCharts:
         measure = accuracy_measure(self.results)
         y = Axis(self.accuracy, percent=True) if self.classifies else Axis("RMSE of θ")
         note = tradeoff_note(measure)
+        if is_cut_short(self.results).any():
+            cut = some_of([str(index + 1) for index in np.flatnonzero(is_cut_short(self.results))])
+            note += f" But the clock cuts tests short in these cells: {cut}."
         chart = Chart(f"{y.label} against test length", "Average test length (items)", y, note)
         for index in self.featured:
             row = self.summary[index]

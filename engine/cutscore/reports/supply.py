@@ -14,6 +14,7 @@ from cutscore.wording import counted, number, percent, percent_beside, stated
 
 MOST_PLACES = 8  # in the table that leads
 MOST_SHORTAGES = 3  # in a sentence
+LEAST_GAIN = 0.1  # items a test, for which a batch is worth writing
 
 
 def band(row: Row) -> str:
@@ -35,7 +36,7 @@ def what_to_write(results: Results, cell: int) -> Iterator[Headline]:
         return
     which = f" for cell {cell}" * (len(results.study.cells) > 1)
     places = [row for row in best_places(supply) if row["write"]]
-    if not places:
+    if max((row["gain"] for row in places), default=0) < LEAST_GAIN:
         yield Headline(f"More items like the bank's own would gain little{which}.", "supply")
         return
     has_areas = len(set(supply["area"])) > 1
@@ -49,7 +50,7 @@ def what_to_write(results: Results, cell: int) -> Iterator[Headline]:
     yield Headline(
         f"The next items to write{which}: {batches}. At the same accuracy, {BATCH} more "
         f"{where(best) if len(places) > 1 else 'there'} would save about "
-        f"{number(best['gain'], 1 if best['gain'] >= 0.1 else 2)} items a test.",
+        f"{number(best['gain'], 1)} items a test.",
         "supply",
     )
 

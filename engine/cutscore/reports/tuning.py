@@ -37,6 +37,7 @@ from cutscore.tuning.families import RULES
 from cutscore.tuning.target import ERROR_NAMES, RateRequirement
 from cutscore.tuning.tuning import Tuning
 from cutscore.wording import (
+    counted,
     number,
     number_beside,
     percent,
@@ -64,6 +65,18 @@ IN_PLAIN_WORDS = {
     "exposure.method": "the control of exposure",
     "exposure.max_rate": "the cap on the share of candidates who see an item",
     "time.limit_minutes": "the time limit in minutes",
+}
+VALUES_IN_PLAIN_WORDS = {
+    "stopping.method": RULE_NAMES,
+    "selection.at": {
+        "cutscore": "the cutscore",
+        "estimate": "the candidate's estimate",
+        "midway": "midway between the cutscore and the estimate",
+    },
+    "exposure.method": {
+        "eligibility": "holding items back by lot",
+        "priced": "favouring the less used items",
+    },
 }
 
 
@@ -143,7 +156,7 @@ def changes_between(
         if key == "exposure.max_rate":
             return stated_percent(value)
         text = f"{value:g}" if isinstance(value, float) else str(as_one_value(value))
-        return RULE_NAMES.get(text, text) if key == "stopping.method" else text
+        return VALUES_IN_PLAIN_WORDS.get(key, {}).get(text, text)
 
     values = {key: [worded(key, settings.get(key)) for settings in (before, after)] for key in keys}
     return [
@@ -286,13 +299,20 @@ def wrong_at(design: Design, row: Row, theta: float) -> tuple[float, float]:
 
 
 def effects(tuning: Tuning) -> Iterator[Headline]:
-    """Say who would be wrongly placed, and which items are overused."""
+    """Say who would be wrongly placed, what a leak would do, and which items are overused."""
     for error, (who, what) in who_errs(tuning.design).items():
         if not isnan(tuning.tuned[error]):
             after, change = _change(tuning, error)
             has_risen = tuning.tuned[error] > NOTABLE_RISE * tuning.present[error]
             text = f"Of 100 candidates who {who}, {after} {what}{change}."
             yield Headline(text, "changes", has_risen and _is_real(tuning, error))
+    before, after = (row["learnt_to_pass"] for row in (tuning.present, tuning.tuned))
+    if NOTABLE_RISE * after < before:
+        text = (
+            f"A leak would do more harm: a guesser who had learnt {counted(int(after), 'answer')} "
+            f"would pass half the time, where it now takes {number(before, 0)}."
+        )
+        yield Headline(text, "designs", True)
     if warning := exposure_warning(tuning.results, 2):
         name = "present" if tuning.is_unchanged else "tuned" if tuning.is_met else "closest"
         yield Headline(f"The {name} design {warning}.", "designs", True)

@@ -6,6 +6,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import ArrayLike
 
+from cutscore.blueprints.pool import NO_AREA
 from cutscore.compiler.admission import encode_chances
 from cutscore.compiler.plan import plan_for
 from cutscore.design.design import Design
@@ -40,8 +41,7 @@ def examinee_tables(study: Study, cell: int) -> Iterator[Table]:
     chosen, ids = study.cells[study.index(cell)], study.examinees.ids
     design, any_is_timed = chosen.design, any(map(is_timed, study.cells))
     labels, reasons = np.array([*design.labels, None], object), np.array(REASONS, object)
-    scale = design.reporting_scale
-    for cohort in cohorts(study, chosen, 0, study.examinees.n):
+    for cohort in cohorts(study, chosen, 0, study.examinees.n, design.time.too_few == "fail"):
         results = cohort.results
         first, end = cohort.first, cohort.first + len(results.length)
         minutes = results.time_ms / MINUTE_MS if is_timed(chosen) else np.full(end - first, np.nan)
@@ -56,10 +56,20 @@ def examinee_tables(study: Study, cell: int) -> Iterator[Table]:
                 "length": results.length,
                 "label": labels[results.category],
                 "reason": reasons[results.reason],
-                "score": scale.scores(results.theta, results.category, design.cutscores),
+                "score": _scores_told(design, results),
             }
             | ({"minutes": minutes} if any_is_timed else {})
         )
+
+
+def _scores_told(design: Design, results: CohortResults) -> Floats:
+    """Give each examinee's score as `score_of_record` would, with NaN for none."""
+    scores = design.reporting_scale.scores(results.theta, results.category, design.cutscores)
+    if design.time.too_few == "fail":
+        is_scored = np.append(design.pool.areas != NO_AREA, False)  # which NONE picks
+        has_too_few = is_scored[results.items].sum(axis=1) < (design.time.min_answers or 0)
+        scores[has_too_few & (results.reason == TIME_LIMIT) & (results.category != NONE)] = np.nan
+    return np.where((results.category == NONE) & bool(design.cutscores), np.nan, scores)
 
 
 def examinee_results(study: Study, cell: int = 1) -> Table:
