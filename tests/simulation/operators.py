@@ -1,5 +1,6 @@
 """Operators, who run the real commands."""
 
+from datetime import UTC, datetime
 from functools import partial
 from random import Random
 from typing import NamedTuple
@@ -149,7 +150,8 @@ def board_amends(world, random):
         _archive(world, random)
     spoilt = {"drop": list(state.answers[0][-2:]), "cutscore": cutscore}
     if state.outcome.reason == "max-items":  # which can go on only from before its last answers
-        spoilt = {"since": state.answered_ms[-2] + state.started.downtime_ms}
+        since_ms = state.answered_ms[-2] + state.started.downtime_ms
+        spoilt = {"since": [datetime.fromtimestamp(since_ms / 1000, UTC).isoformat()]}
     amend("--set-aside", **spoilt, set_aside=True)
     world.people.spawn(go_on)
     if random.random() < 0.4:

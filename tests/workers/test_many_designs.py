@@ -13,8 +13,10 @@ FORMS = 200
 
 def test_answers_on_many_designs_load_nothing_again_and_withdrawals_still_arrive(site, monkeypatch):
     designs = [make_design(name=f"form-{n}", cutscores=[n / FORMS]) for n in range(FORMS)]
-    for design in designs:
-        site.designs.publish(design)
+    with monkeypatch.context() as quickly:  # nothing is withdrawn, and the mock is slow to say so
+        quickly.setattr(site.designs, "_others", lambda _: {})
+        for design in designs:
+            site.designs.publish(design)
     client = in_process(CommandHandler(site, site.signer))
     sessions = client.answer((at, 1) for at in client.ask(requests.start(d.name) for d in designs))
     assert len({id(site.designs.get(design.digest).bank) for design in designs}) == 1
