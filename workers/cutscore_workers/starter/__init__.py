@@ -28,7 +28,7 @@ from cutscore_schemas.design.estimation import Prior
 from cutscore_schemas.design.stopping import ENOUGH_ITEMS
 
 USUAL_MAX_ITEMS = 100
-LOWEST_CAP, CAP_ROOM = 0.2, 1.25  # a cap leaves room to choose, even in the longest tests
+LOWEST_CAP, CAP_ROOM = 0.2, 1.2  # a cap leaves room to choose, even in the longest tests
 LEEWAY, MOST_VALUES = 0.25, 20  # of an area's share; a column with more values is no area
 IDS_IN_ROW = 8
 
@@ -158,8 +158,11 @@ def _toml(value: object) -> str:
 
 
 def lengths(bank: Bank) -> tuple[int, int]:
-    """Give the least and the greatest length. A test takes at most half of all but a tiny bank."""
-    longest = min(USUAL_MAX_ITEMS, max(len(bank) // 2, min(len(bank), ENOUGH_ITEMS)))
+    """Give the least and the greatest length. A test takes at most a third of all but a tiny bank.
+
+    Any longer, and the cap that it needs would let a guesser foresee its first items.
+    """
+    longest = min(USUAL_MAX_ITEMS, max(len(bank) // 3, min(len(bank), ENOUGH_ITEMS)))
     with suppress(ValueError):  # an unknown enemy, which loading the design reports
         longest = min(longest, make_pool(bank, Content(), None).most_without_enemies)
     return min(ENOUGH_ITEMS, longest), longest
