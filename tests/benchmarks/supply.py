@@ -83,4 +83,5 @@ def compared(name, items, design):
         at_random.append(saved(like))
     ours, theirs = np.mean(advised), np.mean(at_random)
     measured = f"{ours:.1f} of {now['atl']:.1f} items saved"
+    measured += f", where the study said {results.supply['saving'].sum():.1f}"
     return Row(name, measured, f"{ours / theirs:.1f} × 50 at random ({theirs:.1f})")

@@ -10,7 +10,8 @@ import cutscore
 from cutscore.blueprints import solver
 from cutscore.preparation import assembly
 from cutscore.preparation.designs import prepared
-from cutscore.reports.study import headlines, leading_cell, report
+from cutscore.reports.study import headlines, leaders, report
+from cutscore.reports.study_charts import StudyCharts, tradeoff_lines
 from cutscore.simulation import AS_THE_BANK_SAYS
 from cutscore.studies.retakes import sit_again
 from cutscore.studies.shards import InProcess
@@ -81,14 +82,33 @@ def test_the_first_items_go_where_an_area_has_none_near_the_cutscore(design):
     assert best["write"] >= 10
     assert (supply["write"].sum(), supply["supply"].sum()) == (50, len(items))
     assert supply["demand"].sum() == approx(12)
-    assert f"in {best['area']} would save about" in said(results)
+    assert f"{best['write']} in {best['area']}" in said(results)
+    assert best["gain"] < (saving := supply["saving"].sum()) < 5 * best["gain"]
+    assert f"they would save about {saving:.1f} items" in said(results)
+
+
+def test_items_outside_a_blueprints_areas_are_named_by_what_they_are_not():
+    rules = [{"where": 'area == "B"', "count": [3, 3]}]
+    results = studied(attributed_items(60), 50, stopping=FIXED, blueprint={"rules": rules})
+    assert set(results.supply["area"]) == {"area B", "any area but area B"}
 
 
 def test_items_are_advised_for_a_cell_that_is_safe_to_serve():
     design = {"bank": bank_of(attributed_items(200)), "stopping": FIXED}
     study = make_study(design, grid={"exposure": [{}, CAP]}, measures=["posterior"])
     results = cutscore.simulate(study)
-    assert leading_cell(results) == 1 and "items to write for cell 2" in said(results)
+    assert results.summary["pcc"].argmax() == 0 and "items to write for cell 2" in said(results)
+
+
+def test_caps_are_compared_at_equal_length_and_no_cell_wins_by_overusing_items():
+    design = {"bank": bank_of(attributed_items(200)), "stopping": FIXED}
+    grid = {"exposure": [{}, CAP, CAP | {"max_rate": 0.1}], "stopping.max_items": [12, 8]}
+    results = cutscore.simulate(make_study(design, grid=grid, measures=["posterior"]))
+    assert list(tradeoff_lines(results).values()) == [[1, 0], [3, 2], [5, 4]]
+    assert min(leaders(results, "pcc")) == 3 and min(StudyCharts(results).frontier) == 2
+    assert "the ranking leaves out cells 1 and 2" in said(results)
+    [equal] = [line.text for line in headlines(results) if "equal length of 10.0" in line.text]
+    assert all(f"{pcc:.1%}" in equal for pcc in results.summary["pcc"].reshape(3, 2).mean(axis=1))
 
 
 def test_a_broken_cap_names_its_area_and_holds_with_the_items_asked_for():
@@ -141,6 +161,16 @@ def test_the_retakes_refused_are_those_that_a_session_refuses(design):
         refused,
     )
     assert f"{refused} (" in said(results)
+
+
+def test_refused_retakes_name_the_area_that_runs_out_and_the_items_that_mend_it():
+    areas = 20 * "ABC" + 8 * "D"
+    items = [item | {"area": area} for item, area in zip(attributed_items(68), areas, strict=True)]
+    results = studied(items, 50, 3, content=EVEN, stopping=FIXED)
+    assert said(results).count("3 attempts can take") == 1
+    assert "can take about 9 items in D, which has 8." in said(results)
+    mended = studied([*items, items[-1] | {"id": "new"}], 50, 3, content=EVEN, stopping=FIXED)
+    assert results.summary[0]["retakes_refused"] > mended.summary[0]["retakes_refused"] == 0
 
 
 def test_a_retake_is_the_session_that_excludes_those_items_even_after_a_repair(monkeypatch):

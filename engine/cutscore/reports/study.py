@@ -30,6 +30,9 @@ from cutscore.reports.study_charts import (
     StudyCharts,
     accuracy_measure,
     is_cut_short,
+    is_unranked,
+    overuses,
+    tradeoff_lines,
 )
 from cutscore.studies.results import Results, as_one_value, descriptions
 from cutscore.studies.strata import Z_95, window_width
@@ -45,7 +48,7 @@ from cutscore.wording import (
     stated,
     stated_percent,
 )
-from cutscore_schemas.arrays import Floats
+from cutscore_schemas.arrays import Flags, Floats
 from cutscore_schemas.design.selection import typical_seconds
 from cutscore_schemas.errors import some_of
 from cutscore_schemas.study.settings import Times
@@ -192,7 +195,10 @@ def headlines(results: Results) -> list[Headline]:
     best = leading_cell(results)
     measures = ["efficiency_median"] * ("efficiency" in results.study.measures)
     ranks = [_rank(results, name) for name in (*measures, "atl", accuracy_measure(results))]
-    found = [Headline(text, "results") for text in (*ranks, _outcome(results, best)) if text]
+    if unranked := results.summary["cell"][is_unranked(results)].tolist():
+        ranks.insert(0, f"For overuse of items, the ranking leaves out {cells_named(unranked)}.")
+    texts = *ranks, _at_equal_length(results), _outcome(results, best)
+    found = [Headline(text, "results") for text in texts if text]
     found += [*_unfinished(results), *_matches(results)]
     if standard := _standard(results, best):
         found.insert(0 if standard.needs_action else len(found), standard)
@@ -210,13 +216,31 @@ def leading_cell(results: Results) -> int:
 
 
 def _advised_cell(results: Results) -> int:
-    """Return the cell to write items for: the leading one, unless only others are safe to serve."""
-    best, summary = leading_cell(results), results.summary
-    safe = [row for row in summary if not exposure_warning(results, row["cell"])]
-    if not safe or not exposure_warning(results, best):
-        return best
-    is_pcc = accuracy_measure(results) == "pcc"
-    return int(max(safe, key=lambda row: row["pcc"] if is_pcc else -row["rmse"])["cell"])
+    """Return the cell to write items for: the leading one, unless only others have advice."""
+    best, unranked = leading_cell(results), is_unranked(results)
+    cells = np.unique(results.supply["cell"]).tolist()
+    return int(min(cells, key=lambda cell: (cell != best, unranked[cell - 1]), default=best))
+
+
+def _at_equal_length(results: Results) -> str:
+    """Read the lines of the chart of accuracy at a length that most of them reach."""
+    summary, measure = results.summary, accuracy_measure(results)
+    lines = {name: summary[np.array(cells)] for name, cells in tradeoff_lines(results).items()}
+
+    def spanning(length: float) -> list[str]:
+        return [name for name, rows in lines.items() if rows["atl"][0] <= length <= rows["atl"][-1]]
+
+    def reading(rows: Table, length: float) -> str:
+        row = {key: np.interp(length, rows["atl"], rows[key]) for key in (measure, f"{measure}_se")}
+        return " ".join(figure(row, measure)).strip()
+
+    counts = np.array([len(spanning(length)) for length in summary["atl"]])
+    length = float(np.median(summary["atl"][counts == counts.max()]))
+    if len(spanning(length)) < 2 or is_cut_short(results).any():
+        return ""
+    each = "; ".join(f"{reading(lines[name], length)} ({name})" for name in spanning(length))
+    heading = columns(results)[measure]
+    return f"At an equal length of {number(length, 1)} items, {heading} is about {each}."
 
 
 def _unfinished(results: Results) -> Iterator[Headline]:
@@ -276,12 +300,10 @@ def _standard(results: Results, best: int) -> Headline | None:
 def leaders(results: Results, measure: str) -> list[int]:
     """Return the best cell on a measure, and then those whose gap to it is within chance.
 
-    The best of many cells is lucky, so the 5% risk is shared among its comparisons. A cell whose
-    tests the clock cuts short cannot lead on length.
+    The best of many cells is lucky, so the 5% risk is shared among its comparisons.
     """
-    values, errors = results.summary[measure], results.summary[f"{measure}_se"]
-    if measure == "atl":
-        values = np.where(is_cut_short(results), np.nan, values)
+    values = np.where(_entrants(results, measure), results.summary[measure], np.nan)
+    errors = results.summary[f"{measure}_se"]
     is_gain = measure in ("pcc", "efficiency_median")
     best = int(np.nanargmax(values) if is_gain else np.nanargmin(values)) + 1
     others = [cell for cell, value in enumerate(values, 1) if cell != best and not isnan(value)]
@@ -295,10 +317,14 @@ def leaders(results: Results, measure: str) -> list[int]:
     return [best, *(cell for cell in others if not is_behind(cell))]
 
 
+def _entrants(results: Results, measure: str) -> Flags:
+    """Flag the cells that may lead. One whose tests the clock cuts short cannot lead on length."""
+    return ~(is_unranked(results) | is_cut_short(results) & (measure == "atl"))
+
+
 def _rank(results: Results, measure: str) -> str:
     """Say which cells lead on a measure, if there is any contest."""
-    summary = results.summary
-    entrants = len(summary) - int(is_cut_short(results).sum()) * (measure == "atl")
+    summary, entrants = results.summary, _entrants(results, measure).sum()
     is_set = measure == "atl" and all(
         cell.design.stopping.method == "fixed" for cell in results.study.cells
     )
@@ -374,10 +400,7 @@ def _warnings(results: Results) -> Iterator[Headline]:
 
     if caps:
         yield of_exposure(caps, caps["rate"] / caps["cap"], "A cap is broken")
-    is_high = (summary["max_exposure"] > HIGH_EXPOSURE) & ~np.isin(summary["cell"], caps["cell"])
-    stages = [cell.design.stages for cell in results.study.cells]
-    is_form = np.array([bool(each and each.form) for each in stages])  # whose items all go to all
-    if high := summary[is_high & ~is_form]:
+    if high := summary[overuses(results) & ~np.isin(summary["cell"], caps["cell"])]:
         yield of_exposure(high, high["max_exposure"], "Some item goes to most candidates")
     if rules := results.rules.where(held=False):
         where = f" in {cells_named(np.unique(rules['cell']).tolist())}" * several

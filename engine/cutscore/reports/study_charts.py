@@ -1,6 +1,5 @@
-"""The charts of a study's report. A cell has the same colour, dash and shape in all of them."""
+"""The charts of a study's report. A cell keeps its colour, unless a line joins it to others."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
@@ -9,9 +8,15 @@ import numpy as np
 
 from cutscore.irt.models import information
 from cutscore.pages.charts import MUTED, Axis, Chart
-from cutscore.reports.phrases import NOTABLE_SHARE, reaching, tradeoff_note, with_cutscores
+from cutscore.reports.phrases import (
+    HIGH_EXPOSURE,
+    NOTABLE_SHARE,
+    reaching,
+    tradeoff_note,
+    with_cutscores,
+)
 from cutscore.studies.bank_use import scored_items
-from cutscore.studies.results import Results, cell_labels, descriptions
+from cutscore.studies.results import Results, cell_labels, descriptions, factors
 from cutscore.studies.strata import Z_95
 from cutscore.studies.tally import pass_rate_name
 from cutscore.table import Table
@@ -40,6 +45,37 @@ def is_cut_short(results: Results) -> Flags:
     """Tell, for each cell, whether the clock ends so many of its tests that its length misleads."""
     late = results.summary.columns.get("out_of_time", np.zeros(len(results.summary)))
     return np.asarray(late > NOTABLE_SHARE)
+
+
+def overuses(results: Results) -> Flags:
+    """Tell which cells break a cap or give an item to most candidates, as only a form may."""
+    summary, stages = results.summary, [cell.design.stages for cell in results.study.cells]
+    is_form = np.array([bool(each and each.form) for each in stages])
+    is_broken = np.isin(summary["cell"], results.caps.where(held=False)["cell"])
+    return np.asarray(is_broken | (summary["max_exposure"] > HIGH_EXPOSURE) & ~is_form)
+
+
+def is_unranked(results: Results) -> Flags:
+    """Tell which cells overuse items, if another holds a cap: they would win by doing so."""
+    overusing = overuses(results)
+    return np.asarray(overusing & (~overusing[results.caps["cell"] - 1]).any())
+
+
+def series(results: Results, key: str, lengths: Floats) -> dict[str, list[int]]:
+    """Group the indexes of the cells that differ only in one key, each group by length."""
+    names = descriptions(results.study, without=key)
+    groups: dict[str, list[int]] = {name: [] for name in names}
+    for index in np.argsort(lengths, kind="stable").tolist():
+        groups[names[index]].append(index)
+    return groups
+
+
+def tradeoff_lines(results: Results) -> dict[str, list[int]]:
+    """Group the cells that differ only in a stopping setting, if that makes a few lines."""
+    keys = (key for key in factors(results.study) if key.startswith("stopping."))
+    found = (series(results, k, results.summary["atl"]) for k in keys if k != "stopping.method")
+    most = min(MOST_FEATURED, len(results.summary) // 2)
+    return min((lines for lines in found if 1 < len(lines) <= most), key=len, default={})
 
 
 class ByAbility(NamedTuple):
@@ -134,17 +170,19 @@ class StudyCharts:
     def tradeoff(self) -> Chart:
         measure = accuracy_measure(self.results)
         y = Axis(self.accuracy, percent=True) if self.classifies else Axis("RMSE of θ")
-        note = tradeoff_note(measure)
+        lines = tradeoff_lines(self.results)
+        note = tradeoff_note(measure) + " A line joins cells that differ in stopping." * bool(lines)
         if is_cut_short(self.results).any():
             cut = some_of([str(index + 1) for index in np.flatnonzero(is_cut_short(self.results))])
             note += f" But the clock cuts tests short in these cells: {cut}."
         chart = Chart(f"{y.label} against test length", "Average test length (items)", y, note)
-        for index in self.featured:
-            row = self.summary[index]
-            errors = Z_95 * row["atl_se"], Z_95 * row[f"{measure}_se"]
-            label = self.labels[index]
-            chart.points(row["atl"], row[measure], label, tips=[label], errors=errors)
-        if rest := [i for i in range(len(self.summary)) if i not in self.featured]:
+        for label, cells in (lines or {self.labels[i]: [i] for i in self.featured}).items():
+            rows, tips = self.summary[np.array(cells)], [self.labels[index] for index in cells]
+            errors = Z_95 * rows["atl_se"], Z_95 * rows[f"{measure}_se"]
+            if lines:
+                chart.line(rows["atl"], rows[measure], label)
+            chart.points(rows["atl"], rows[measure], label, tips=tips, errors=errors)
+        if not lines and (rest := [i for i in range(len(self.summary)) if i not in self.featured]):
             xs, ys = self.summary["atl"][rest], self.summary[measure][rest]
             chart.points(xs, ys, "other cells", MUTED, [self.labels[i] for i in rest])
         return chart
@@ -210,9 +248,9 @@ class StudyCharts:
         return with_cutscores(chart, self.designs)
 
     def _frontier(self) -> list[int]:
-        """Return the cells, not cut short, that no shorter one equals in accuracy, by length."""
+        """Return the ranked cells that no shorter one equals in accuracy, by length."""
         loss = -self.summary["pcc"] if self.classifies else self.summary["rmse"]
-        loss = np.where(is_cut_short(self.results), np.inf, loss)
+        loss = np.where(is_cut_short(self.results) | is_unranked(self.results), np.inf, loss)
         order = np.lexsort((loss, self.summary["atl"]))
         best_before = np.fmin.accumulate(np.append(np.inf, loss[order]))[:-1]
         return list(order[loss[order] < best_before].tolist())
@@ -226,12 +264,10 @@ class StudyCharts:
     def _efficiency(self, title: str, rows: Table) -> Chart:
         """Chart efficiency, joining the cells that differ only in length."""
         y = Axis("Median efficiency", high=1, percent=True)
-        chart, series = Chart(title, "Average test length (items)", y), defaultdict(list)
-        names = descriptions(self.study, without="stopping.max_items")
-        for index in np.argsort(rows["atl"], kind="stable").tolist():
-            series[names[index]].append(index)
-        is_crowded = len(series) > MOST_SERIES
-        for label, cells in sorted(series.items(), key=lambda item: min(item[1])):
+        chart = Chart(title, "Average test length (items)", y)
+        lines = series(self.results, "stopping.max_items", rows["atl"])
+        is_crowded = len(lines) > MOST_SERIES
+        for label, cells in lines.items():
             x, median = rows["atl"][cells], rows["efficiency_median"][cells]
             name, style = ("", MUTED) if is_crowded else (label, None)
             chart.line(x, median, name, style, tip=label)

@@ -1,6 +1,7 @@
 """What a study's report says of the supply of items: what to write next, and retakes."""
 
 from collections.abc import Iterator
+from math import ceil
 
 import numpy as np
 
@@ -39,18 +40,14 @@ def what_to_write(results: Results, cell: int) -> Iterator[Headline]:
     if max((row["gain"] for row in places), default=0) < LEAST_GAIN:
         yield Headline(f"More items like the bank's own would gain little{which}.", "supply")
         return
-    has_areas = len(set(supply["area"])) > 1
-
-    def where(row: Row) -> str:
-        return f"of difficulty {band(row)}" + f" in {row['area']}" * has_areas
-
-    places.sort(key=lambda row: -row["gain"])
-    best = places[0]
-    batches = "; ".join(f"{row['write']} {where(row)}" for row in places)
+    has_areas, bands = len(set(supply["area"])) > 1, dict[str, list[str]]()
+    for row in places:
+        bands.setdefault(band(row), []).append(f"{row['write']}" + f" in {row['area']}" * has_areas)
+    batches = "; ".join(f"of difficulty {name}, {', '.join(own)}" for name, own in bands.items())
+    saving = supply["saving"].sum()
     yield Headline(
-        f"The next items to write{which}: {batches}. At the same accuracy, {BATCH} more "
-        f"{where(best) if len(places) > 1 else 'there'} would save about "
-        f"{number(best['gain'], 1)} items a test.",
+        f"The next {supply['write'].sum()} items to write{which}: {batches}. At the same accuracy, "
+        f"they would save about {number(saving, 1)} items a test.",
         "supply",
     )
 
@@ -89,10 +86,26 @@ def retakes(results: Results, cell: int) -> Iterator[Headline]:
         where = f" in cell {worst['cell']}" * several
         yield Headline(
             f"Of {counted(worst['retakes'], 'retake')}{where}, {worst['retakes_refused']:,} "
-            f"({percent_beside(shares.max(), 0, 1)}) would be refused for want of unseen items.",
+            f"({percent_beside(shares.max(), 0, 1)}) would be refused for want of unseen items."
+            + "".join(_running_out(results, worst["cell"])),
             "retakes",
             True,
         )
+
+
+def _running_out(results: Results, cell: int) -> list[str]:
+    """Name the areas that have too few items for every attempt to run to its end."""
+    supply, study = results.supply.where(cell=cell), results.study
+    longest, attempts = study.cells[cell - 1].design.scored_lengths[1], study.examinees.attempts
+    areas, short = dict.fromkeys(supply["area"]), {}
+    for area in areas:
+        own = supply.where(area=area)
+        need = attempts * ceil(own["demand"].sum() / supply["demand"].sum() * longest)
+        if need > (has := own["supply"].sum()):
+            where = f"in {area}, which" if len(areas) > 1 else "and the bank"
+            text = f" {attempts} attempts can take about {need:,} items {where} has {has:,}."
+            short[text] = has / need
+    return sorted(short, key=short.__getitem__)[:MOST_SHORTAGES]
 
 
 def gain_chart(results: Results, cell: int) -> Chart:

@@ -21,9 +21,10 @@ from cutscore.studies.bank_use import capped_items, scored_items
 from cutscore.studies.tally import Tally
 from cutscore_schemas.arrays import Floats, Ints
 from cutscore_schemas.design.bank import Bank
+from cutscore_schemas.errors import some_of
 
 SUPPLY_COLUMNS = {"area": object, "difficulty_low": float, "difficulty_high": float}
-SUPPLY_COLUMNS |= {"supply": int, "demand": float, "gain": float, "write": int}
+SUPPLY_COLUMNS |= {"supply": int, "demand": float, "gain": float, "write": int, "saving": float}
 SHORTAGE_COLUMNS = {"area": object, "supply": int, "demand": float, "needed": int}
 
 BATCH, BATCHES = 10, 5  # items are added so many at a time, so many times
@@ -54,7 +55,8 @@ def areas_of(design: Design) -> dict[str, Ints]:
                 areas[name], left[members] = members, False
     if not areas:
         return {name: np.flatnonzero(pool.areas == n) for n, name in enumerate(pool.area_names)}
-    return areas | ({"other items": np.flatnonzero(left)} if left.any() else {})
+    rest = f"any area but {some_of(list(areas))}"
+    return areas | ({rest: np.flatnonzero(left)} if left.any() else {})
 
 
 def _minima(design: Design) -> dict[str, Ints]:
@@ -98,14 +100,14 @@ def supply_rows(design: Design, tally: Tally) -> list[tuple[Any, ...]]:
     if design.stages or design.selection.method == "random":
         return []
     areas, edges = areas_of(design), _edges(*design.estimation.range)
-    gains, batches = _best_batches(_Market.of(design, tally, areas.values()), areas)
+    advice = _best_batches(_Market.of(design, tally, areas.values()), areas)
     bands = np.digitize(np.asarray(np.nanmean(design.bank.b, axis=1)), edges[1:-1])
     rates, size = tally.exposure.sum(axis=0) / tally.lengths.sum(), len(edges) - 1
     lows, highs = [-np.inf, *edges[1:-1]], [*edges[1:-1], np.inf]
     rows: list[tuple[Any, ...]] = []
-    for (name, items), gain, count in zip(areas.items(), gains, batches, strict=True):
+    for (name, items), *advised in zip(areas.items(), *advice, strict=True):
         supply, demand = (np.bincount(bands[items], each, size) for each in (None, rates[items]))
-        rows += zip([name] * size, lows, highs, supply, demand, gain, BATCH * count, strict=True)
+        rows += zip([name] * size, lows, highs, supply, demand, *advised, strict=True)
     return rows
 
 
@@ -141,8 +143,8 @@ class _Market:
         rising = np.sort(self.values[:, items])
         return np.array([len(row) - row.searchsorted(self.levels) for row in rising], float)
 
-    def gains(self, items: Ints, better: Floats) -> Floats:
-        """Return the items that a test would save at equal accuracy, for a batch in each band.
+    def rises(self, items: Ints, better: Floats) -> Floats:
+        """Return the share of its length that a batch in each band is worth to a test.
 
         A test's information is the integral, over levels, of how many of its items exceed each.
         """
@@ -153,7 +155,7 @@ class _Market:
             before = np.interp(better[group], ranks, taken[group])
             after = np.interp(better[group] + self.batch[:, group], ranks, taken[group])
             rise += worth * step * (after - before).sum(axis=1)
-        return np.asarray(self.length * rise / (1 + rise))
+        return np.asarray(rise)
 
 
 def _by_length(values: Floats, rates: Floats) -> Floats:
@@ -180,21 +182,22 @@ def _weights(design: Design, groups: _Groups, of_test: float) -> Floats:
     return np.asarray(share * weights / weights.sum())
 
 
-def _best_batches(market: _Market, areas: Mapping[str, Ints]) -> tuple[Floats, Ints]:
-    """Return, as [area, band], what one batch gains, and how many of the next few go there.
+def _best_batches(market: _Market, areas: Mapping[str, Ints]) -> tuple[Floats, Ints, Floats]:
+    """Return, as [area, band], what one batch saves, the items to write, and what those save.
 
-    Each goes where it gains most after those before it, since a second gains less than a first.
+    Each batch goes where it gains most after those before it, since a second gains less.
     """
     members = list(areas.values())
     better = list(map(market.better, members))
-    first = np.array(list(map(market.gains, members, better)))
-    gains, batches = first.copy(), np.zeros(first.shape, np.int64)
-    while batches.sum() < BATCHES and gains.max() >= LEAST_GAIN:
-        area, band = np.unravel_index(gains.argmax(), gains.shape)
-        batches[area, band] += 1
+    first = np.array(list(map(market.rises, members, better)))
+    rises, risen, write = first.copy(), np.zeros(first.shape), np.zeros(first.shape, np.int64)
+    while write.sum() < BATCHES * BATCH and market.length * rises.max() >= LEAST_GAIN:
+        area, band = np.unravel_index(rises.argmax(), rises.shape)
+        write[area, band] += BATCH
+        risen[area, band] += rises[area, band]
         better[area] += market.batch[band]
-        gains[area] = market.gains(members[area], better[area])
-    return first, batches
+        rises[area] = market.rises(members[area], better[area])
+    return market.length * first / (1 + first), write, market.length * risen / (1 + risen.sum())
 
 
 def _edges(low: float, high: float) -> tuple[float, ...]:

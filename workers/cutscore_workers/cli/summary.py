@@ -51,7 +51,7 @@ def print_summary(results: Results) -> None:
 
 
 def _print_rules(results: Results) -> None:
-    if len(results.rules) and results.rules["held"].all():
+    if len(results.rules) and results.rules["inside"].min() == 1:
         print("Every rule of the blueprint held in every test; rules.csv has their counts.")
     for row in results.rules.where(held=False)[:MOST_ROWS]:
         print(f"Cell {row['cell']} breaks {row['rule']}.")
