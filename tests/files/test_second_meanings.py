@@ -7,6 +7,7 @@ import pytest
 
 import cutscore
 from cutscore import CutscoreError
+from cutscore.appeals.rescoring import Correction
 from cutscore.files.answers.corrections import read_scores
 from cutscore.files.answers.forms import read_key
 
@@ -14,7 +15,7 @@ ITEMS = {"id": ["A", "B", "C", "D"], "b": [0, 1, 2, -1]}
 
 
 def design(tables=None, **columns):
-    bank = {"items": ITEMS | columns, "D": 1, "keep": list(columns)}
+    bank = {"items": ITEMS | columns, "D": 1, "keep": [*columns.keys() - {"a"}]}
     stopping = {"method": "fixed", "max_items": 2}
     return cutscore.load_design(
         {"cutscores": [0], "bank": bank, "stopping": stopping} | (tables or {})
@@ -102,3 +103,15 @@ def test_a_long_unknown_word_is_cut_short(tables):
     with pytest.raises(CutscoreError, match="unknown") as refusal:
         design(tables)
     assert len(str(refusal.value)) < 400
+
+
+def test_a_person_whom_the_total_counts_is_no_summary():
+    rows = {"name": ["Ann", "Bo", "Min", "Total"], "A": [1, 1, 1, 3], "B": [1, 0, 0, 1]}
+    assert list(cutscore.score(design(), pd.DataFrame(rows))["examinee"]) == ["Ann", "Bo", "Min"]
+
+
+def test_new_parameters_may_not_reset_a_slope_that_they_leave_out():
+    steep, moved = design(a=[1.4] * 4), cutscore.load_bank({"id": ["A"], "b": [0.5]}, D=1)
+    with pytest.raises(CutscoreError, match="gives no a, which A has"):
+        Correction(parameters=moved).recalibrated(steep, (), frozenset())
+    assert Correction(parameters=moved).recalibrated(design(), (), frozenset())[0][3] == (0.5,)

@@ -122,7 +122,7 @@ def test_rescore_lists_who_is_affected_and_leaves_the_logs_alone(cutscore, fille
     assert "s0" not in printed and "1 left out, being still open" in printed
     written = csv.DictReader(Path("all.csv").read_text().splitlines())
     assert [row["change"] for row in written] == ["same decision", "needs more items"]
-    Path("easier.csv").write_text(f"id,a,b\n{FIRST},10,0.5\n")
+    Path("easier.csv").write_text(f"id,a,b,c\n{FIRST},10,0.5,0\n")
     Path("wrong.csv").write_text(f"item,score\n{FIRST},0\n")
     both = ("--bank", "easier.csv", "--D", 1.7, "--scores", "wrong.csv")
     assert "s0 ([red]ann): pass -> fail, after 1 item" in cutscore("rescore", *both, *filled.at)

@@ -12,6 +12,7 @@ from cutscore.design.design import Design
 from cutscore.session.amendment import redecide, turn_start
 from cutscore.state import Adjustments, Ending, State
 from cutscore_schemas.design.bank import Bank
+from cutscore_schemas.errors import CutscoreError
 from cutscore_schemas.session.events import Parameters
 
 EVERYONE = ""  # in place of a session's id
@@ -102,6 +103,10 @@ class Correction:
                 return standing
             own, new = (parameters_of(b, design.bank.D) for b in (design.bank, self.parameters))
             given = {item: row for item, row in new.items() if item not in exempt}
+            for name in self.parameters.lacks:  # whose default would replace what was calibrated
+                at = {"a": 2, "c": 4}[name]
+                if reset := [i for i, row in given.items() if own.get(i, row)[at] != row[at]]:
+                    raise CutscoreError(f"bank: gives no {name}, which {reset[0]} has; add it")
             rows = self._merged({row[0]: row for row in standing}, given)
             return tuple(rows[item] for item, row in own.items() if rows.get(item, row) != row)
 

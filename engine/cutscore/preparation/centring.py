@@ -6,11 +6,12 @@ or easier items move the cutscore between two scores, as whoever assembles a for
 that decides stays as it is, and hardly any information is lost.
 """
 
+import logging
 from functools import lru_cache
 
 import numpy as np
 
-from cutscore.design.design import Design
+from cutscore.design.design import AIMED_ASIDE, Design
 from cutscore.preparation.assembly import solved
 from cutscore.simulation import simulate_cohort
 
@@ -27,7 +28,14 @@ def centred(design: Design) -> Design:
     """Return a prepared design with the least offsets that centre it, if it needs and has any."""
     if design.stages and design.stages.assembled and design.stages.assembled.gap:
         return design  # each offset would take the solver another minute
-    return _aimed(design, offsets) if any(offsets := _offsets(design)) else design
+    return _announced(design, offsets) if any(offsets := _offsets(design)) else design
+
+
+@lru_cache(maxsize=64)  # so that each session does not assemble the form, and warn, again
+def _announced(design: Design, offsets: tuple[float, ...]) -> Design:
+    if design.stages:
+        logging.getLogger("cutscore").warning("%s: %s", design.name, AIMED_ASIDE)
+    return _aimed(design, offsets)
 
 
 @lru_cache(maxsize=1024)

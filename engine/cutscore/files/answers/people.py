@@ -164,7 +164,13 @@ def people_among(
             doubted += [name] * bool(is_person[row] and not is_shown)
             is_person[row] = False
         counted[row] = could_be and is_person[row]
-    doubted += [labels[row] for row in by_chance if not is_person[max(row - 2, 0) : row + 3].all()]
+    for row in by_chance:  # beside a summary it may be one, unless that summary counts it
+        beside = [at for at in labels if abs(at - row) <= 2 and not is_person[at]]
+        counting = [at for at in beside if shows(at, labels[at])]
+        counted[row] = False
+        if beside and all(shows(at, labels[at]) for at in counting):
+            doubted.append(labels[row])
+        counted[row] = True
     for name in doubted:
         reading.ask_about_person(f"{table.source}: {name!r} {UNSHOWN}", name)
     if gone := [name or "a row with no id" for row, name in labels.items() if not is_person[row]]:

@@ -156,7 +156,8 @@ def _read_rows(
         notes.append(f"Rows that repeat an item, with equal parameters: {len(ids) - size:,}.")
     attributes = finished(attributes, ids, set(all_ids) - set(ids), source.decimal)
     heading = seen.name("id") if "id" in seen.roles and seen.name("id").lower() != "id" else ""
-    bank = assemble_bank(ids, items, D)
+    lacks = tuple(role for role in "ac" if not seen.roles.keys() & {role, "par1"})
+    bank = replace(assemble_bank(ids, items, D), lacks=lacks)
     return replace(bank, attributes=attributes, decimal=source.decimal, id_column=heading)
 
 

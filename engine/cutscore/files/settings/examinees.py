@@ -194,10 +194,7 @@ class TruthReader:
                     f"truth.file: {item} is scored up to {true_top} in {name}, "
                     f"but up to {top} in the design's bank"
                 )
-        rows = [true.index[item] for item in like.ids]
-        columns = {key: getattr(true, key)[rows] for key in "abcu"}
-        models = tuple(true.models[row] for row in rows)
-        return replace(true, ids=like.ids, models=models, attributes={}, **columns)
+        return replace(true.only(like.ids), attributes={})
 
     def _read_errors(self, given: Any, name: str, bank: Bank, unit: float) -> bytes:
         columns, key = bank.attributes, "truth.standard_errors"

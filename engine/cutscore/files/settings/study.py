@@ -10,7 +10,7 @@ from typing import Any
 from cutscore.design.design import Design, design_from
 from cutscore.design.study import Cell, Study
 from cutscore.files.banks.writer import inline_source
-from cutscore.files.disk import sha256_of
+from cutscore.files.disk import locate, sha256_of
 from cutscore.files.settings.design import (
     files_named,
     noted,
@@ -109,10 +109,8 @@ class _Grid:
             self.design, self.source, self.design_folder = study.design, "design", folder
             if isinstance(bank := self.design.get("bank"), Bank):  # so that a grid can vary it
                 self.design = self.design | {"bank": inline_source(bank)}
-        elif folder is None:
-            raise CutscoreError("design: no file can be named here; give the design itself")
         else:
-            path = folder / study.design
+            path = locate(folder, "design", study.design, "the design itself")
             self.design = {"name": path.stem, **read_settings(path)}
             self.source, self.design_folder = study.design, path.parent
             self.note("Design", folder, study.design)
