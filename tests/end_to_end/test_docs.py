@@ -9,7 +9,7 @@ from tests.manual import python_page
 from tests.manual.examples import DOCS, ROOT, having_run, script_of
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(DOCS.glob("*.md"))]
-PROMISED = {"tutorial.md": ["28.3 items on average", "miskeyed.*REC018", "200 verified"]}
+PROMISED = {"tutorial.md": ["28.3 items on average", r"REC018 \(miskeyed", "200 verified"]}
 SLOW = ("blueprints.md", "tuning.md")
 WITH_EXAMPLES = [
     pytest.param(page, id=page.name, marks=[pytest.mark.slow] if page.name in SLOW else [])
