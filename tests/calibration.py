@@ -72,6 +72,7 @@ def calibrated_study(folder, seed, people, stopping, **options):
     true, estimated = calibrated(seed, people, **options)
     write_bank(folder / "true.csv", true)
     design = {"cutscores": [0.5], "bank": estimated, "stopping": stopping}
+    design["estimation"] = {"method": "map"}  # so that no item is aimed beside the cutscore
     truths = {
         "really": {"file": str(folder / "true.csv")},
         "exact": {"exact": True},

@@ -12,6 +12,7 @@ from cutscore.files.banks.columns import NO_NAMES, NO_PARAMETER, Columns, OwnNam
 from cutscore.files.banks.items import RATING_SCALES, Item, Row, RowReader
 from cutscore.files.banks.winsteps import check_measures
 from cutscore.files.table import TextTable
+from cutscore_schemas.cells import is_missing
 from cutscore_schemas.design.bank_source import BankSource
 from cutscore_schemas.errors import Message, Setting, some_of
 
@@ -205,9 +206,14 @@ _NO_DIFFICULTIES: dict[str, Message] = {
 
 
 def likely_difficulty(seen: Columns, unknown: Mapping[str, list[str]]) -> str | None:
-    """Name the one unknown column of decimals that has some below 0, unless it is an intercept."""
-    decimals = (name for name, cells in unknown.items() if could_be_parameter(name, cells))
-    names = [name for name in decimals if re.search(r"[-−][\d.,]", " ".join(unknown[name]))]
+    """Name the one unknown column of decimals that has some below 0, unless it is an intercept.
+
+    Every item has a difficulty, so a column with more blanks than another is a step at most.
+    """
+    decimals = [name for name, cells in unknown.items() if could_be_parameter(name, cells)]
+    filled = {name: sum(not is_missing(cell) for cell in unknown[name]) for name in decimals}
+    fullest = (name for name in decimals if filled[name] == max(filled.values()))
+    names = [name for name in fullest if re.search(r"[-−][\d.,]", " ".join(unknown[name]))]
     is_other = seen.roles.keys() & {"d", "d1"} or named("|".join(["beta", *_NO_DIFFICULTIES]))(seen)
     return names[0] if len(names) == 1 and not is_other else None
 
