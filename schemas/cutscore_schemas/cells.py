@@ -59,7 +59,9 @@ def names_rows(index: Any) -> bool:
     """Tell a data frame's index that names its rows from one that only counts them from 0."""
     if not hasattr(index, "names"):
         return False
-    is_count = index.dtype.kind == "i" and not (index.is_unique and any(index != range(len(index))))
+    is_count = index.dtype.kind == "i" and (
+        not index.is_unique or index.tolist() == list(range(len(index)))
+    )
     return any(index.names) or not is_count
 
 

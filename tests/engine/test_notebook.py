@@ -134,7 +134,7 @@ def test_a_correction_is_the_same_in_each_of_its_forms(passed):
     wrong = cutscore.rescore(passed, scores="scores.csv", out="rescored.csv")
     assert wrong.sessions == cutscore.rescore(passed, scores=dict.fromkeys(items, 0)).changed
     assert pd.read_csv("rescored.csv")["change"].tolist() == [wrong.changed[0]["change"]]
-    harder = [{"id": items[0], "a": 0.3, "b": -3}]
+    harder = [{"id": items[0], "a": 0.3, "b": -3, "c": 0}]
     for one, other in [
         ({"drop": items[0]}, {"drop": items[:1]}),
         ({"cutscores": 2}, {"cutscores": np.array([2.0])}),

@@ -56,7 +56,7 @@ def test_a_correction_finds_ids_that_were_stored_as_written(tmp_path, kind):
         header, row, keywords = {
             "everyone": ("item,score", "{},0", {"scores": tmp_path / "new.csv"}),
             "session": ("session,item,score", "s0,{},0", {"scores": tmp_path / "new.csv"}),
-            "bank": ("id,b", "{},-3", {"bank": tmp_path / "new.csv", "D": 1}),
+            "bank": ("id,a,b,c", "{},1,-3,0", {"bank": tmp_path / "new.csv", "D": 1}),
             "drop": ("", "", {"drop": [PLAIN.format(item.split()[-1]) for item in items]}),
         }[kind]
         (tmp_path / "new.csv").write_text("\n".join([header, *map(row.format, items)]), "utf-8")

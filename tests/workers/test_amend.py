@@ -1,5 +1,6 @@
 """`cutscore amend` on a real store, beside a live worker, an archive and an erasure."""
 
+from datetime import UTC
 from pathlib import Path
 
 import pytest
@@ -179,9 +180,9 @@ def test_a_result_is_set_aside_and_its_sitting_continued(exam):
 def test_a_rooms_page_follows_an_amendment(exam, site):
     exam.ask(requests.start("exam", session="s", room="Hall"))
     exam.answer("s", "CC")
-    assert room_facts(site, "Hall")["counts"] == {"Finished": 1}
+    assert room_facts(site, "Hall", UTC)["counts"] == {"Finished": 1}
     exam.amend("--set-aside", "--session", "s", "--drop", "M2")
-    assert room_facts(site, "Hall")["counts"] == {"No result": 1}
+    assert room_facts(site, "Hall", UTC)["counts"] == {"No result": 1}
 
 
 def test_a_result_is_not_set_aside_if_the_test_cannot_go_on(exam):

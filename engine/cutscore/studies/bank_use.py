@@ -107,9 +107,10 @@ def learnt_to_pass(
 ) -> float:
     """Find the fewest learnt answers with which half of all guessers pass the lowest cutscore.
 
-    They learn items in the best of several orders: by `exposure`, or by how often each opens the
-    test of someone who makes no mistake. They sit among candidates at `thetas`, since a cap that
-    counted guessers alone would keep them from their items. NaN means that no number would do.
+    They learn items in the best of several orders: by `exposure`, by how often each opens the
+    test of someone who makes no mistake, or by what each weighs in the tests of those at the
+    cutscore. They sit among candidates at `thetas`, since a cap that counted guessers alone would
+    keep them from their items. NaN means that no number would do.
     """
     size, curves, chances = len(design.bank), _guessing(design.bank), None
     if isinstance(design.exposure, Eligibility):
@@ -130,7 +131,10 @@ def learnt_to_pass(
     usual, fewest = exposure[:size] * scored, size + 1
     openings = [paths[:, :length][paths[:, :length] >= 0] for length in OPENINGS]
     counts = [np.bincount(items, minlength=size)[:size] * scored for items in openings]
-    for first in (*counts, usual):
+    at_cutscore = np.full(GUESSERS, design.cutscores[0])
+    borderline = simulate_cohort(design, seed, 0, at_cutscore, admission=chances).exposure[0]
+    weights = np.sqrt(information(design.bank, at_cutscore[:1])[:, 0])
+    for first in (*counts, usual, borderline[:size] * weights * scored):
         order = np.lexsort((-usual, -counts[-1], -first))
         if fewest and passes(order, fewest - 1):
             fewest = bisect_left(range(fewest - 1), True, key=partial(passes, order))
