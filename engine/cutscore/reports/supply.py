@@ -43,7 +43,7 @@ def what_to_write(results: Results, cell: int) -> Iterator[Headline]:
     has_areas, bands = len(set(supply["area"])) > 1, dict[str, list[str]]()
     for row in places:
         bands.setdefault(band(row), []).append(f"{row['write']}" + f" in {row['area']}" * has_areas)
-    batches = "; ".join(f"of difficulty {name}, {', '.join(own)}" for name, own in bands.items())
+    batches = "; ".join(f"{' and '.join(own)} of difficulty {b}" for b, own in bands.items())
     saving = supply["saving"].sum()
     yield Headline(
         f"The next {supply['write'].sum()} items to write{which}: {batches}. At the same accuracy, "
