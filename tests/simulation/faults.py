@@ -167,8 +167,9 @@ def a_log_is_tampered_with(world, random):
     put(*forged)
     model.forged[session] = now()
     _last(world, random, f"the log of {sitting.name} is {'put back' if is_rollback else 'changed'}")
-    if model.forged.pop(session, None) and held() == forged:
+    if (since := model.forged.pop(session, None)) and held() == forged:
         put(*true)
+        model.forgery_undone(sitting, session, since)
 
 
 def _with_an_answer_changed(records):

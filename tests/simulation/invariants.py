@@ -234,7 +234,8 @@ def no_clock_runs_in_a_stopped_room(model, sitting, log):
     """Not even that of someone who has started or been continued there since."""
     for room, pause in model.stops:
         is_stopped = room == sitting.room and pause.acknowledged < now() < pause.resumption_sent
-        if is_stopped and log[-1].state.clock.is_running:
+        had_left = model.removed.get(log[0].event.session, inf) < pause.acknowledged  # by erasure
+        if is_stopped and not had_left and log[-1].state.clock.is_running:
             yield f"is in a room that was stopped at {pause.sent:.2f}, and its clock runs"
 
 

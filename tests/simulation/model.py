@@ -80,19 +80,23 @@ class Sitting:
     pauses: list[Pause] = field(default_factory=list)
     refusal: str = ""  # of a request that was in order
     obstructed: list[float] = field(default_factory=list)  # times when it could not be served
+    only_forged: list[float] = field(default_factory=list)  # those with no cause but a forgery
 
 
 class Model:
     def __init__(self, world):
         self.world, self.sittings = world, []
-        self.logs, self.removed, self.reused = {}, set(), set()  # by session
+        self.logs, self.reused = {}, set()  # by session
+        self.removed = {}  # session: when it left the store
         self.forged = {}  # session: since when
+        self.last_used = {}  # key: when the store last ran a command on it
         self.amendments = {}  # session: its events, and when each was stored
         self.ever_amended = set()  # sessions, even if a restore has undone that
         self.stops = []  # each room that was stopped, with the pause
         self.restores = []  # their times
         self.losses = []  # the times of those that lost an acknowledged answer, and showed it
         self.unaccepted_loss, self._lost = False, []
+        self._accepted_losses = 0  # how many of `losses` no later snapshot can undo
         self.disturbances = []  # spans in which the service as a whole may have been in trouble
         self.skew = 0.0  # by which promoted replicas' clocks were ahead, which is no wait
         self.collector = None  # of results, from the feed
@@ -128,6 +132,9 @@ class Model:
 
     # What the store tells it
 
+    def used(self, key):
+        self.last_used[key] = now()
+
     def written(self, writes):
         changed = self._read(writes)
         for sitting in self.sittings if changed else ():
@@ -135,14 +142,8 @@ class Model:
                 self.check(sitting)
 
     def reloaded(self, history):
-        self.logs, self.removed, self.forged, self._heads, self._continued_as = (
-            {},
-            set(),
-            {},
-            {},
-            {},
-        )
-        self.amendments = {}
+        self.logs, self.removed, self.forged, self.amendments = {}, {}, {}, {}
+        self._heads, self._continued_as = {}, {}
         self._read(history)
 
     def _read(self, writes):
@@ -151,9 +152,9 @@ class Model:
             if key.startswith(_LOG):
                 changed.add(session := key.removeprefix(_LOG).decode())
                 if command == b"DEL":
-                    self.removed.add(session)
+                    self.removed[session] = at
                 elif is_packed(records[0]):
-                    self.removed.discard(session)
+                    self.removed.pop(session, None)
                 else:
                     self._append(session, records, at, by)
             elif (command, key) == (b"HSET", _SEALS):
@@ -196,6 +197,10 @@ class Model:
         due = self._lost if self.unaccepted_loss else []  # which a later snapshot may bring back
         due += ((sitting, position) for sitting in self.sittings for position in sitting.answers)
         self._lost = [answer for answer in due if self._lacks(*answer)]
+        if not self.unaccepted_loss:
+            self._accepted_losses = len(self.losses)
+        elif not self._lost:  # it has, before anyone was served without them
+            del self.losses[self._accepted_losses :]
         self.unaccepted_loss = is_noticeable and bool(self._lost)
         self.losses += [now()] if self.unaccepted_loss else []
         for sitting, position in self._lost:
@@ -211,6 +216,13 @@ class Model:
 
     def is_restored_since(self, time):
         return any(restore >= time for restore in self.restores)
+
+    def forgery_undone(self, sitting, session, since):
+        """Forget a forgery that met no request and no read, since that run is one without it."""
+        is_read = self.last_used.get(_LOG + session.encode(), 0) >= since
+        if not is_read and all(attempt.ended < since for attempt in sitting.attempts):
+            unseen = {time for time in sitting.only_forged if time >= since}
+            sitting.obstructed = [time for time in sitting.obstructed if time not in unseen]
 
     def exited(self, process):
         if not self.restores:
@@ -235,6 +247,8 @@ class Model:
             for sitting in self.sittings:
                 if self.is_obstructed(sitting):
                     sitting.obstructed.append(now())
+                    if not self.is_obstructed(sitting, by_forgery=False):
+                        sitting.only_forged.append(now())
             sleep(WATCH_SECONDS)
 
     def is_down(self):
@@ -244,7 +258,7 @@ class Model:
             return True
         return not (self._running(world.apis) and self._running(world.workers))
 
-    def is_obstructed(self, sitting):
+    def is_obstructed(self, sitting, by_forgery=True):
         if self.is_down():
             return True
         if not (log := self.log_of(sitting)) or log[-1].state.outcome:
@@ -252,7 +266,7 @@ class Model:
         revision, rotations = log[0].event.revision, log[-1].by.rotations
         workers = self._running(self.world.workers)
         can_serve = any(w.release >= revision and w.rotations >= rotations for w in workers)
-        return not can_serve or log[0].event.session in self.forged
+        return not can_serve or (by_forgery and log[0].event.session in self.forged)
 
     def _running(self, names):
         return [process for process in self.world.serving(names) if now() >= process.frozen_until]

@@ -175,6 +175,8 @@ class Server:
                 raise OutOfMemoryError(FULL)
             self._has_written |= b"write" in flags_of(name)
         reply, has_changed = self.keyspace.run(words, self.time())
+        if words[1:]:
+            self._watcher.used(words[1])
         if has_changed:
             self.history.append(Write(now(), self._request.by, words))
         return reply
