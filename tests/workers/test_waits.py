@@ -260,7 +260,17 @@ def test_the_sweep_waits_for_a_frozen_process_that_may_hold_an_answer(service):
     assert service.second.ask(answer(service.at))["position"] == 2
 
 
-def test_no_time_out_earns_a_category_while_a_process_is_frozen(service):
+def test_a_retry_elsewhere_does_not_time_out_whom_a_frozen_process_has_kept_waiting(service):
+    service.run(LIMIT_MS - 3000)
+    service.second.is_frozen = True
+    service.run(2 * SILENT_MS)
+    assert service.api.ask(answer(service.at)) is None and not service.ending(service.at)
+    service.second.is_frozen = False
+    assert service.second.ask(answer(service.at))["position"] == 2
+
+
+def test_no_time_out_earns_a_category_while_a_process_is_frozen(service, monkeypatch):
+    monkeypatch.setattr("cutscore_workers.store.waits.LOST_MS", LIMIT_MS)
     service.second.is_frozen = True
     service.run(2 * SILENT_MS)
     service.api.ask(answer(service.at))

@@ -109,7 +109,7 @@ class CommandHandler:
         self._rollbacks.notice_acceptance()
         now_ms, ledger = (now := store.clock.read("last heartbeat")).service_ms, now.ledger
         store.waits.forget_departed(ledger.reporters, now_ms)
-        due = store.deadlines.due(ledger.sweepable_ms(now_ms), SWEEP_SESSIONS)
+        due = store.deadlines.due(int(min(now_ms, ledger.reported_ms)), SWEEP_SESSIONS)
         replies = self._handle([Request("sweep", session) for session in due], "last heartbeat")
         moved, postponed = [], {}
         for session, reply in zip(due, replies, strict=True):

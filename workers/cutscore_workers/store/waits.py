@@ -23,8 +23,8 @@ from cutscore_workers.store.commands import RedisClient, Word, Write
 
 RETURN_MS = 30_000  # after a refusal, in which the platform is expected to try again
 LATE_MS = 1500  # by which a reporter is behind before anyone asks whether it has gone
-SILENT_MS = 5000  # by which one is behind before an overdue session's requests stop waiting for it
-LOST_MS = 600_000  # and before the sweep does, whose patience holds up nobody
+SILENT_MS = 5000  # by which one is behind before that is an interruption, and shows as trouble
+LOST_MS = 600_000  # and before a time-out stops waiting for what it may have to report
 PRUNED_LINES = 50  # that each report looks over
 KEPT_SPANS = 20  # that lost reporters left unreported
 LATE_START_MS = 3_600_000  # after a restore, in which a start may be a repeat of one that it lost
@@ -62,10 +62,6 @@ class Ledger(NamedTuple):
     loaded_ms: float = -inf  # when it last started from a disk, if it had had any session
     unreported: Sequence[Span] = ()  # from each lost reporter's last report, newest first
     ahead: Collection[str] = ()  # those asked about whose platforms knew more than their logs
-
-    def sweepable_ms(self, now_ms: int) -> int:
-        """Return the time up to which even the silent reporters have reported, unless lost."""
-        return int(min([now_ms, *(ms for ms in self.reporters.values() if ms >= now_ms - LOST_MS)]))
 
 
 class Trouble(NamedTuple):
@@ -148,11 +144,11 @@ class Waits:
             else:
                 waits.setdefault(wait.session, []).append(wait)
         reported = dict(zip(map(bytes.decode, times[::2]), map(float, times[1::2]), strict=True))
-        heard = [ms for ms in reported.values() if ms >= now_ms - SILENT_MS]
+        is_any_silent = any(ms < now_ms - SILENT_MS for ms in reported.values())
         return Ledger(
             waits,
-            min(heard, default=inf),
-            inf if len(heard) < len(reported) else float(interrupted or -inf),
+            min((ms for ms in reported.values() if ms >= now_ms - LOST_MS), default=inf),
+            inf if is_any_silent else float(interrupted or -inf),
             reported,
             recorded_ms,
             float(restored or -inf),
