@@ -387,6 +387,19 @@ def test_after_a_start_from_disk_only_a_sitting_that_goes_straight_on_earns_a_ca
     assert service.ending(service.other) == service.ending(stray) == (None, "time-limit")
 
 
+def test_a_continuation_gets_back_the_refusals_that_kept_its_platform_from_finding_it(service):
+    service.client.ask([Request("close", service.at.session)])
+    for n in range(6):
+        service.api.refuse(service.at)
+        service.run(1000)
+        if n == 1:
+            asked = requests.proctor("continue", "pat", "k", session=service.at.session)
+            (continued,) = service.client.ask([asked])
+    service.api.ask(requests.read(continued.session))
+    service.run(1000)
+    assert service.left_ms(continued) == LIMIT_MS - 1000
+
+
 def test_a_continuation_keeps_the_doubts_of_its_sitting_and_raises_none(store, service, clock):
     service.client.ask([Request("close", service.at.session)])
     load_from_disk(store, service, clock)

@@ -6,15 +6,17 @@ can run a worker step by step. `drain.work_live` puts a real one together.
 
 import logging
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from math import inf
+from typing import Any
 
 from cachetools import LRUCache
 
 from cutscore.audit.seals import Signer
 from cutscore.design.design import Design
 from cutscore.session.reducer import advance_with_solver
+from cutscore.state import continuation_id
 from cutscore_schemas.errors import ConflictError, CutscoreError, NewerReleaseError
 from cutscore_schemas.session.command_table import PROCTOR_COMMANDS
 from cutscore_schemas.stored.log import BrokenLogError
@@ -157,7 +159,7 @@ class CommandHandler:
         pings = {n: asked for n, asked in requests.items() if asked.kind == "ping"}
         for ping in pings.values():
             if report := ping.fields:
-                self.store.waits.add(report["waits"])
+                self.store.waits.add(_with_continuations(report["waits"]))
                 self.store.waits.note_report(ping.session, report["reported_ms"])
         sessions = _next_in_line(requests)
         unread = {} if is_retry else self._sessions.awaiting(map(requests.__getitem__, sessions))
@@ -256,6 +258,16 @@ def _next_in_line(requests: Mapping[int, Request]) -> dict[int, str]:
             if request.kind != READ:
                 taken.add(session)
     return sessions
+
+
+def _with_continuations(waits: Iterable[Sequence[Any]]) -> Iterator[Sequence[Any]]:
+    """Owe each wait to a session's continuation too, since a platform finds that through it.
+
+    The ledger takes it only for the one that is open.
+    """
+    for session, *rest in waits:
+        yield session, *rest
+        yield continuation_id(session), *rest
 
 
 def _reply_if_full(decision: Decision) -> Reply:
