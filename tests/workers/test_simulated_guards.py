@@ -8,7 +8,7 @@ import pytest
 from cutscore import state
 from cutscore.session import clock
 from cutscore_workers.live import decisions, doubts, drain, handler, timekeeping
-from cutscore_workers.store import events, keys, losses, service_clock
+from cutscore_workers.store import events, keys, losses, service_clock, waits
 from cutscore_workers.store.health import Durability
 from cutscore_workers.store.replication import Replication
 from cutscore_workers.store.tags import TagKeys
@@ -79,7 +79,11 @@ GUARDS = {
         6,
     ),
     "the credit for an outage": Guard(
-        edited(service_clock, "_HEARTBEAT", b"downtime + gap", b"0"), ["processes_die"], 3, 2
+        edited(service_clock, "_HEARTBEAT", b"downtime + gap", b"0"),
+        ["processes_die"],
+        3,
+        2,
+        ((waits, "LOST_MS", waits.SILENT_MS),),
     ),
     "the credit for a wait": Guard(returning(Waits, "add"), ["the_api_is_overloaded"], 3, 4),
     "no category after an interruption": Guard(
