@@ -357,7 +357,8 @@ def test_no_time_out_earns_a_category_around_a_restore_whatever_is_answered(
 def load_from_disk(store, service, clock):
     """Do as a restart of the store does, which one in memory cannot."""
     clock.jump(3000)
-    store.redis.hset(keys.CLOCK, "loaded_ms", store.clock.read("heartbeat").service_ms)
+    now_ms = store.clock.read("heartbeat").service_ms
+    store.redis.hset(keys.CLOCK, mapping={"loaded_ms": now_ms, "booted_ms": now_ms})
     service.run(1000)
 
 
@@ -460,6 +461,17 @@ def test_a_start_soon_after_a_start_from_disk_may_repeat_one_that_was_lost(
     service.run(LIMIT_MS + 2000)
     assert service.ending(lost) == service.ending(stray) == (None, "time-limit")
     assert service.ending(new) == service.ending(absent) == ("fail", "time-limit")
+
+
+def test_a_copy_from_before_the_first_session_is_shown_by_a_404(store, service):
+    store.redis.hset(keys.CLOCK, "booted_ms", store.clock.read("heartbeat").service_ms)
+    with pytest.raises(NotFoundError):
+        service.client.ask([requests.read("lost")])
+    (lost,) = service.client.ask([requests.start(DESIGN.name, session="lost")])
+    service.run(1000)
+    answer_twice(service, lost)
+    service.run(LIMIT_MS + 2000)
+    assert service.ending(lost) == (None, "time-limit")
 
 
 def test_a_real_store_knows_that_it_was_loaded_from_disk_once_it_has_had_a_session(tmp_path):

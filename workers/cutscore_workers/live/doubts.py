@@ -31,7 +31,8 @@ def is_in_doubt(state: State, now: ClockTime) -> bool:
 def is_ahead(request: Request, state: State, now: ClockTime) -> bool:
     """Say whether a refused request shows that its platform knows more than the store now does."""
     if (started := state.started) is None:
-        is_recent = now.service_ms <= now.ledger.loaded_ms + LATE_START_MS
+        # A copy from before the first session looks like a new store, so any start counts.
+        is_recent = now.service_ms <= now.ledger.booted_ms + LATE_START_MS
         return is_recent and request.kind not in ("start", "continue", "sweep")
     is_unissued = any(position > len(state.items) for position in request.positions)
     return is_unissued and not state.outcome and started.downtime_ms != now.downtime_ms

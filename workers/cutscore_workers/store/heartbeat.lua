@@ -35,6 +35,7 @@ if is_heartbeat and (gap < 0 or gap >= write_ms or not clock[4]) then
   local run_id = string.match(tostring(redis.pcall("INFO", "server")), "run_id:(%w+)") or ""
   if run_id ~= clock[4] then
     set("run_id", run_id)
+    set("booted_ms", service_ms)
     if redis.call("EXISTS", unpack(KEYS, 2)) > 0 then set("loaded_ms", service_ms) end
   end
   -- If the store refuses, the next heartbeat that it takes finds the same gap and more.

@@ -3,7 +3,7 @@
 -- ARGV holds six limits, and then steps, each of which is a name and its words. The reply is {the
 -- number of lines, the last interruption, each reporter and its time, the lines that were asked for,
 -- the service time of the last heartbeat that was written, the last restore, the store's last
--- start from disk, the unreported spans as "since:until"}.
+-- start from disk with sessions, its last start of any kind, the unreported spans as "since:until"}.
 local waits, reporters, deadlines, clock, nothing = unpack(KEYS)
 local outage_ms, return_ms = tonumber(ARGV[1]), tonumber(ARGV[2])
 local silent_ms, pruned = tonumber(ARGV[3]), tonumber(ARGV[4])
@@ -11,7 +11,7 @@ local kept_spans = tonumber(ARGV[5])
 -- For how long a line of these kinds is kept, though its session is not open.
 local kept_ms = { stuck = return_ms, ahead = tonumber(ARGV[6]) }
 local held = redis.call("HMGET", clock, "beat_ms", "downtime_ms", "interrupted_ms", "unreported",
-  "restored_ms", "loaded_ms")
+  "restored_ms", "loaded_ms", "booted_ms")
 if not held[1] then return false end
 local time = redis.call("TIME")
 local gap = time[1] * 1000 + math.floor(time[2] / 1000) - held[1]
@@ -92,4 +92,4 @@ while has_lines and ARGV[at] do
 end
 local times = redis.call("ZRANGE", reporters, 0, -1, "WITHSCORES")
 local count = redis.call("ZCARD", waits)
-return { count, interrupted, times, lines, held[1] - held[2], held[5], held[6], unreported }
+return { count, interrupted, times, lines, held[1] - held[2], held[5], held[6], held[7], unreported }

@@ -62,6 +62,7 @@ class Ledger(NamedTuple):
     loaded_ms: float = -inf  # when it last started from a disk, if it had had any session
     unreported: Sequence[Span] = ()  # from each lost reporter's last report, newest first
     ahead: Collection[str] = ()  # those asked about whose platforms knew more than their logs
+    booted_ms: float = -inf  # when the store last started, even with no session
 
 
 class Trouble(NamedTuple):
@@ -134,7 +135,8 @@ class Waits:
         A silent reporter may be frozen with requests in hand. That is an interruption for as long
         as it lasts, since nobody can tell whose they are.
         """
-        self._lines, interrupted, times, lines, recorded_ms, restored, loaded, lost = reply
+        self._lines, interrupted, times, lines, recorded_ms, *starts, lost = reply
+        restored_ms, loaded_ms, booted_ms = (float(ms or -inf) for ms in starts)
         spans = (span.split(b":") for span in lost.split())
         waits: dict[str, list[Wait]] = {}
         ahead = set()
@@ -151,10 +153,11 @@ class Waits:
             inf if is_any_silent else float(interrupted or -inf),
             reported,
             recorded_ms,
-            float(restored or -inf),
-            float(loaded or -inf),
+            restored_ms,
+            loaded_ms,
             [(int(since), int(until)) for since, until in spans],
             ahead,
+            booted_ms,
         )
 
     def _step(self, name: str, *words: Word) -> None:
