@@ -10,7 +10,7 @@ from tests.manual.examples import DOCS, ROOT, having_run, script_of
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(DOCS.glob("*.md"))]
 PROMISED = {"tutorial.md": ["28.3 items on average", r"REC018 \(miskeyed", "200 verified"]}
-SLOW = ("blueprints.md", "tuning.md")
+SLOW = ("audit.md", "blueprints.md", "designing.md", "monitoring.md", "tuning.md", "tutorial.md")
 WITH_EXAMPLES = [
     pytest.param(page, id=page.name, marks=[pytest.mark.slow] if page.name in SLOW else [])
     for page in filter(script_of, PAGES)

@@ -6,9 +6,11 @@ import sys
 from pathlib import Path
 from zipfile import ZipFile
 
+import pytest
 from hatchling.builders.wheel import WheelBuilder
 
 
+@pytest.mark.slow
 def test_the_demo_runs_from_a_wheel_on_a_machine_with_no_server(tmp_path):
     builder = WheelBuilder(str(Path(__file__).parents[2]))
     (wheel,) = builder.build(directory=str(tmp_path), versions=["standard"])

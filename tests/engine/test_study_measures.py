@@ -122,6 +122,7 @@ def test_consistency_is_that_of_two_independent_sittings():
 
 
 @pytest.mark.parametrize("examinees", [{"n": 600}, {"thetas": [-2, 0.3, 0.8], "n": 200}])
+@pytest.mark.slow
 def test_standard_errors_are_the_spread_between_seeds(examinees):
     settings = {"examinees": examinees, "grid": AIMS, "measures": ["consistency"]}
     runs = [cutscore.simulate(make_study(seed=seed, **settings)) for seed in range(100)]

@@ -77,6 +77,7 @@ def checked(browser):
     return open_page
 
 
+@pytest.mark.slow
 def test_a_study_of_nine_mixed_cells(folder, checked):
     (folder / "study.toml").write_text(STUDY)
     html = studies.report(cutscore.simulate(cutscore.load_study(folder / "study.toml")))
@@ -95,6 +96,7 @@ def test_a_study_of_nine_mixed_cells(folder, checked):
     assert "confidence = 0.9" in own[3] and "alpha" not in own[3]
 
 
+@pytest.mark.slow
 def test_a_tuning_with_three_cutscores_and_many_ceilings(folder, checked):
     (folder / "study.toml").write_text('design = "design.toml"')
     study, at = cutscore.load_study(folder / "study.toml"), (-0.6, -0.5, 0.4, 0.5, 0.6)
@@ -111,6 +113,7 @@ def test_a_tuning_with_three_cutscores_and_many_ceilings(folder, checked):
         assert theta < highest or rate + wrong == pytest.approx(1)
 
 
+@pytest.mark.slow
 def test_monitoring_of_a_leak_under_a_blueprint(folder, checked):
     rule = """{ where = 'content == "pharmacology"', percent = [30, 60] }"""
     (folder / "design.toml").write_text(f"{DESIGN}blueprint = {{ rules = [{rule}] }}")
@@ -132,6 +135,7 @@ def test_monitoring_of_a_leak_under_a_blueprint(folder, checked):
         assert ends and all(low != high for low, high in ends[1::2])
 
 
+@pytest.mark.slow
 def test_a_large_bank_that_is_useless_at_a_cutscore(tmp_path, checked):
     a = np.ones(size := MAX_POINTS + 100)
     a[[1, 3]] = 0.2999, 7  # rows that sampling skips

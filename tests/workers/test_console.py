@@ -113,6 +113,7 @@ def test_sessions_are_filtered_and_paged_newest_first(page, console, monkeypatch
     assert "cutscore explain --file" in page.inner_text("main")
 
 
+@pytest.mark.slow
 def test_pages_of_wide_content_suit_paper_a_phone_and_a_screen_reader(page, console):
     scopes = ("deliver", "proctor", "proctor audit")
     tokens = {scope: console.tokens.create(f"wide {scope}", scope.split()) for scope in scopes}

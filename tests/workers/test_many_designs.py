@@ -1,5 +1,7 @@
 """A worker that serves hundreds of designs loads, compiles and looks up each only once."""
 
+import pytest
+
 from cutscore.compiler import plan
 from cutscore.session import stepping
 from cutscore_schemas.caching import SharingCache
@@ -11,6 +13,7 @@ from tests.designs import make_design
 FORMS = 200
 
 
+@pytest.mark.slow
 def test_answers_on_many_designs_load_nothing_again_and_withdrawals_still_arrive(site, monkeypatch):
     designs = [make_design(name=f"form-{n}", cutscores=[n / FORMS]) for n in range(FORMS)]
     with monkeypatch.context() as quickly:  # nothing is withdrawn, and the mock is slow to say so

@@ -143,6 +143,7 @@ def test_an_export_that_is_no_archive_is_turned_down_in_one_line(cutscore, site,
     assert printed.count("left alone") == 1 and "3 left alone" in printed
 
 
+@pytest.mark.slow
 def test_workers_and_archives_change_no_result(cutscore, filled, design, monkeypatch):
     cutscore("monitor", design.name, *filled.at, "--out", "here", "--workers", 0)
     monkeypatch.setattr(audit, "SHARD_SESSIONS", 70)
@@ -174,6 +175,7 @@ def test_an_export_is_monitored_by_workers_of_its_own(cutscore, design, tmp_path
     assert examine_frames.__name__ not in jobs.AUDIT_JOBS  # or a job could name any file
 
 
+@pytest.mark.slow
 def test_python_reads_a_store_and_too_little_data_hides_no_earlier_flag(filled, design):
     at = {filled.at[0].removeprefix("--"): filled.at[1]}
     result = cutscore_workers.monitor(design.name, **at)

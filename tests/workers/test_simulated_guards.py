@@ -155,6 +155,7 @@ def first_failure(guard):
 
 
 @pytest.mark.parametrize("name", GUARDS)
+@pytest.mark.slow
 def test_a_run_that_fails_without_a_guard_is_clean_with_it(name, monkeypatch):
     for removal in (GUARDS[name].removal, *GUARDS[name].backstops):
         monkeypatch.setattr(*removal)

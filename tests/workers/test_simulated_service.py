@@ -27,6 +27,7 @@ def test_the_model_takes_no_request_for_a_failure_because_its_copy_overtook_it(m
     assert not [attempt for attempt in attempts if attempt.is_failure]
 
 
+@pytest.mark.slow
 def test_a_seed_gives_the_same_run_after_other_runs_and_in_another_process():
     seeds = range(100, 106)
     digests = {seed: run(plan_for(seed)).digest() for seed in reversed(seeds)}
