@@ -53,7 +53,7 @@ def press(page, name, key="Tab"):
         if page.evaluate("document.activeElement.innerText") == name:
             with page.expect_navigation():
                 return page.keyboard.press("Enter")
-    raise AssertionError(f"{name} is out of reach")
+    raise AssertionError(f"{name} is out of reach on: {page.inner_text('body')}")
 
 
 def refresh(page):

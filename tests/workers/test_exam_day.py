@@ -233,6 +233,7 @@ def test_by_keyboard_on_a_phone_a_proctor_stops_and_restarts_one_of_two_rooms_of
     day.client.pause_session(everyone[0].session)
     page.set_viewport_size(PHONE)
     page.goto(day.home)
+    page.locator("[name=token]:focus").wait_for()  # which a browser may give after the page loads
     page.keyboard.type(day.tokens["proctor"])
     for name in ("Sign in", "Rooms", "Hall A", "Stop the room"):
         press(page, name)
