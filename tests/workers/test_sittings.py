@@ -19,8 +19,7 @@ from cutscore_workers.live.handler import CommandHandler
 from cutscore_workers.live.reindexing import reindex
 from cutscore_workers.live.requests import Request
 from cutscore_workers.retention.removal import leaving_for
-from cutscore_workers.store import designs as withdrawals
-from cutscore_workers.store import keys
+from cutscore_workers.store import keys, withdrawals
 from cutscore_workers.store.removals import Archived, archiving
 from tests.designs import make_design
 from tests.logs import FORGER, SIGNER, keep, log_of, sit, timed_out

@@ -25,9 +25,9 @@ from cutscore_schemas.validation import validate
 from cutscore_workers.errors import NotFoundError, SessionFaultError
 from cutscore_workers.live.requests import AS_OF, READ, Request
 from cutscore_workers.retakes import seen_by
-from cutscore_workers.store.designs import RecentWithdrawals
 from cutscore_workers.store.service_clock import ClockTime
 from cutscore_workers.store.store import Store
+from cutscore_workers.store.withdrawals import RecentWithdrawals
 
 # The command for each kind of request that needs nothing to be looked up.
 _PLAIN: dict[str, type[Command]] = {

@@ -30,13 +30,13 @@ from cutscore_workers.live.requests import READ, Reply, Request, SessionView
 from cutscore_workers.live.sessions import UNSTARTED, CachedSession
 from cutscore_workers.live.timekeeping import awaits_its_pause, correct, due_ms, next_check_ms
 from cutscore_workers.retakes import later_sitting
-from cutscore_workers.store.designs import RecentWithdrawals
 from cutscore_workers.store.events import Append, Continued
 from cutscore_workers.store.rooms import Stop
 from cutscore_workers.store.service_clock import ClockTime
 from cutscore_workers.store.store import Store
 from cutscore_workers.store.tags import TagKeys
 from cutscore_workers.store.waits import Wait
+from cutscore_workers.store.withdrawals import RecentWithdrawals
 
 # Their replies say what to show next, so a repeat must not skip ahead.
 SAME_WHEN_REPEATED = ("start", "answer", "answers", "continue")

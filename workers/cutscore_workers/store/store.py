@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from cutscore_workers.store.catalog import Catalog
 from cutscore_workers.store.commands import RedisClient
 from cutscore_workers.store.connection import folder_of, sentinels_of
-from cutscore_workers.store.designs import DesignStore, Sections, Withdrawals
+from cutscore_workers.store.designs import DesignStore, Sections
 from cutscore_workers.store.events import EventStore
 from cutscore_workers.store.feed import Feed
 from cutscore_workers.store.health import Capacity, Disk, Durability
@@ -24,6 +24,7 @@ from cutscore_workers.store.tokens import TokenStore
 from cutscore_workers.store.usage import Reviews, UsageCounts
 from cutscore_workers.store.waits import Waits
 from cutscore_workers.store.watermarks import Watermark
+from cutscore_workers.store.withdrawals import Withdrawals
 
 if TYPE_CHECKING:
     from cutscore_workers.store.queues import JobQueue
