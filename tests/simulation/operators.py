@@ -95,10 +95,10 @@ def operator_erases(world, random):
     if random.random() < 0.6:
         world.people.spawn(_archive, world, random)
         sleep(random.choice([0.1, 1]) * random.random())
-    sessions = [s for s, log in model.logs.items() if log[0].event.reference == reference]
     world.server.refuses_rewrites = random.random() < 0.3
     for _ in range(4):
         began = now()
+        sessions = [s for s, log in model.logs.items() if log[0].event.reference == reference]
         process = world.command(f"erase {reference}", records.erase, reference, redis=URL)
         world.server.refuses_rewrites = False
         if process.status == 0:

@@ -151,11 +151,17 @@ def test_another_machines_copy_of_the_key_takes_nothing_over_later(site, old_key
     assert keyring.has_tagged(copy) and not site.redis.hlen(keys.TAGS)
 
 
-def test_lengths_are_shared_never_lowered_and_reset_once_for_each_acceptance(tmp_path):
+def test_lengths_are_shared_never_lowered_and_forgotten_once_for_each_acceptance(tmp_path):
     one, other = (KnownLengths(tmp_path / "lengths") for _ in range(2))
     one.note("a", 9)
     other.note("a", 5)
     assert (other.get("a"), other.get("b")) == (9, 0)
-    assert one.reset(7) and other.get("a") == 0
-    one.note("a", 2)
-    assert not other.reset(7) and other.get("a") == 2
+    one.outdate(7)
+    other.note("b", 4)  # since the loss
+    other.outdate(7)
+    assert (other.get("a"), other.get("b")) == (9, 4)
+    one.forget_outdated(7)
+    assert (other.get("a"), other.get("b")) == (0, 4)
+    one.outdate(8)
+    other.forget_outdated(7)
+    assert other.get("b") == 4

@@ -11,9 +11,11 @@ from cutscore_workers.live.clients import in_process
 from cutscore_workers.live.handler import CommandHandler
 from cutscore_workers.live.reindexing import reindex
 from cutscore_workers.live.requests import Request
+from cutscore_workers.live.waiting import SLOW_MS
 from cutscore_workers.store import keys, service_clock
 from cutscore_workers.store.service_clock import OUTAGE_MS
 from cutscore_workers.store.store import Store
+from cutscore_workers.store.waits import REPORT_MS
 from tests.designs import make_design, of_type
 from tests.logs import NOON_MS, SIGNER, TRUST, keep, log_of, sit
 from tests.servers import limited, wait_until
@@ -160,7 +162,8 @@ def test_an_upgrade_is_given_back_though_an_old_worker_ran_fast(store, worker, c
     clock.jump(48 * HOUR_MS)
     assert open_after_sweep(worker) == 3
     (at,) = client.ask([Request("look", "s1")])
-    assert at.remaining_ms == 30 * MINUTE_MS - (late[-1].time_ms - early[0].time_ms)
+    used_ms = late[-1].time_ms - early[0].time_ms - (REPORT_MS + SLOW_MS)  # owed after any load
+    assert at.remaining_ms == 30 * MINUTE_MS - used_ms
 
 
 def beat_for_a_minute(worker, clock):

@@ -85,7 +85,10 @@ def service(store, clock):
 
     def run(ms):
         for _ in range(ms // 250):
-            clock.jump(250)
+            for _ in range(5):
+                clock.jump(50)
+                for api in (api for api in apis if not api.is_frozen):
+                    api.waits.tick()
             for api in apis:
                 api.beat()
             apis[0].worker.sweep()

@@ -12,8 +12,8 @@ from typing import Any
 
 from cutscore_workers.store.waits import Kind
 
-STALL_MS = 250  # for which the event loop stands still, before arrivals are dated from then
-SLOW_MS = 1000 - STALL_MS  # a longer wait may have lasted over a second, so all of it is given back
+STALL_MS = 100  # between two ticks of the event loop, past which arrivals are dated from the first
+SLOW_MS = 750  # a longer wait may have lasted a second for its sender, so all of it is given back
 CATCH_UP_MS = 100  # in which the loop then reads what arrived meanwhile
 LONGEST_HOLD_MS = 3500  # for which a request puts off time-outs; by then it has had a 503
 ROUNDING_MS = 2

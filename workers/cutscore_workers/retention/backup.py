@@ -87,7 +87,7 @@ def accept_lost_writes(store: OpenedStore, key: Path | None, note: str | None) -
     if loss:
         store.loss_detector.accept(loss)
     if said and rollbacks:
-        rollbacks.accept()
+        rollbacks.accept(only_the_loss=not (loss or cut_to))
     elif said:
         said.append("Sessions that lost answers wait until you run this again with --key FILE.")
     return said or ["The store has lost nothing that is known here. Recorded a restore."]

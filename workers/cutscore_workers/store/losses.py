@@ -176,20 +176,28 @@ class Rollbacks:
                 raise ForgedLogError(f"its log has {head.length} events, but has had {known}")
 
     def notice_acceptance(self) -> None:
-        """Forget the known lengths if a holder of the key has called `accept` since."""
-        if time_us := self._accepted_us():
-            self.lengths.reset(time_us)
+        """Forget the lengths from before whatever a holder of the key has accepted since."""
+        accepted_us = self._accepted_us()
+        self.lengths.outdate(max(self._loss_us(), accepted_us))
+        self.lengths.forget_outdated(accepted_us)
 
     def needs_acceptance(self) -> bool:
         """Say whether a loss has been accepted without the key, and not with it since."""
-        return int(self._redis.hget(keys.COMMIT_TIMES, ACCEPTED) or 0) > self._accepted_us()
+        return self._loss_us() > self._accepted_us()
 
-    def accept(self) -> None:
-        """Have the workers of every machine take the logs as they are now."""
-        loss_us = int(self._redis.hget(keys.COMMIT_TIMES, ACCEPTED) or 0)
-        time = max(server_time_us(self._redis), loss_us).to_bytes(TIME_BYTES)
+    def accept(self, *, only_the_loss: bool = False) -> None:
+        """Have the workers of every machine take the logs as they are now, or as a loss left them.
+
+        A log that has grown since that loss, and then been put back, is in that case still refused.
+        """
+        loss_us = self._loss_us()
+        time_us = loss_us if only_the_loss else max(server_time_us(self._redis), loss_us + 1)
+        time = time_us.to_bytes(TIME_BYTES)
         signed = time + self._keys.tag_of(b"acceptance" + time)
         write_even_if_full(self._redis, [("SET", keys.ACCEPTANCE, signed)])
+
+    def _loss_us(self) -> int:
+        return int(self._redis.hget(keys.COMMIT_TIMES, ACCEPTED) or 0)
 
     def _accepted_us(self) -> int:
         stored = self._redis.get(keys.ACCEPTANCE) or b""

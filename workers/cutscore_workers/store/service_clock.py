@@ -26,9 +26,9 @@ from cutscore_workers.store.commands import (
 )
 from cutscore_workers.store.connection import exchange
 from cutscore_workers.store.index import PAGE, Search, SessionIndex, session_of
-from cutscore_workers.store.waits import Ledger, Waits
+from cutscore_workers.store.waits import REPORT_MS, Ledger, Waits
 
-HEARTBEAT_SECONDS = 0.5
+HEARTBEAT_SECONDS = REPORT_MS / 1000
 OUTAGE_MS = 2000  # a longer gap between heartbeats is downtime
 RESTART_MS = 800  # so is this, if a new API process ends it: none can say who waited meanwhile
 STALL_MS = 1250  # any longer one is an interruption, after which no time-out earns a category

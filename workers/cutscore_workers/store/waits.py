@@ -6,11 +6,13 @@ wait in the session's log when it next serves the session, and then settles it h
 needs no key and no design, so it also holds for a session that no worker can serve.
 
 A process that is lost takes with it what it had not reported. Anyone may have been waiting then, so
-that span is owed to every session.
+that span is owed to every session. So is the moment before the store was last loaded, since it may
+have been put back to before a wait was reported.
 
 All times are service times, so no wait overlaps an outage.
 """
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from importlib.resources import files
@@ -21,6 +23,7 @@ from cutscore_schemas.session.events import Span
 from cutscore_workers.store import keys
 from cutscore_workers.store.commands import RedisClient, Word, Write
 
+REPORT_MS = 500  # between an API process's reports, which are its heartbeats
 RETURN_MS = 30_000  # after a refusal, in which the platform is expected to try again
 LATE_MS = 1500  # by which a reporter is behind before anyone asks whether it has gone
 SILENT_MS = 5000  # by which one is behind before that is an interruption, and shows as trouble
@@ -137,7 +140,9 @@ class Waits:
         """
         self._lines, interrupted, times, lines, recorded_ms, *starts, lost = reply
         restored_ms, loaded_ms, booted_ms = (float(ms or -inf) for ms in starts)
-        spans = (span.split(b":") for span in lost.split())
+        spans = [(int(since), int(until)) for since, until in re.findall(rb"(\S+):(\S+)", lost)]
+        if loaded_ms > -inf:
+            spans.append((int(loaded_ms) - REPORT_MS, int(loaded_ms)))
         waits: dict[str, list[Wait]] = {}
         ahead = set()
         for wait in map(Wait.from_line, lines):
@@ -155,7 +160,7 @@ class Waits:
             recorded_ms,
             restored_ms,
             loaded_ms,
-            [(int(since), int(until)) for since, until in spans],
+            sorted(spans, key=lambda span: -span[1]),
             ahead,
             booted_ms,
         )

@@ -3,7 +3,6 @@
 import fcntl
 import mmap
 import os
-import sys
 import time
 from contextlib import suppress
 from functools import cached_property
@@ -14,6 +13,8 @@ from struct import Struct
 from threading import Event, Thread
 from weakref import finalize
 
+import numpy as np
+
 from cutscore.files.disk import durable_file
 from cutscore_schemas.errors import CutscoreError
 
@@ -22,10 +23,10 @@ NAME_BYTES = 16
 PROCESS_SLOTS = 62  # so that the file is one sector, which a disk writes whole
 SYNC_SECONDS = 1
 
-LENGTH_SLOTS = 2**19  # the first holds the time of the last reset
+LENGTH_SLOTS = 2**19
+FORGOTTEN_AT, OUTDATED_AT, FIRST_LENGTH = range(3)  # the first two slots hold times
 TABLE_BYTES = 8 * LENGTH_SLOTS
-LENGTH_BITS = 22  # the rest of a slot is part of the hash of the session's id
-LONGEST = 2**LENGTH_BITS - 1
+OUTDATED = 2**21  # a slot's bit; below it is the length, and above it a hash of the session's id
 
 _TIME = Struct(">Q")
 _FILE = Struct(f">{NAME_BYTES}s{PROCESS_SLOTS}Q")
@@ -109,34 +110,41 @@ class KnownLengths:
 
     def __init__(self, path: Path | None = None, *, writes: bool = True) -> None:
         """Without a file that can be used, it remembers for as long as this process runs."""
-        self._memory = mmap.mmap(-1, TABLE_BYTES)
+        memory = mmap.mmap(-1, TABLE_BYTES)
         if path:
             with suppress(OSError, ValueError):
-                self._memory = _mapped(path, writes)
-        self._slots = memoryview(self._memory).cast("Q")  # each is read and written whole
+                memory = _mapped(path, writes)
+        self._slots = memoryview(memory).cast("Q")  # each is read and written whole
 
     def get(self, session: str) -> int:
         """Return the greatest length noted for a session, or 0."""
         slot, owner = _place(session)
         held = self._slots[slot]
-        return held & LONGEST if held & ~LONGEST == owner else 0
+        return held % OUTDATED if 0 <= held - owner < 2 * OUTDATED else 0
 
     def note(self, session: str, length: int) -> None:
         slot, owner = _place(session)
-        if not owner | length <= self._slots[slot] <= owner | LONGEST:
-            self._slots[slot] = owner | length
+        if not owner + length <= self._slots[slot] < owner + OUTDATED:
+            self._slots[slot] = owner + length
 
-    def reset(self, time_us: int) -> bool:
-        """Forget every length, unless that has been done for this time or a later one."""
-        if is_new := time_us > self._slots[0]:
-            self._memory[:] = time_us.to_bytes(8, sys.byteorder).ljust(TABLE_BYTES, b"\0")
-        return is_new
+    def outdate(self, time_us: int) -> None:
+        """Mark every length as older than a loss, once for each loss. It counts until forgotten."""
+        if time_us != self._slots[OUTDATED_AT]:
+            np.asarray(self._slots)[FIRST_LENGTH:] |= OUTDATED
+            self._slots[OUTDATED_AT] = time_us
+
+    def forget_outdated(self, time_us: int) -> None:
+        """Forget the marked lengths, unless that has been done for this time or a later one."""
+        if time_us > self._slots[FORGOTTEN_AT]:
+            lengths = np.asarray(self._slots)[FIRST_LENGTH:]
+            lengths[lengths & OUTDATED != 0] = 0
+            self._slots[FORGOTTEN_AT] = time_us
 
 
 def _place(session: str) -> tuple[int, int]:
     """Return a session's slot, and the bits that show that the slot is its own."""
     hashed = int.from_bytes(blake2b(session.encode(), digest_size=8).digest())
-    return hashed % LENGTH_SLOTS or 1, hashed & ~LONGEST
+    return max(hashed % LENGTH_SLOTS, FIRST_LENGTH), hashed - hashed % (2 * OUTDATED)
 
 
 def _mapped(path: Path, writes: bool) -> mmap.mmap:
