@@ -12,24 +12,36 @@ INTRODUCTION = """\
 
 # Python reference
 
-A name with no module before it is the type of a result, which you need not import. For examples,
-see the [tutorial](tutorial.md), [Studies](studies.md#from-python),
-[Tuning](tuning.md#from-python),
-[Audit](audit.md#from-python) and [Monitoring](monitoring.md#from-python)."""
+From Python you can calibrate, design, simulate, give and audit a test, with no server:
 
-# After a class come the members to show, or * for all that are public.
+```python
+import cutscore
+
+bank = cutscore.load_bank([{"id": f"Q{n}", "a": 1.2, "b": n / 20 - 1} for n in range(40)], D=1)
+design = cutscore.load_design({"bank": bank, "cutscores": [0], "stopping": {"method": "sprt"}})
+session = cutscore.Session(design)
+while session.item:
+    session.respond(1)
+print(session.outcome.label)
+```
+
+Bad input raises `CutscoreError`, and a result with a table has `to_pandas()`. A name with no module
+before it is the type of a result. `help()` on any name says more."""
+
+# After a class come the members to show, or * for all that are public. Those after a / are only
+# named, since their names or another page explain them.
 SECTIONS = {
     "Calibration": ["cutscore.calibrate", "cutscore.public.calibration:CalibrateResult *"],
     "Banks and designs": [
         "cutscore.load_bank",
-        "cutscore.public.banks:LoadedBank items page to_pandas",
+        "cutscore.public.banks:LoadedBank items page",
         "cutscore.load_design",
         "cutscore.save_design",
         "cutscore.Design",
         "cutscore.irt.items.Items __getitem__ probabilities information",
     ],
     "Giving and scoring a test": [
-        "cutscore.Session *",
+        "cutscore.Session * / paused break_minutes start_break end_break pause resume extend",
         "cutscore.outcome:Outcome",
         "cutscore.export_sessions",
         "cutscore.score",
@@ -40,8 +52,8 @@ SECTIONS = {
         "cutscore.load_study",
         "cutscore.design.study:Study",
         "cutscore.simulate",
-        "cutscore.public.studies:Results summary conditional pass_rates standards exposure"
-        " categories content rules caps differences matches compare page",
+        "cutscore.public.studies:Results matches compare page / summary conditional pass_rates"
+        " standards exposure categories content rules caps differences",
         "cutscore.examinee_results",
         "cutscore.examinee_items",
         "cutscore.examinee_log",
@@ -52,18 +64,23 @@ SECTIONS = {
         "cutscore.audit_export",
         "cutscore.public.auditing:AuditResult *",
         "cutscore.explain",
-        "cutscore.public.appeals:ExplainResult *",
+        "cutscore.public.appeals:ExplainResult * / used_ms allowed_ms timeline amendments",
         "cutscore.rescore",
         "cutscore.public.appeals:RescoreResult *",
         "cutscore.state.replay",
-        "cutscore.state:State pending answers",
+        "cutscore.state:State pending answers / interventions amendments earlier_amendments",
     ],
     "Monitoring": [
         "cutscore.monitor",
         "cutscore_workers.monitor",
         "cutscore.public.monitoring:MonitorResult *",
     ],
-    "The HTTP client": ["cutscore_workers.client.Client *", "cutscore_workers.client.ApiError"],
+    "The HTTP client": [
+        "cutscore_workers.client.Client * / start_break end_break pause_session resume_session"
+        " extend_session continue_session pause_design resume_design extend_design close_session"
+        " events sessions results publish designs withdraw simulate",
+        "cutscore_workers.client.ApiError",
+    ],
     "Tables and errors": ["cutscore.table:Table where records to_pandas", "cutscore.CutscoreError"],
 }
 
@@ -75,32 +92,39 @@ def page():
     ]
     parts = [INTRODUCTION, "\n".join(["| For | Names |", "|---|---|", *contents])]
     for title, entries in SECTIONS.items():
-        parts += [f"## {title}", *(part for entry in entries for part in _entry(*entry.split()))]
+        parts += [f"## {title}", *(part for entry in entries for part in _entry(entry))]
     return "\n\n".join(parts) + "\n"
 
 
-def _entry(name, *members):
+def _entry(entry):
+    shown, _, only_named = entry.partition(" / ")
+    (name, *members), only_named = shown.split(), only_named.split()
     found = resolve_name(name)
     yield f"### {_heading(name)}"
-    if inspect.isfunction(found) or (members == ("*",) and ":" not in name):
+    if inspect.isfunction(found) or (members == ["*"] and ":" not in name):
         yield f"`{found.__name__}{_parameters(found)}`"
-    if members == ("*",):
+    if members == ["*"]:
         members = [member for member in _names_in(found) if _is_public(found, member)]
-    rows = [_member_row(found, member) for member in members]
+        members = [member for member in members if member not in {*only_named, "to_pandas"}]
+    rows = [(_shown(found, each), _one_line(_docstring(getattr(found, each)))) for each in members]
     for paragraph in _docstring(found).split("\n\n"):
         match paragraph.split("\n", 1):
             case ["Args:", entries]:
-                yield _table("Argument", _rows(entries))
+                yield _list(_rows(entries))
             case ["Attributes:", entries]:
-                rows = _rows(entries) + rows
+                rows = [row for row in _rows(entries) if row[0][1:-1] not in only_named] + rows
             case ["Returns:", text]:
                 yield f"**Returns:** {_one_line(text)}"
             case ["Raises:", text]:
-                yield "**Raises** `{}`: {}".format(*_one_line(text).split(": ", 1))
+                assert text.split()[0] == "CutscoreError:", "the introduction names no other"
             case _:
                 yield paragraph
     if rows:
-        yield _table("Member", rows)
+        if "Args:" in _docstring(found):
+            yield "Its members are:"
+        yield _list(rows)
+    if only_named:
+        yield f"Also {', '.join(_shown(found, member) for member in only_named)}."
 
 
 def _names_in(owner):
@@ -112,11 +136,11 @@ def _is_public(owner, name):
     return not name.startswith("_") and hasattr(getattr(owner, name, None), "__get__")
 
 
-def _member_row(owner, name):
-    member = getattr(owner, name)
+def _shown(owner, name):
+    member = getattr(owner, name, None)
+    assert member or f" {name}: " in owner.__doc__, f"{owner} has no {name}"
     shown = name + _parameters(member) if inspect.isfunction(member) else name
-    shown = re.sub(r"__getitem__\((.*)\)", r"[\1]", shown)
-    return f"`{shown}`", _one_line(_docstring(member))
+    return "`" + re.sub(r"__getitem__\((.*)\)", r"[\1]", shown) + "`"
 
 
 def _docstring(found):
@@ -142,9 +166,8 @@ def _rows(entries):
     return [(f"`{names.replace(', ', '`, `')}`", _one_line(text)) for names, text in pairs]
 
 
-def _table(heading, rows):
-    lines = (f"| {name} | {text.replace('|', '&#124;')} |" for name, text in rows)
-    return "\n".join([f"| {heading} | Meaning |", "|---|---|", *lines])
+def _list(rows):
+    return "\n".join(f"- {name}: {text}" for name, text in rows)
 
 
 def _one_line(text):
