@@ -75,6 +75,7 @@ CASES = [
     ("ml", estimating("ml"), {"estimator": "ML"}),
     ("eap", estimating("eap"), {"estimator": "EAP"}),
     ("wle", estimating("wle"), {"estimator": "WLE"}),
+    ("mue", estimating("mue"), None),
     ("gss", estimating("gss"), None),
     ("ml-alt", estimating("ml-alt"), None),
     ("map-alt", estimating("map-alt"), None),
