@@ -8,7 +8,6 @@ from threading import Event
 import psutil
 
 from cutscore.audit.findings import Verdict
-from cutscore.audit.logs import audit_log
 from cutscore.audit.seals import Trust
 from cutscore.state import replay
 from cutscore_schemas.stored.log import decode
@@ -17,6 +16,7 @@ from cutscore_workers.opening import open_store
 from cutscore_workers.signing.keyring import key_path, own_public_keys
 from cutscore_workers.store.connection import SOCKET, connect
 from tests.load import Crowd
+from tests.logs import audit_log
 from tests.servers import is_gone, wait_until
 
 

@@ -5,6 +5,7 @@ from random import Random
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from cutscore.appeals.explanation import explain_audited
+from cutscore.audit.decisions import follow
 from cutscore.audit.seals import NO_TRUST, Signer, Trust
 from cutscore.records.transcripts import Keep, audit_session
 from cutscore.session.continuation import continued_log
@@ -55,6 +56,14 @@ def with_amendment(log, event, signer=SIGNER):
     (record,), head = encode([event], head_after(all_records(log)))
     seal = signer.seal(log.session, head)
     return log._replace(seal=unpack_seals(log.seal).with_amendment(record, seal))
+
+
+def audit_log(log, designs, trust=NO_TRUST):
+    return audit_session(log, designs, trust, Keep.FINDING).finding
+
+
+def decide_again(design, events):
+    return follow(design, events)[0]
 
 
 def explain_log(log, designs, trust=NO_TRUST):

@@ -8,13 +8,13 @@ from functools import partial
 import psutil
 
 from cutscore.audit.findings import Verdict
-from cutscore.audit.logs import audit_log
 from cutscore.audit.seals import Trust
 from cutscore_workers.client import Client
 from cutscore_workers.opening import open_store
 from cutscore_workers.signing.keyring import key_path, own_public_keys
 from tests.faketime import FakeClock
 from tests.faults import kill, kill_the_api, kill_the_store
+from tests.logs import audit_log
 from tests.servers import EXAM, LEAN, Served, wait_until
 
 LIMIT_SECONDS = 5  # each outage lasts this long, and then as long as it takes to restart

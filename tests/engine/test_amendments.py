@@ -7,7 +7,6 @@ import pytest
 import cutscore
 from cutscore.appeals.rescoring import Change, Correction, Span, rescore
 from cutscore.audit.findings import Verdict
-from cutscore.audit.logs import audit_log
 from cutscore.audit.seals import Trust, open_seal
 from cutscore.records.transcripts import Keep, audit_session
 from cutscore.session.amendment import NeedsMoreError
@@ -18,7 +17,7 @@ from cutscore_schemas.errors import ConflictError
 from cutscore_schemas.session.commands import AmendResult, CloseSession, RecordResponse
 from cutscore_schemas.stored.amendments import unpack_seals
 from tests.designs import in_threes, make_design
-from tests.logs import FORGER, NOON_MS, TRUST, log_of, real_exam, sit, with_amendment
+from tests.logs import FORGER, NOON_MS, TRUST, audit_log, log_of, real_exam, sit, with_amendment
 from tests.simulation.designs import KINDS
 from tests.simulation.designs import design as simulated
 

@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from cutscore import CutscoreError, Session
 from cutscore.audit import decisions
 from cutscore.audit.findings import Verdict
-from cutscore.audit.logs import audit_log
 from cutscore.audit.seals import NO_TRUST, Trust, open_seal
 from cutscore.compiler.admission import admission_now
 from cutscore.compiler.plan import latest_revision
@@ -21,7 +20,19 @@ from cutscore_schemas.session.commands import CloseSession, RecordResponse
 from cutscore_schemas.stored.log import StoredLog, decode, encode
 from cutscore_schemas.stored.unchecked import checked_event, skim
 from tests.designs import ACI, in_threes, inline_bank, make_design
-from tests.logs import FORGER, SCALED, SIGNER, TRUST, changed, eventful, log_of, real_exam, sit
+from tests.logs import (
+    FORGER,
+    SCALED,
+    SIGNER,
+    TRUST,
+    audit_log,
+    changed,
+    decide_again,
+    eventful,
+    log_of,
+    real_exam,
+    sit,
+)
 from tests.stages import staged
 from tests.strategies import designs
 
@@ -179,7 +190,7 @@ FORGERIES = [
 
 
 def assert_the_short_cut_finds_just_what_decide_alone_finds(design, events, random):
-    assert decisions.decide_again(design, events) == (0, None, "")
+    assert decide_again(design, events) == (0, None, "")
     for fields in FORGERIES:
         start, forged = random.randrange(len(events)), events
         # In one event, or in those that follow too, as a forger who is consistent would.
@@ -190,8 +201,8 @@ def assert_the_short_cut_finds_just_what_decide_alone_finds(design, events, rand
         cut = events[:start] + events[start + random.choice([1, 3]) :]
         for log in (forged, swapped, cut, events[: start + 1] + events[start:]):
             with patch.object(decisions, "state_after_run", return_value=None):
-                expected = decisions.decide_again(design, log)
-            assert decisions.decide_again(design, skim(encode(log)[0])) == expected
+                expected = decide_again(design, log)
+            assert decide_again(design, skim(encode(log)[0])) == expected
 
 
 @settings(max_examples=25)
@@ -243,7 +254,7 @@ def test_skimming_reads_and_refuses_just_what_decoding_does(at):
 
 def test_decide_itself_is_run_for_the_start_and_the_ending():
     with patch.object(decisions, "decide", wraps=decide) as spy:
-        decisions.decide_again(DESIGN, EVENTS)
+        decide_again(DESIGN, EVENTS)
     assert [len(call.args[1].scores) for call in spy.mock_calls] == [
         0,
         len(replay(EVENTS).scores) - 1,

@@ -7,7 +7,6 @@ import pytest
 
 from cutscore import CutscoreError, Session, load_design
 from cutscore.audit.findings import Verdict
-from cutscore.audit.logs import audit_log
 from cutscore.audit.seals import NO_TRUST
 from cutscore.preparation.designs import prepared
 from cutscore.simulation import simulate_cohort, standard_normal
@@ -15,7 +14,7 @@ from cutscore.studies.simulation import simulate_log
 from tests.blueprint_checker import TESTDESIGN, published
 from tests.blueprints import RANGES, attributed_items, blueprinted, random_blueprint, simulated
 from tests.designs import of_type
-from tests.logs import log_of
+from tests.logs import audit_log, log_of
 
 CAP = {"method": "eligibility", "max_rate": 0.25}
 FIXED = {"method": "fixed", "max_items": 12}

@@ -7,7 +7,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cutscore import CutscoreError, Session
-from cutscore.audit.decisions import decide_again
 from cutscore.session.clock import is_paused, remaining_ms
 from cutscore.session.reducer import decide
 from cutscore.state import INITIAL, continuation_id, replay
@@ -15,7 +14,7 @@ from cutscore_schemas.errors import ConflictError
 from cutscore_schemas.session import commands
 from cutscore_schemas.stored.log import encode
 from tests.designs import inline_bank, make_design
-from tests.logs import changed
+from tests.logs import changed, decide_again
 
 MINUTE = 60_000
 TIME = {"limit_minutes": 30, "abandon_minutes": 12, "max_pause_minutes": 15}

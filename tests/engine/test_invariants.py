@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from cutscore import CutscoreError, Session
-from cutscore.audit.decisions import decide_again
 from cutscore.compiler.admission import admission_now
 from cutscore.compiler.plan import plan_for
 from cutscore.design.design import Design
@@ -34,6 +33,7 @@ from cutscore_schemas.design.selection import typical_seconds
 from cutscore_schemas.session.commands import RecordResponse, StartSession
 from cutscore_schemas.stored import log
 from tests.designs import make_design, of_type
+from tests.logs import decide_again
 from tests.strategies import designs, staged_designs
 
 seeds = st.integers(0, 2**63 - 1)

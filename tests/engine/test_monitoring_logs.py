@@ -338,7 +338,7 @@ def test_a_design_with_rules_and_passages_is_reported_on_and_rescored(tmp_path):
     correction, source = Correction(frozenset(design.item_ids[::3])), ExportFile(export)
     for log in source.logs():
         kept = audit_session(log, source.designs, NO_TRUST, Keep.ANSWERS).transcript.state(design)
-        whole = replay(read_events(log)[1])
+        whole = replay(read_events(log.session, log.records)[1])
         assert rescore(design, kept, correction) == rescore(design, whole, correction)
 
 

@@ -6,7 +6,6 @@ from pytest import approx
 from scipy.integrate import simpson
 from scipy.stats import norm
 
-from cutscore.audit.decisions import decide_again
 from cutscore.design.study import Examinees
 from cutscore.preparation.designs import prepared
 from cutscore.simulation import simulate_cohort, standard_normal
@@ -14,6 +13,7 @@ from cutscore.studies.posterior import posterior
 from cutscore.studies.simulation import simulate_log
 from cutscore_schemas.design.estimation import Prior
 from tests.designs import ACI, SPRT, make_design, of_type
+from tests.logs import decide_again
 from tests.reference import Examinee
 
 COST, N = 300, 30_000

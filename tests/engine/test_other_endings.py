@@ -9,7 +9,6 @@ import cutscore
 from cutscore import CutscoreError
 from cutscore.appeals.grounds import decision
 from cutscore.appeals.rescoring import Change, Correction, rescore
-from cutscore.audit.decisions import decide_again
 from cutscore.kernels.data import REASONS
 from cutscore.preparation.designs import prepared
 from cutscore.session.reducer import decide
@@ -20,7 +19,7 @@ from cutscore_schemas.session.commands import RecordResponse
 from tests import reference
 from tests.blueprints import attributed_items, blueprinted
 from tests.designs import inline_bank, make_design, of_type, varied_bank
-from tests.logs import NOON_MS, changed, sit
+from tests.logs import NOON_MS, changed, decide_again, sit
 from tests.stages import staged
 from tests.studies import make_study
 

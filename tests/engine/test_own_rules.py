@@ -14,7 +14,6 @@ from pytest import approx
 import cutscore
 from cutscore import CutscoreError
 from cutscore.appeals.rescoring import Correction, rescore
-from cutscore.audit.decisions import decide_again
 from cutscore.design.design import Design
 from cutscore.design.study import Study
 from cutscore.preparation.designs import prepared
@@ -25,7 +24,7 @@ from cutscore.state import replay
 from cutscore.studies.results import cell_labels
 from cutscore.tuning.families import Family
 from tests.designs import SPRT, of_type, thompson_eq_6, varied_bank, with_seconds
-from tests.logs import SIGNER, log_of, sit
+from tests.logs import SIGNER, decide_again, log_of, sit
 from tests.studies import DESIGN, make_study
 
 OWN = {"method": thompson_eq_6, "at": "estimate"}

@@ -3,7 +3,6 @@
 import pytest
 
 from cutscore import CutscoreError, Session, score
-from cutscore.audit.decisions import decide_again
 from cutscore.session.reducer import advance, decide
 from cutscore.state import INITIAL, replay
 from cutscore_schemas.errors import ConflictError
@@ -14,6 +13,7 @@ from cutscore_schemas.session.commands import (
     StartSession,
 )
 from tests.designs import inline_bank, make_design, of_type, varied_bank
+from tests.logs import decide_again
 
 MINUTE = 60_000
 FIXED = {"method": "fixed", "max_items": 6}

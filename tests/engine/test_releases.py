@@ -9,7 +9,7 @@ import pytest
 import cutscore
 from cutscore.appeals.rescoring import Change, Correction, rescore
 from cutscore.audit.findings import Verdict
-from cutscore.audit.logs import audit_log, read_events
+from cutscore.audit.logs import read_events
 from cutscore.compiler import plan
 from cutscore.design import design as designs
 from cutscore.design.design import Design
@@ -27,7 +27,7 @@ from cutscore_schemas.session.commands import (
 from cutscore_schemas.stored import untrusted
 from cutscore_schemas.stored.log import Head, StoredLog, encode
 from tests.designs import make_design
-from tests.logs import SIGNER, TRUST, changed, explain_log, log_of, sit
+from tests.logs import SIGNER, TRUST, audit_log, changed, explain_log, log_of, sit
 
 SOUND = Path(__file__).parents[1] / "frozen" / "0.1.0" / "sound.export"
 DESIGN = make_design()
@@ -98,7 +98,7 @@ def test_stricter_checks_on_new_designs_and_banks_do_not_reach_stored_ones(monke
 
 def test_the_frozen_events_are_still_stored_as_the_same_bytes():
     for log in ExportFile(SOUND).logs():
-        assert encode(read_events(log)[1])[0] == log.records
+        assert encode(read_events(log.session, log.records)[1])[0] == log.records
 
 
 def stored_design(**settings):

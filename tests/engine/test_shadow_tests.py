@@ -10,9 +10,8 @@ from cutscore import CutscoreError, Session, load_design
 from cutscore.appeals.explanation import explain_events
 from cutscore.appeals.grounds import particulars
 from cutscore.appeals.rescoring import Change, Correction, rescore
-from cutscore.audit.decisions import TOLERANCE, decide_again
+from cutscore.audit.decisions import TOLERANCE
 from cutscore.audit.findings import Verdict
-from cutscore.audit.logs import audit_log
 from cutscore.audit.seals import NO_TRUST
 from cutscore.blueprints.programme import pack
 from cutscore.design.design import Design
@@ -26,7 +25,7 @@ from cutscore_schemas.errors import UnusableDesignError
 from cutscore_schemas.session.commands import RecordResponse, StartSession
 from tests.blueprints import RANGES, attributed_items, blueprinted, knotted
 from tests.designs import inline_bank, of_type
-from tests.logs import changed, log_of, sit
+from tests.logs import audit_log, changed, decide_again, log_of, sit
 from tests.stages import staged
 
 
@@ -187,9 +186,8 @@ def test_audit_and_delivery_import_no_solver(tmp_path):
     script = """
 import sys
 from pathlib import Path
-from cutscore.audit.decisions import decide_again
 from cutscore.design.design import Bank, Design
-from tests.logs import sit
+from tests.logs import decide_again, sit
 design, bank = (Path(sys.argv[1], name).read_bytes() for name in ("design", "bank"))
 design = Design.from_stored(design, Bank.from_stored(bank))
 assert decide_again(design, sit(design)) == (0, None, "")

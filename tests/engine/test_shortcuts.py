@@ -6,13 +6,13 @@ from hypothesis import given, settings
 from pytest import approx
 
 from cutscore import Session
-from cutscore.audit.decisions import decide_again
 from cutscore.compiler.plan import latest_revision, plan_for
 from cutscore.kernels.data import NONE, OTHER_ENDINGS
 from cutscore.preparation.designs import prepared
 from cutscore.simulation import Behaviour, memo_for, simulate_cohort, standard_normal
 from tests.blueprints import RANGES, attributed_items, blueprinted
 from tests.designs import make_design, priced_by_hand, varied_bank
+from tests.logs import decide_again
 from tests.strategies import designs
 
 SPRT = {"method": "sprt", "delta": 0.3, "max_items": 30}

@@ -12,7 +12,6 @@ import cutscore
 from cutscore import CutscoreError, Session
 from cutscore.appeals.explanation import explain_events
 from cutscore.appeals.rescoring import Change, Correction, rescore
-from cutscore.audit.decisions import decide_again
 from cutscore.blueprints import solver
 from cutscore.design.design import Design
 from cutscore.design.supply import check_withdrawal
@@ -24,7 +23,7 @@ from cutscore.state import replay
 from cutscore_schemas.session.commands import RecordResponse
 from tests import reference
 from tests.designs import inline_bank, make_design, of_type, varied_bank, with_seconds
-from tests.logs import changed
+from tests.logs import changed, decide_again
 from tests.stages import SHAPE, THRESHOLDS, panels, staged
 
 FORM = [f"M{n}" for n in range(12, 0, -1)]

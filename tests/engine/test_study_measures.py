@@ -9,9 +9,9 @@ import pytest
 from pytest import approx
 
 import cutscore
-from cutscore.audit.decisions import decide_again
 from cutscore.studies.shards import InProcess, plan_shards
 from tests.designs import ACI, SPRT
+from tests.logs import decide_again
 from tests.studies import AIMS, make_study, tables
 
 LEVELS = {"cutscores": [-0.5, 0.75], "labels": ["low", "middle", "high"]}

@@ -4,7 +4,6 @@ from random import Random
 
 import pytest
 
-from cutscore.audit.decisions import decide_again
 from cutscore.design.supply import check_withdrawal
 from cutscore.session.reducer import advance_with_solver
 from cutscore.state import INITIAL, replay
@@ -13,7 +12,7 @@ from cutscore_schemas.session.commands import RecordResponse, StartSession
 from cutscore_schemas.stored.log import decode, encode
 from tests.designs import inline_bank, make_design, varied_bank
 from tests.engine.test_stages import panels, staged
-from tests.logs import real_exam
+from tests.logs import decide_again, real_exam
 
 STRICT = {"method": "sprt", "alpha": 1e-9, "beta": 1e-9, "max_items": 16}
 

@@ -7,7 +7,6 @@ import pytest
 from pytest import approx
 
 import cutscore
-from cutscore.audit.decisions import decide_again
 from cutscore.design.study import Study
 from cutscore.files.banks.writer import write_bank
 from cutscore.files.settings.study import parse_study
@@ -28,6 +27,7 @@ from cutscore.studies.true_behaviour import behaviour_of
 from cutscore_schemas.design.estimation import Prior
 from tests.calibration import PRIORS, calibrated, calibrated_study
 from tests.designs import SPRT, inline_bank, make_design, varied_bank, with_seconds
+from tests.logs import decide_again
 from tests.strategies import MIXED
 from tests.studies import DESIGN, make_study, tables
 

@@ -7,14 +7,13 @@ import pytest
 from cutscore import CutscoreError, Session, score
 from cutscore.appeals.rescoring import Correction, rescore
 from cutscore.audit.findings import Verdict
-from cutscore.audit.logs import audit_log
 from cutscore.audit.seals import NO_TRUST
 from cutscore.session.reducer import decide
 from cutscore.state import replay
 from cutscore_schemas.errors import ConflictError
 from cutscore_schemas.session.commands import RecordResponse
 from tests.designs import SPRT, in_threes, of_type
-from tests.logs import log_of
+from tests.logs import audit_log, log_of
 
 DESIGN = in_threes()
 

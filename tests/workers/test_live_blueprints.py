@@ -2,11 +2,11 @@
 
 import pytest
 
-from cutscore.audit.decisions import decide_again
 from cutscore_workers.client import ApiError
 from cutscore_workers.opening import open_store
 from tests.blueprints import attributed_items, blueprinted, knotted
 from tests.designs import of_type
+from tests.logs import decide_again
 
 
 def publish(client, design, items, name):

@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 
 import cutscore
 from cutscore.audit.findings import Verdict
-from cutscore.audit.logs import audit_log
 from cutscore.audit.seals import Trust
 from cutscore.compiler import plan
 from cutscore.simulation import simulate_cohort
@@ -26,7 +25,7 @@ from cutscore_workers.signing.keyring import own_public_keys
 from cutscore_workers.store import keys
 from cutscore_workers.store.index import Search
 from tests.designs import ACI, SPRT, make_design
-from tests.logs import SIGNER, tag_keys_of
+from tests.logs import SIGNER, audit_log, tag_keys_of
 from tests.servers import wait_until
 
 DESIGN = make_design()

@@ -8,7 +8,6 @@ import pytest
 import scipy.optimize
 
 from cutscore import CutscoreError, Session
-from cutscore.audit.decisions import decide_again
 from cutscore.blueprints import solver
 from cutscore.design.design import Design
 from cutscore.design.supply import check_withdrawal
@@ -19,7 +18,7 @@ from cutscore_workers.live import background
 from cutscore_workers.live.clients import RETRY_SECONDS, TICK_SECONDS
 from tests.blueprints import knotted
 from tests.designs import of_type
-from tests.logs import sit
+from tests.logs import decide_again, sit
 
 
 @cache

@@ -9,7 +9,6 @@ import httpx
 import pytest
 
 from cutscore.appeals.explanation import timeline
-from cutscore.audit.logs import audit_log
 from cutscore.audit.seals import Trust
 from cutscore.wording import parse_timestamp
 from cutscore_schemas.errors import ConflictError, CutscoreError
@@ -24,7 +23,7 @@ from cutscore_workers.sources import Credentials, StoreSource
 from cutscore_workers.store import keys
 from cutscore_workers.store.index import Search
 from tests.designs import make_design
-from tests.logs import SIGNER
+from tests.logs import SIGNER, audit_log
 
 MINUTE, HALL = 60_000, 'Hall "B"/é <i>&?'
 TIMED = {"stopping": {"method": "fixed", "max_items": 3}, "time": {"limit_minutes": 30}}

@@ -5,7 +5,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cutscore.audit.findings import Verdict
-from cutscore.audit.logs import audit_log
 from cutscore_workers.live import background, requests
 from cutscore_workers.live.clients import in_process
 from cutscore_workers.live.handler import CommandHandler
@@ -17,7 +16,7 @@ from cutscore_workers.store.service_clock import OUTAGE_MS
 from cutscore_workers.store.store import Store
 from cutscore_workers.store.waits import REPORT_MS
 from tests.designs import make_design, of_type
-from tests.logs import NOON_MS, SIGNER, TRUST, keep, log_of, sit
+from tests.logs import NOON_MS, SIGNER, TRUST, audit_log, keep, log_of, sit
 from tests.servers import limited, wait_until
 
 MINUTE_MS, HOUR_MS = 60_000, 3_600_000

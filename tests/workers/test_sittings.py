@@ -8,7 +8,6 @@ import msgpack
 import pytest
 
 from cutscore.audit.findings import Verdict
-from cutscore.audit.logs import audit_log
 from cutscore.audit.seals import Trust
 from cutscore.state import replay
 from cutscore_schemas.errors import ConflictError, CutscoreError
@@ -22,7 +21,7 @@ from cutscore_workers.retention.removal import leaving_for
 from cutscore_workers.store import keys, withdrawals
 from cutscore_workers.store.removals import Archived, archiving
 from tests.designs import make_design
-from tests.logs import FORGER, SIGNER, keep, log_of, sit, timed_out
+from tests.logs import FORGER, SIGNER, audit_log, keep, log_of, sit, timed_out
 from tests.servers import limited
 
 DESIGN = make_design(stopping={"method": "fixed", "max_items": 5}, time={"limit_minutes": 30})

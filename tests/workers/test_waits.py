@@ -10,7 +10,6 @@ import pytest
 from cutscore.appeals.explanation import timeline
 from cutscore.appeals.rescoring import Correction, rescore
 from cutscore.audit.findings import Verdict
-from cutscore.audit.logs import audit_log
 from cutscore.compiler import plan
 from cutscore.session.continuation import continued_log
 from cutscore.session.reducer import decide
@@ -30,7 +29,7 @@ from cutscore_workers.store.connection import StoreRefusal
 from cutscore_workers.store.service_clock import WRITE_MS
 from cutscore_workers.store.waits import RETURN_MS, SILENT_MS
 from tests.designs import make_design
-from tests.logs import SIGNER, TRUST
+from tests.logs import SIGNER, TRUST, audit_log
 from tests.servers import wait_until
 
 LIMIT_MS = 60_000

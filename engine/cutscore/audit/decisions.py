@@ -9,6 +9,7 @@ compiled step. It can only accept: whatever it does not goes to `decide`, a comm
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import islice, zip_longest
 from math import isclose
 from operator import sub
@@ -30,34 +31,8 @@ from cutscore.session.stepping import (
 )
 from cutscore.state import INITIAL, State, replay
 from cutscore_schemas.errors import CutscoreError
-from cutscore_schemas.session.commands import (
-    LAST_MS,
-    PROCTOR_EVENTS,
-    YEAR_MS,
-    AmendResult,
-    CloseSession,
-    Command,
-    EndBreak,
-    ExpireSession,
-    StartBreak,
-)
-from cutscore_schemas.session.events import (
-    BreakEnded,
-    BreakStarted,
-    Classified,
-    ClockCorrected,
-    EstimateUpdated,
-    Event,
-    ItemAdministered,
-    ItemsWithdrawn,
-    ProctorEvent,
-    ResponseRecorded,
-    ResultAmended,
-    SessionContinued,
-    SessionEnded,
-    SessionStarted,
-    is_ending,
-)
+from cutscore_schemas.session.commands import LAST_MS, PROCTOR_EVENTS, YEAR_MS, Command
+from cutscore_schemas.session.events import Event, ResponseRecorded, is_ending
 from cutscore_schemas.stored.unchecked import checked_event, fields_of
 
 TOLERANCE = 1e-4
@@ -69,8 +44,20 @@ LEADING = ("SessionStarted", "ItemsWithdrawn", "WitnessRepaired", "EstimateUpdat
 RUN = re.compile(r"(?:R+EI+(?=[^I]))*(?:R(?=R))*")
 _LETTERS = {"ResponseRecorded": "R", "EstimateUpdated": "E", "ItemAdministered": "I"}
 
-_COMMAND: TypeAdapter[Command] = TypeAdapter(Command)
-_PROCTOR_COMMANDS: dict[type, str] = {event: command for command, event in PROCTOR_EVENTS.items()}
+# The command that causes each event, and each ending that no answer brings about.
+_CAUSES = {
+    "SessionStarted": "StartSession",
+    "ResponseRecorded": "RecordResponse",
+    "ClockCorrected": "CorrectClock",
+    "BreakStarted": "StartBreak",
+    "BreakEnded": "EndBreak",
+    "ResultAmended": "AmendResult",
+    "closed": "CloseSession",
+    "time-limit": "ExpireSession",
+} | {event.__name__: command for command, event in PROCTOR_EVENTS.items()}
+_build_command = TypeAdapter(Command).validator.validate_python
+
+Fields = dict[str, Any]  # of an event
 
 
 class Agreement(NamedTuple):
@@ -81,13 +68,8 @@ class Agreement(NamedTuple):
     difference: str = ""
 
 
-def decide_again(design: Design, events: Sequence[Event]) -> Agreement:
-    """Compare each command's recorded events with the engine's, up to the first difference."""
-    return follow(design, events)[0]
-
-
 def follow(design: Design, events: Sequence[Event]) -> tuple[Agreement, State]:
-    """Do as `decide_again` does, and also return the state that was reached."""
+    """Compare each command's events with the engine's, up to any difference. Give the state too."""
     state, done, near_ties = INITIAL, 0, 0
     letters, reach = outline(events), len(events)  # how far ahead to look for a run of answers
     while done < len(events):
@@ -98,15 +80,12 @@ def follow(design: Design, events: Sequence[Event]) -> tuple[Agreement, State]:
                 reach = (end - done) // 2  # close in on the answer that the fast path refuses
             continue
         unanswered = len(state.items) - len(state.scores) - len(state.ahead)
-        recorded = [*map(checked_event, next(by_command(islice(events, done, None), unanswered)))]
+        recorded = next(by_command(islice(events, done, None), unanswered))
         is_near_tie, place, difference = _compare(design, state, recorded)
         if place:
             return Agreement(near_ties, done + place, difference), state
-        state, done, near_ties = (
-            replay(recorded, state),
-            done + len(recorded),
-            near_ties + is_near_tie,
-        )
+        state, done = replay(recorded, state), done + len(recorded)
+        near_ties += is_near_tie
         reach = min(2 * reach + 1, len(events))
     if state.earlier_sessions and (fault := false_continuation([*map(checked_event, events)])):
         return Agreement(near_ties, *fault), state
@@ -117,7 +96,7 @@ def _compare(design: Design, state: State, recorded: list[Event]) -> Agreement:
     """Compare one command's events with what `decide` gives."""
     try:
         if (command := command_behind(recorded)) is None:
-            return Agreement(0, 1, f"no command causes {_brief(recorded[0])}")
+            return Agreement(0, 1, f"no command causes {_brief(fields_of(recorded[0]))}")
         difference = _first_difference(recorded, decide(design, state, command))
     except RepairNeededError as needed:  # after a near-tie, the search may have needed none
         difference = 1, f"{recorded[0].type} is refused: {needed}"
@@ -140,46 +119,35 @@ def _is_near_tie(design: Design, state: State, command: Command, recorded: list[
             continue
         if not recomputed or _first_difference(recorded[:-1], recomputed[:-1]):
             continue
-        given, due = recorded[-1], recomputed[-1]
-        if isinstance(given, ItemAdministered) and isinstance(due, ItemAdministered):
+        given, due = fields_of(recorded[-1]), fields_of(recomputed[-1])
+        if given["type"] == due["type"] == "ItemAdministered":
             values = candidates(design, replay(recorded[:-1], state), len(design.bank), nudge)
-            value, best = values.get(given.item), values.get(due.item)
+            value, best = values.get(given["item"]), values.get(due["item"])
             if value is not None and best is not None and isclose(value, best, rel_tol=TOLERANCE):
-                due = due.model_copy(update={"item": given.item, "criterion": value})
-        if not _contrast(given, due):
+                due = due | {"item": given["item"], "criterion": value}
+        if agree(given, due):
             return True
     return False
 
 
 def _first_difference(recorded: list[Event], recomputed: list[Event]) -> tuple[int, str] | None:
-    for place, (given, due) in enumerate(zip_longest(recorded, recomputed), 1):
-        if contrast := _contrast(given, due):
-            return place, contrast
+    """Say where and how two lists of events first differ, by more than the tolerance."""
+    pairs = zip_longest(map(fields_of, recorded), map(vars, recomputed), fillvalue=Fields())
+    for place, (given, due) in enumerate(pairs, 1):
+        if given.get("type") != due.get("type"):
+            return place, f"recorded {_brief(given)}, recomputed {_brief(due)}"
+        if given != due and (names := [n for n in given if not agree(given[n], due[n])]):
+            both = f"recorded {_shown(given, names)}, recomputed {_shown(due, names)}"
+            return place, f"{given['type']}: {both}"
     return None
 
 
-def _contrast(recorded: Event | None, recomputed: Event | None) -> str:
-    """Say how two events differ, or nothing if they agree within the tolerance."""
-    if recorded is None or recomputed is None or recorded.type != recomputed.type:
-        return f"recorded {_brief(recorded)}, recomputed {_brief(recomputed)}"
-    given, due = vars(recorded), vars(recomputed)
-    if given == due or not (names := [name for name in given if not agree(given[name], due[name])]):
-        return ""
-    return (
-        f"{recorded.type}: recorded {_fields(recorded, names)}, "
-        f"recomputed {_fields(recomputed, names)}"
-    )
+def _brief(event: Fields) -> str:
+    return f"{event.get('type', 'nothing')} {_shown(event, ['item', 'label', 'reason'])}".rstrip()
 
 
-def _brief(event: Event | None) -> str:
-    if event is None:
-        return "nothing"
-    names = [name for name in ("item", "label", "reason") if hasattr(event, name)]
-    return f"{event.type} {_fields(event, names)}".rstrip()
-
-
-def _fields(event: Event, names: list[str]) -> str:
-    return " ".join(f"{name}={getattr(event, name)!r:.80}" for name in names)
+def _shown(event: Fields, names: list[str]) -> str:
+    return " ".join(f"{name}={event[name]!r:.80}" for name in names if name in event)
 
 
 def by_command(events: Iterable[Event], unanswered: int = 0) -> Iterator[list[Event]]:
@@ -218,44 +186,20 @@ def breaks_off(events: Sequence[Event]) -> bool:
 
 def command_behind(events: Sequence[Event]) -> Command | None:
     """Read back the command that caused these events. Returns None if no command would."""
-    first, second = events[0], events[1] if len(events) > 1 else None
-    barred, kept = (second.items, second.kept) if isinstance(second, ItemsWithdrawn) else ((), ())
-    repair = next((event.swaps for event in events if event.type == "WitnessRepaired"), None)
-    looked_up = {"withdrawn": barred + kept, "kept": kept, "repair": repair}
-    match first:
-        case ResponseRecorded():
-            inputs = vars(first) | looked_up
-            if inputs.pop("skipped"):
-                inputs["score"] = None
-            return _command("RecordResponse", inputs)
-        case SessionStarted():
-            inputs = vars(first) | {"withdrawn": barred, "repair": repair}
-            del inputs["design"], inputs["bank"]
-            return _command("StartSession", inputs)
-        case EstimateUpdated() if second and is_ending(second):
-            return command_behind([second])
-        case SessionEnded(reason="closed"):
-            return CloseSession(time_ms=first.time_ms)
-        case SessionEnded(reason="time-limit") | Classified(reason="time-limit"):
-            return ExpireSession(time_ms=first.time_ms)
-        case ClockCorrected():
-            return _command("CorrectClock", first.model_dump(exclude={"ms", "earlier_ms"}))
-        case BreakStarted():
-            return StartBreak(time_ms=first.time_ms)
-        case BreakEnded():
-            return EndBreak(time_ms=first.time_ms)
-        case ResultAmended():
-            return _command("AmendResult", first.model_dump(include={*AmendResult.model_fields}))
-        case SessionContinued():
-            inputs = first.model_dump(exclude={"overrun_ms", "void_from"})
-            return _command("ContinueSession", inputs | looked_up)
-        case ProctorEvent():
-            return _command(_PROCTOR_COMMANDS[type(first)], vars(first))
-    return None
-
-
-def _command(kind: str, inputs: dict[str, Any]) -> Command:
-    command: Command = _COMMAND.validator.validate_python(inputs | {"type": kind})
+    first, *rest = events
+    if first.type == "EstimateUpdated" and rest and is_ending(rest[0]):
+        first = rest[0]
+    if (kind := _CAUSES.get(first.reason if is_ending(first) else first.type)) is None:
+        return None
+    inputs = fields_of(first) | {"type": kind, "kept": ()}
+    if inputs.get("skipped"):
+        inputs["score"] = None
+    for event in rest:  # what the command's caller had looked up
+        if event.type == "ItemsWithdrawn":
+            inputs |= {"withdrawn": event.items + event.kept, "kept": event.kept}
+        elif event.type == "WitnessRepaired":
+            inputs["repair"] = event.swaps
+    command: Command = _build_command(inputs, extra="ignore")  # the rest is what it worked out
     return command
 
 
@@ -271,15 +215,12 @@ def state_after_run(design: Design, state: State, run: list[Event]) -> State | N
     if state.started is None or state.outcome:
         return None
     after = replay(run, state)
-    if not (
-        _are_timely(design, state, after, answers) and _are_valid(design, state, after, answers)
-    ):
-        return None
-    try:
-        due = _due(design, state, after, answers)
-    except CutscoreError:
-        return None
-    return after if due and (run == due or agree(fields_of(run), fields_of(due))) else None
+    with suppress(CutscoreError):
+        if _are_timely(design, state, after, answers) and _are_valid(design, state, after, answers):
+            due = _due(design, state, after, answers)
+            if due and (run == due or agree([*map(fields_of, run)], [*map(fields_of, due)])):
+                return after
+    return None
 
 
 def _are_timely(

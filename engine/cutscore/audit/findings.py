@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple
 
 from cutscore.wording import counted, printable
 
@@ -49,11 +49,6 @@ class Finding(NamedTuple):
     amendments: int = 0
     first_signer: str | None = None  # that of the log's own seal
 
-    @classmethod
-    def unpacked(cls, session: str, verdict: str, *rest: Any) -> Self:
-        """Rebuild a finding that MessagePack has carried."""
-        return cls(session, Verdict(verdict), *rest)
-
     @property
     def is_of_unread_export(self) -> bool:
         """Whether this is about an export of a later format, of which no session was read."""
@@ -90,10 +85,6 @@ class AuditSummary:
     is_sound: bool = True
     is_altered: bool = False  # a session, or the export as a whole
 
-    @property
-    def sessions(self) -> int:
-        return self.verdicts.total()
-
     def add(self, finding: Finding) -> None:
         self.is_sound &= finding.verdict.is_sound
         self.is_altered |= finding.verdict is Verdict.ALTERED
@@ -107,7 +98,8 @@ class AuditSummary:
             self.unchecked_signers.add(finding.signer)
 
     def __str__(self) -> str:
-        lines = [f"Checked {counted(self.sessions, 'session')}, {counted(self.answers, 'answer')}."]
+        sessions = counted(self.verdicts.total(), "session")
+        lines = [f"Checked {sessions}, {counted(self.answers, 'answer')}."]
         lines += (f"{self.verdicts[v]:>9,} {v}" for v in Verdict if self.verdicts[v])
         if self.near_ties:
             lines.append(f"Accepted {counted(self.near_ties, 'near-tie')}.")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 from cutscore.audit.decisions import breaks_off, follow
 from cutscore.audit.findings import Finding, Verdict
-from cutscore.audit.seals import NO_TRUST, Trust, check_signatures
+from cutscore.audit.seals import Trust, check_signatures
 from cutscore.compiler.plan import UnknownRevisionError, require_revision
 from cutscore.design.design import Design
 from cutscore.state import INITIAL, State
@@ -28,15 +28,13 @@ _VERDICTS = {  # of a log that cannot be decided again, by the narrowest cause
 }
 
 
-def audit_log(log: StoredLog, designs: Designs, trust: Trust = NO_TRUST) -> Finding:
-    """Give one log its verdict. A bad log raises nothing, so that it does not stop the rest."""
-    return audit_events(log, designs, trust)[0]
-
-
 def audit_events(
     log: StoredLog, designs: Designs, trust: Trust
 ) -> tuple[Finding, list[Event], State]:
-    """Return a log's finding and, for use if that is sound, its events as skimmed and its state."""
+    """Return a log's finding and, for use if that is sound, its events as skimmed and its state.
+
+    A bad log raises nothing, so that it does not stop the rest.
+    """
     session, records, _ = log
     if not records:
         return Finding(session, Verdict.MISSING, "there is no log of it"), [], INITIAL
@@ -49,17 +47,16 @@ def audit_events(
         return Finding(session, verdict, str(fault)), [], INITIAL
     (near_ties, event, difference), state = follow(design, events)
     first_signer, signer = (signers[0], signers[-1]) if signers else (None, None)
-    if event:
+    answers = len(state.scores) + len(state.ahead)
+    if event:  # the state is that before the difference
         verdict, difference = Verdict.DIFFERENT, f"event {event}: {difference}"
+        answers = sum(recorded.type == "ResponseRecorded" for recorded in events)
     elif not state.outcome:
         verdict = Verdict.OPEN
     elif trust.vouches_for(session, len(events), signer):
         verdict = Verdict.VERIFIED
     else:
         verdict = Verdict.CONSISTENT
-    answers = len(state.scores) + len(state.ahead)
-    if event:  # the state is that before the difference
-        answers = sum(recorded.type == "ResponseRecorded" for recorded in events)
     found = answers, near_ties, signer, len(events) - len(records), first_signer
     return Finding(session, verdict, difference, *found), events, state
 
@@ -72,7 +69,7 @@ def check_integrity(
     Raises if the log is altered.
     """
     try:
-        started, events = read_events(log._replace(records=all_records(log)), read)
+        started, events = read_events(log.session, all_records(log), read)
     except NewerReleaseError:
         check_signatures(log, trust)  # an altered log must not pass for a newer one
         raise
@@ -87,9 +84,10 @@ def check_integrity(
     return started, events, signers
 
 
-def read_events(log: StoredLog, read: Reader = decode) -> tuple[SessionStarted, list[Event]]:
+def read_events(
+    session: str, records: list[bytes], read: Reader = decode
+) -> tuple[SessionStarted, list[Event]]:
     """Return the first event and all the events, with only the chain checked."""
-    session, records, _ = log
     check_records(records)
     events = list(read(records))
     if not events or not isinstance(started := events[0], SessionStarted):

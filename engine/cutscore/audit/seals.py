@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
@@ -56,24 +56,20 @@ class Sealed(NamedTuple):
     public_key: bytes
 
 
-def open_seal(session: str, seal: bytes) -> Sealed:
+def open_seal(session: str, seal: bytes, name: str = "its seal") -> Sealed:
     """Return what a seal says, and who signed it. Whether to trust that key is for the caller."""
-    version = seal[0] if seal else 0
-    if version <= SEAL_FORMAT:
-        return _verified(session, seal)
-    try:
-        _verified(session, bytes([SEAL_FORMAT]) + seal[1:])
-    except CutscoreError:
-        raise NewerReleaseError(f"has format {version}; upgrade cutscore") from None
-    raise CutscoreError(f"was signed as format {SEAL_FORMAT}, but says {version}")
-
-
-def _verified(session: str, seal: bytes) -> Sealed:
-    length, digest, public_key, signature = unpack_seal(seal)
-    head = Head(length, digest)
-    if not is_signed(public_key, signature, _statement(session, head)):
-        raise CutscoreError("has a signature that does not match")
-    return Sealed(head, public_key)
+    version, sealed = seal[0] if seal else 0, None
+    with suppress(CutscoreError):
+        length, digest, public_key, signature = unpack_seal(bytes([SEAL_FORMAT]) + seal[1:])
+        sealed = Sealed(Head(length, digest), public_key)
+    if sealed and version and is_signed(public_key, signature, _statement(session, sealed.head)):
+        if version == SEAL_FORMAT:
+            return sealed
+        raise CutscoreError(f"{name} was signed as format {SEAL_FORMAT}, but says {version}")
+    if version > SEAL_FORMAT:
+        raise NewerReleaseError(f"{name} has format {version}; upgrade cutscore")
+    fault = "has a signature that does not match" if sealed and version else "cannot be read"
+    raise CutscoreError(f"{name} {fault}")
 
 
 def is_signed(public_key: bytes, signature: bytes, statement: bytes) -> bool:
@@ -106,14 +102,9 @@ class Trust(NamedTuple):
         )
 
     def packed(self, sessions: Iterable[str | None]) -> tuple[list[bytes], dict[str, Any]]:
-        """Return what bears on these sessions, in values that MessagePack can carry."""
+        """Return what bears on these sessions, for a worker to `msgspec.convert` back."""
         receipts = self.receipts
         return list(self.public_keys), {s: receipts[s] for s in sessions if s and s in receipts}
-
-    @classmethod
-    def unpacked(cls, public_keys: list[bytes], receipts: dict[str, Any]) -> Self:
-        held = {s: [Sealed(Head(*head), key) for head, key in own] for s, own in receipts.items()}
-        return cls(frozenset(public_keys), held)
 
 
 NO_TRUST = Trust()
@@ -127,10 +118,7 @@ def check_signatures(log: StoredLog, trust: Trust) -> list[str]:
         _check_head(heads.get(receipt.length) or head_after(log.records), receipt, "receipt")
     for number, (head, seal) in enumerate(seals):
         name = f"seal of amendment {number}" if number else "seal"
-        try:
-            sealed, public_key = open_seal(log.session, seal)
-        except CutscoreError as fault:
-            raise type(fault)(f"its {name} {fault}") from None
+        sealed, public_key = open_seal(log.session, seal, f"its {name}")
         _check_head(head, sealed, name)
         signer, what = key_id(public_key), f"amendment {number}" if number else "it"
         if trust.public_keys and public_key not in trust.public_keys:
@@ -155,8 +143,9 @@ def read_trust(public_key: PublicKeys = None, receipts: Receipts = None) -> Trus
         is_raw = isinstance(key, bytes) and len(key) == PUBLIC_KEY_BYTES
         keys.update([key] if is_raw else read_public_keys(file_path(key, "public_key")))
     held = defaultdict[str, dict[int, Sealed]](dict)  # by length
-    for source, value in _with_amendments(_named_receipts(listed(receipts))):
-        session, sealed = _open_receipt(value, source)
+    for source, value in _receipts(listed(receipts)):
+        receipt = validate(Receipt, value, source)
+        sealed = open_seal(session := receipt.session, receipt.seal, source)
         if held[session].setdefault(sealed.head.length, sealed).head != sealed.head:
             raise CutscoreError(f"{source}: two receipts for session {session!r} differ")
     return Trust(frozenset(keys), {session: [*own.values()] for session, own in held.items()})
@@ -188,34 +177,23 @@ def read_key_file(path: Path) -> bytes:
         return file.read(MAX_KEY_FILE_BYTES)
 
 
-def _named_receipts(given: Iterable[Any]) -> Iterator[tuple[str, Any]]:
+def _receipts(given: Iterable[Any]) -> Iterator[tuple[str, Any]]:
     """Yield each receipt, unchecked, after the place that an error would name."""
     for number, entry in enumerate(given, 1):
         if isinstance(entry, Mapping):
-            yield f"receipt {number}", entry
+            yield from _within(entry, f"receipt {number}")
         else:
-            values = _json_values(path := file_path(entry, "receipts"))
-            yield from ((f"{path}, receipt {n}", value) for n, value in enumerate(values, 1))
+            for n, value in enumerate(_json_values(path := file_path(entry, "receipts")), 1):
+                yield from _within(value, f"{path}, receipt {n}")
 
 
-def _with_amendments(named: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
-    """Follow each API reply with its amendments, which have receipts of their own."""
-    for source, value in named:
-        yield source, value
-        if isinstance(value, Mapping) and isinstance(amendments := value.get("amendments"), list):
-            for amendment in amendments:  # those of an earlier session have none here
-                if not isinstance(amendment, Mapping) or amendment.get("receipt", {}) is not None:
-                    yield source, amendment
-
-
-def _open_receipt(value: Any, source: str) -> tuple[str, Sealed]:
-    """Return the session that a receipt, or an API reply with one, vouches for, and its seal."""
-    is_reply = isinstance(value, Mapping) and "receipt" in value
-    receipt = validate(Receipt, value["receipt"] if is_reply else value, source)
-    try:
-        return receipt.session, open_seal(receipt.session, receipt.seal)
-    except CutscoreError as fault:
-        raise CutscoreError(f"{source} {fault}") from None
+def _within(value: Any, source: str) -> Iterator[tuple[str, Any]]:
+    """Yield a receipt, or that of an API reply and those of its amendments."""
+    reply = value if isinstance(value, Mapping) else {}
+    yield source, reply.get("receipt", value)
+    for amendment in listed(reply.get("amendments")):  # those of an earlier session have none here
+        if not isinstance(amendment, Mapping) or amendment.get("receipt", {}) is not None:
+            yield from _within(amendment, source)
 
 
 def _json_values(path: Path) -> list[Any]:

@@ -9,23 +9,19 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from hashlib import sha256
 from itertools import chain, islice
 from pathlib import Path
 from secrets import token_hex
-from typing import Any, BinaryIO, NamedTuple, Protocol
+from typing import Any, BinaryIO, Protocol
 
 import msgpack
+import msgspec
 
 from cutscore.arguments import file_errors
 from cutscore.audit.findings import Finding, Verdict
-from cutscore.audit.seals import (
-    NO_TRUST,
-    Signer,
-    Trust,
-    is_signed,
-)
+from cutscore.audit.seals import NO_TRUST, Signer, Trust, is_signed
 from cutscore.compiler.lattice import require_small_tables
 from cutscore.design.design import Design
 from cutscore.files.disk import described
@@ -113,14 +109,8 @@ class ExportWriter:
             self._file.write(part)
 
 
-class Examined(NamedTuple):
-    """What is made of one session's frame."""
-
-    digest: bytes  # of the frame's payload
-    session: str | None = None  # None if the frame cannot be read
-    audited: Audited | None = None  # None then, or if the session is not wanted
-
-
+# What is made of a session's frame: its id, if it can be read, and its audit, if it is wanted.
+Examined = tuple[str | None, Audited | None]
 Examiner = Callable[[Frame], Examined]
 
 
@@ -142,7 +132,7 @@ class ExportFile(SessionSource):
     def read(self, wanted: SessionFilter, keep: Keep) -> Iterator[Audited]:
         if self._run and keep is not Keep.LOG:
             return self._walk(self._sharded_examiner(self._run, wanted, keep))
-        return self._walk(self.examiner(wanted, keep))
+        return self._walk(partial(self.examine, wanted, keep))
 
     @property
     def description(self) -> str:
@@ -170,20 +160,16 @@ class ExportFile(SessionSource):
         """Return the finding on the file as a whole, if that is a fault."""
         return None if self.whole.verdict.is_sound else self.whole
 
-    def examiner(self, wanted: SessionFilter, keep: Keep) -> Examiner:
-        """Return the function that a pass calls with each session's frame in turn."""
-
-        def examine(frame: Frame) -> Examined:
-            try:
-                log = export.unpack_log(frame)
-            except DamagedExportError:  # the contents and the manifest will tell
-                return Examined(frame.digest)
-            if not wanted.holds(log, self.designs):
-                return Examined(frame.digest, log.session)
-            audited = audit_session(log, self.designs, self.trust, keep)
-            return Examined(frame.digest, log.session, audited)
-
-        return examine
+    def examine(self, wanted: SessionFilter, keep: Keep, frame: Frame) -> Examined:
+        """Read the session in a frame, and audit it if it is wanted."""
+        try:
+            log = export.unpack_log(frame)
+        except DamagedExportError:  # the contents and the manifest will tell
+            return None, None
+        is_wanted = wanted.holds(log, self.designs)
+        return log.session, audit_session(
+            log, self.designs, self.trust, keep
+        ) if is_wanted else None
 
     @cached_property
     def whole(self) -> Finding:
@@ -206,7 +192,7 @@ class ExportFile(SessionSource):
                 content.update(frame.payload)
                 count += frame.kind == export.SESSION
                 if frame.kind == export.SESSION and examine:
-                    if audited := _as_listed(examine(frame), expected):
+                    if audited := _as_listed(*examine(frame), frame.digest, expected):
                         yield audited
                 elif frame.kind == export.CONTENTS:
                     yield from _missing(expected)
@@ -240,29 +226,29 @@ class ExportFile(SessionSource):
         file = os.fsencode(self.path.absolute()), token_hex(16)
         shards = ((*file, *shard, keep, wanted) for shard in self._shards())
         results = chain.from_iterable(map(msgpack.unpackb, run(examine_frames, shards)))
-        here = self.examiner(wanted, keep)
 
         def examine(frame: Frame) -> Examined:
             digest, session, audited = next(results, (None, None, None))
             if digest != frame.digest:  # the file has changed since
-                return here(frame)
-            return Examined(digest, session, audited and Audited.unpacked(*audited))
+                return self.examine(wanted, keep, frame)
+            return session, audited and Audited.unpacked(audited)
 
         return examine
 
     def _shards(self) -> Iterator[tuple[object, ...]]:
         """Read ahead of the pass, and yield where each shard is and what it needs."""
         scout = ExportFile(self.path)
+        name = partial(scout.examine, SessionFilter(ids=()), Keep.FINDING)
 
         def sessions() -> Iterator[tuple[int, str | None]]:
             with suppress(CutscoreError):  # which the pass itself will come to
                 for frame in scout.frames():
                     if frame.kind == export.SESSION:
-                        yield frame.offset, _session_in(frame) if self.trust.receipts else None
+                        yield frame.offset, name(frame)[0] if self.trust.receipts else None
 
         for some in batched(sessions(), SHARD_SESSIONS):
             offsets, names = zip(*some, strict=True)
-            earlier = [(*name, at) for name, at in scout.offsets.items() if at < offsets[0]]
+            earlier = [(*stored, at) for stored, at in scout.offsets.items() if at < offsets[0]]
             yield offsets[0], len(some), earlier, self.trust.packed(names)
 
     def _load_design(self, digest: str) -> Design:
@@ -286,9 +272,10 @@ class ExportFile(SessionSource):
             return next(export.read_frames(file)).payload
 
 
-def _as_listed(examined: Examined, expected: dict[str, bytes]) -> Audited | None:
+def _as_listed(
+    session: str | None, audited: Audited | None, digest: bytes, expected: dict[str, bytes]
+) -> Audited | None:
     """Take a session off the list of contents, and hold it against the hash that is there."""
-    digest, session, audited = examined
     # Where the contents are lost, the session still stands on its own seal.
     is_listed = session is None or expected.pop(session, digest) == digest
     if is_listed or (audited and not audited.finding.verdict.is_sound):
@@ -298,10 +285,8 @@ def _as_listed(examined: Examined, expected: dict[str, bytes]) -> Audited | None
 
 def _missing(expected: dict[str, bytes]) -> Iterator[Audited]:
     """Report as missing each listed session that was not met, and empty the list."""
-    for session in expected:
-        yield Audited(
-            Finding(session, Verdict.MISSING, "the export lists it, but has no readable log")
-        )
+    detail = "the export lists it, but has no readable log"
+    yield from (Audited(Finding(session, Verdict.MISSING, detail)) for session in expected)
     expected.clear()
 
 
@@ -314,20 +299,16 @@ def _check_manifest(manifest: bytes | None, digest: bytes, count: int, trust: Tr
         raise DamagedExportError(f"it has {counted(count, 'session')}, but its manifest {listed:,}")
     if stated != digest:
         raise DamagedExportError("its bytes do not have the hash in its manifest")
-    made = f"made {timestamp(time_ms)}"
-    if not signature:
-        if trust.public_keys:
-            raise DamagedExportError(
-                "its manifest is not signed, so sessions may have been removed"
-            )
-        return Finding(None, Verdict.CONSISTENT, f"{made}, not signed")
-    if not is_signed(public_key, signature, export.manifest_statement(digest)):
+    made, signer = f"made {timestamp(time_ms)}", key_id(public_key)
+    if not signature and trust.public_keys:
+        raise DamagedExportError("its manifest is not signed, so sessions may have been removed")
+    if signature and not is_signed(public_key, signature, export.manifest_statement(digest)):
         raise DamagedExportError("its manifest has a signature that does not match")
-    signer = key_id(public_key)
     if trust.public_keys and public_key not in trust.public_keys:
         raise DamagedExportError(f"it is signed by key {signer}, which is not a trusted key")
+    signed = f"signed by key {signer}" if signature else "not signed"
     verdict = Verdict.VERIFIED if trust.public_keys else Verdict.CONSISTENT
-    return Finding(None, verdict, f"{made}, signed by key {signer}")
+    return Finding(None, verdict, f"{made}, {signed}")
 
 
 def examine_frames(
@@ -342,11 +323,11 @@ def examine_frames(
 ) -> bytes:
     """Audit so many sessions from byte `start` on. `earlier` locates the designs before them."""
     file = _opened(path, pass_id)
-    file.trust = Trust.unpacked(*trust)
+    file.trust = msgspec.convert(trust, Trust)
     file.offsets = {(kind, digest): offset for kind, digest, offset in earlier}
     frames = islice((f for f in file.frames(start) if f.kind == export.SESSION), sessions)
-    examine = file.examiner(SessionFilter(*wanted), Keep(keep))
-    packed: bytes = msgpack.packb(list(map(examine, frames)))
+    examine = partial(file.examine, SessionFilter(*wanted), Keep(keep))
+    packed: bytes = msgpack.packb([(frame.digest, *examine(frame)) for frame in frames])
     return packed
 
 
@@ -354,9 +335,3 @@ def examine_frames(
 def _opened(path: bytes, pass_id: str) -> ExportFile:
     """Keep a file's designs from one shard of a pass to the next."""
     return ExportFile(Path(os.fsdecode(path)))
-
-
-def _session_in(frame: Frame) -> str | None:
-    with suppress(export.DamagedExportError):
-        return export.unpack_log(frame).session
-    return None

@@ -8,10 +8,11 @@ import sqlite3
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import NamedTuple
 
 import msgpack
+import msgspec
 
 from cutscore.audit.findings import Finding, Verdict
 from cutscore.audit.logs import Designs, read_events
@@ -60,7 +61,7 @@ class SessionFilter(NamedTuple):
         if self == EVERY_SESSION:
             return True
         try:
-            started, _ = read_events(log._replace(records=log.records[:1]))
+            started, _ = read_events(log.session, log.records[:1])
             return (
                 (self.since_ms is None or started.time_ms >= self.since_ms)
                 and (self.before_ms is None or started.time_ms < self.before_ms)
@@ -153,44 +154,44 @@ class Sittings:
 
     def __init__(self, database: sqlite3.Connection) -> None:
         self._run = database.execute
-        # `next` is the id that a continuation would have.
-        self._run("CREATE TABLE ended (id TEXT, next TEXT, started INT, amended INT, transcript)")
-        # Programs that name their own sessions can use an id twice, so the start counts too.
-        self._run("CREATE UNIQUE INDEX by_start ON ended (started, id)")
-        # Open sessions, and those that failed audit.
-        self._run("CREATE TABLE others (id TEXT PRIMARY KEY, why TEXT) WITHOUT ROWID")
+        # `next` is the id that a continuation would have. Programs that name their own sessions
+        # can use an id twice, so the start counts too.
+        self._run("CREATE TABLE ended (id, next, started, amended, packed, UNIQUE (started, id))")
+        self._run("CREATE TABLE others (id, is_open)")  # or else it failed audit
         # What continuations go on from. An archive may still have a decision that was set aside.
-        self._run("CREATE TABLE earlier (started INT, id TEXT)")
+        self._run("CREATE TABLE earlier (started, id)")
         self.left_out = Counter[str]()
         self.count = 0
 
     def add(self, audited: Audited) -> None:
-        finding, transcript = audited.finding, audited.transcript
+        session, transcript = audited.finding.session, audited.transcript
+        started = transcript and min(transcript.started_ms, 2**63 - 1)  # the most that SQLite holds
         if transcript and transcript.ending:
-            self._add_ended(transcript)
-        elif finding.session is not None:
-            why = STILL_OPEN if finding.verdict.is_sound else FAILED_AUDIT
-            self._run(
-                "INSERT INTO others VALUES (?, ?) "
-                "ON CONFLICT (id) DO UPDATE SET why = excluded.why WHERE why IS NOT ?",
-                (finding.session, why, FAILED_AUDIT),
+            self.count += 1
+            following = _can_be_continued(transcript.ending) and continuation_id(transcript.session)
+            self._run(  # an archive still has a session as it was before it was amended
+                "INSERT INTO ended VALUES (?, ?, ?, ?, ?) ON CONFLICT (started, id) "
+                "DO UPDATE SET (next, amended, packed) = (excluded.next, excluded.amended, "
+                "excluded.packed) WHERE amended < excluded.amended",
+                (session, following, started, transcript.amendments, msgpack.packb(transcript)),
             )
-        if transcript:
-            for earlier in transcript.earlier_sessions:
-                self._run("INSERT INTO earlier VALUES (?, ?)", (_start_of(transcript), earlier))
+        elif session is not None:
+            self._run("INSERT INTO others VALUES (?, ?)", (session, transcript is not None))
+        for earlier in transcript.earlier_sessions if transcript else ():
+            self._run("INSERT INTO earlier VALUES (?, ?)", (started, earlier))
 
     def finish(self) -> None:
         """Drop each session that was continued, and count what is left and what is left out."""
-        never_ended = "id NOT IN (SELECT id FROM ended)"
-        others = self._run(f"SELECT why, count(*) FROM others WHERE {never_ended} GROUP BY why")
-        self.left_out.update(dict(others.fetchall()))
-        continued = self._run(
+        (distinct,) = self._run("SELECT count(*) FROM ended").fetchone()
+        never_ended = "SELECT min(is_open) FROM others WHERE id NOT IN (SELECT id FROM ended)"
+        others = self._run(f"{never_ended} GROUP BY id")
+        self.left_out = Counter({REPEATED: self.count - distinct})
+        self.left_out.update(STILL_OPEN if is_open else FAILED_AUDIT for (is_open,) in others)
+        self.left_out[CONTINUED] = self._run(
             "DELETE FROM ended WHERE next IN (SELECT id FROM others) "
             "OR (started, id) IN (SELECT started, id FROM earlier)"
-        )
-        self.left_out[CONTINUED] = continued.rowcount
-        self.left_out = +self.left_out
-        (self.count,) = self._run("SELECT count(*) FROM ended").fetchone()
+        ).rowcount
+        self.count, self.left_out = distinct - self.left_out[CONTINUED], +self.left_out
 
     def as_read(self) -> Iterator[Transcript]:
         return self._ordered_by("rowid")
@@ -199,37 +200,18 @@ class Sittings:
         return self._ordered_by("started, id")
 
     def _ordered_by(self, columns: str) -> Iterator[Transcript]:
-        for (packed,) in self._run(f"SELECT transcript FROM ended ORDER BY {columns}"):
-            yield Transcript.unpacked(*msgpack.unpackb(packed))
-
-    def _add_ended(self, transcript: Transcript) -> None:
-        session = transcript.session
-        following = continuation_id(session) if _can_be_continued(transcript.ending) else None
-        started_ms = _start_of(transcript)
-        row = session, following, started_ms, transcript.amendments, msgpack.packb(transcript)
-        if not self._run("INSERT OR IGNORE INTO ended VALUES (?, ?, ?, ?, ?)", row).rowcount:
-            self.left_out[REPEATED] += 1
-            self._run(  # an archive still has a session as it was before it was amended
-                "UPDATE ended SET next = ?, amended = ?, transcript = ? "
-                "WHERE started = ? AND id = ? AND amended < ?",
-                (following, *row[3:], started_ms, session, transcript.amendments),
-            )
+        for (packed,) in self._run(f"SELECT packed FROM ended ORDER BY {columns}"):
+            yield msgspec.msgpack.decode(packed, type=Transcript)
 
 
 @contextmanager
 def sittings_on_disk() -> Iterator[Sittings]:
     """Hold sittings in a temporary file, so that memory does not grow with their number."""
-    database = sqlite3.connect("")  # a file with no name, which goes when it is closed
     try:
-        yield Sittings(database)
+        with closing(sqlite3.connect("")) as database:  # a file with no name, which then goes
+            yield Sittings(database)
     except sqlite3.OperationalError as error:
         raise CutscoreError(f"no room for a temporary file ({error}); set TMPDIR") from None
-    finally:
-        database.close()
-
-
-def _start_of(transcript: Transcript) -> int:
-    return min(transcript.started_ms, 2**63 - 1)  # the most that SQLite holds
 
 
 def _can_be_continued(ending: Ending | None) -> bool:

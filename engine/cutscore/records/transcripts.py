@@ -5,7 +5,7 @@ from enum import IntEnum
 from math import nan
 from typing import Any, NamedTuple, Self, cast
 
-import msgpack
+import msgspec
 import numpy as np
 
 from cutscore.audit.findings import Finding
@@ -13,7 +13,7 @@ from cutscore.audit.logs import Designs, audit_events
 from cutscore.audit.seals import Trust
 from cutscore.design.design import Design
 from cutscore.outcome import time_taken
-from cutscore.state import UNADJUSTED, Adjustments, Clock, Ending, State, evolve
+from cutscore.state import Adjustments, Clock, Ending, State, evolve
 from cutscore_schemas.session.events import Event, SessionStarted
 from cutscore_schemas.stored.amendments import all_records
 from cutscore_schemas.stored.log import StoredLog, decode
@@ -43,51 +43,44 @@ class Transcript(NamedTuple):
     items: bytes  # int32, numbered as in the design's pool; those answered, in the order issued
     scores: bytes  # as amended
     times_ms: bytes  # float32; NaN where the log cannot tell
-    earlier_sessions: Sequence[str]
+    earlier_sessions: tuple[str, ...]
     amendments: int  # of its whole sitting
+    responses: dict[str, str]
+    moments_ms: tuple[int, ...]  # of each answer, and then of the last event
+    recorded_scores: bytes  # as the platform gave them
     # The rest serves only to rescore it.
     first_record: bytes
     in_order: int  # how many answers come before the first unanswered item
-    withdrawn: Sequence[str]
-    withdrawn_at: Sequence[int]
-    joined: Sequence[int]
+    is_interrupted: bool
+    # From here on, as in `State`.
+    withdrawn: tuple[str, ...]
+    withdrawn_at: tuple[int, ...]
+    joined: tuple[int, ...]
     swaps: bytes
     panel: int
-    is_interrupted: bool
-    responses: dict[str, str]
-    moments_ms: Sequence[int]  # of each answer, and then of the last event
-    adjusted: bytes  # if it is: the recorded scores, the adjustments and `State.unamended`
+    adjustments: Adjustments
+    unamended: tuple[Ending, Adjustments] | None
 
-    @classmethod
-    def unpacked(cls, *values: Any) -> Self:
-        """Rebuild a transcript that MessagePack has carried."""
-        session, reference, design, started_ms, ending, *rest = values
-        return cls(session, reference, design, started_ms, ending and Ending(*ending), *rest)
+    @property
+    def adjusted(self) -> bool:
+        return self.scores != self.recorded_scores
 
     def state(self, design: Design) -> State:
         """Rebuild what rescoring reads of the last state: the start, the answers and the ending."""
         items = map(design.pool.ids.__getitem__, np.frombuffer(self.items, np.int32).tolist())
-        scores, adjustments, unamended = self.scores, UNADJUSTED, None
-        if self.adjusted:
-            scores, standing, first = msgpack.unpackb(self.adjusted, use_list=False)
-            adjustments = Adjustments(*standing)
-            unamended = first and (Ending(*first[0]), Adjustments(*first[1]))
         return State(
             started_of(self.first_record),
             tuple(items),
-            tuple(scores[: self.in_order]),
+            tuple(self.recorded_scores[: self.in_order]),
             outcome=self.ending,
-            withdrawn=tuple(self.withdrawn),
-            withdrawn_at=tuple(self.withdrawn_at),
-            ahead=tuple(enumerate(scores[self.in_order :], self.in_order + 1)),
-            joined=tuple(self.joined),
-            swaps=self.swaps,
-            panel=self.panel,
+            ahead=tuple(enumerate(self.recorded_scores[self.in_order :], self.in_order + 1)),
             clock=Clock(is_interrupted=self.is_interrupted),
             responses=tuple(self.responses.items()),
-            adjustments=adjustments,
-            unamended=unamended,
+            **{name: getattr(self, name) for name in _AS_IN_STATE},
         )
+
+
+_AS_IN_STATE = Transcript._fields[Transcript._fields.index("withdrawn") :]
 
 
 class Audited(NamedTuple):
@@ -99,11 +92,9 @@ class Audited(NamedTuple):
     log: StoredLog | None = None  # if it is intact, even though it was decided differently
 
     @classmethod
-    def unpacked(cls, finding: Sequence[Any], transcript: Sequence[Any] | None, *_: None) -> Self:
+    def unpacked(cls, values: Sequence[Any]) -> Self:
         """Rebuild a finding and its transcript that MessagePack has carried."""
-        return cls(
-            Finding.unpacked(*finding), Transcript.unpacked(*transcript) if transcript else None
-        )
+        return cls(*msgspec.convert(values[:2], tuple[Finding, Transcript | None]))
 
     def events(self) -> list[Event]:
         """Return the events of the log and then any amendments, or none if it is withheld."""
@@ -129,10 +120,6 @@ def _transcript(
     design = designs(started.design)
     times_ms = answer_times_ms(events, state) if keep is Keep.TIMES else ()
     moments = {e.position: e.time_ms for e in events if e.type == "ResponseRecorded"}
-    moments_ms = [moments[position] for position in _answered(state)]
-    adjusted = b""
-    if state.amendments or state.adjustments != UNADJUSTED:
-        adjusted = msgpack.packb((state.recorded_scores, state.adjustments, state.unamended))
     return Transcript(
         log.session,
         started.reference,
@@ -144,19 +131,15 @@ def _transcript(
         np.fromiter(map(design.pool.index.__getitem__, items), np.int32, len(items)).tobytes(),
         bytes(scores),
         np.array(times_ms, np.float32).tobytes(),
-        state.earlier_sessions,
+        tuple(state.earlier_sessions),
         len(state.history),
+        dict(state.responses),
+        (*map(moments.__getitem__, _answered(state)), clock.time_ms),
+        bytes(state.recorded_scores),
         log.records[0],
         len(state.scores),
-        state.withdrawn,
-        state.withdrawn_at,
-        state.joined,
-        state.swaps,
-        state.panel,
         clock.is_interrupted,
-        dict(state.responses),
-        [*moments_ms, clock.time_ms],
-        adjusted,
+        *(getattr(state, name) for name in _AS_IN_STATE),
     )
 
 

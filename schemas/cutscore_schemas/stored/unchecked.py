@@ -67,10 +67,9 @@ def checked_event(event: Event) -> Event:
     return build_event(msgspec.to_builtins(event)) if isinstance(event, UncheckedEvent) else event
 
 
-def fields_of(some: list[Event]) -> list[dict[str, Any]]:
-    """Return all the fields of each event, checked or not."""
-    fields: list[dict[str, Any]] = msgspec.to_builtins(some, enc_hook=vars)
-    return fields
+def fields_of(event: Event) -> dict[str, Any]:
+    """Return all the fields of an event, checked or not."""
+    return msgspec.to_builtins(event) if isinstance(event, UncheckedEvent) else vars(event)
 
 
 _UNCHECKED = {kind.__name__: kind for kind in (ItemAdministered, ResponseRecorded, EstimateUpdated)}

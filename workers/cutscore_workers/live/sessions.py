@@ -156,7 +156,7 @@ class Authenticator:
         except NewerReleaseError:
             raise
         except CutscoreError as fault:
-            raise ForgedLogError(f"its seal {fault}") from None
+            raise ForgedLogError(str(fault)) from None
         if public_key not in self._public_keys:
             self._leave_to_its_holder(public_key)
         if sealed != head or public_key not in self._public_keys:

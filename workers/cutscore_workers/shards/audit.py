@@ -7,12 +7,12 @@ process that waits reads the references, since `erase` cannot reach a shard's re
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from hashlib import sha256
-from itertools import starmap
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import msgpack
+import msgspec
 
 from cutscore.audit.seals import Trust
 from cutscore.records.exports import SHARD_SESSIONS, ShardRunner
@@ -53,7 +53,7 @@ def audit_in_shards(
     """Yield what `audit_here` would, in the same order, with the help of the workers."""
     shards = ((some, trust.packed(some), keep) for some in batched(sessions, SHARD_SESSIONS))
     for packed in AUDIT.map(store, shards):
-        results = list(starmap(Audited.unpacked, msgpack.unpackb(packed)))
+        results = list(map(Audited.unpacked, msgpack.unpackb(packed)))
         passed = [each.transcript.session for each in results if each.transcript]
         firsts = iter(store.catalog.first_records(passed))
         for each in results:
@@ -68,16 +68,15 @@ def audit_in_shards(
 
 
 def _shard(store: Store, sessions: list[str], trust: Sequence[Any], keep: int) -> bytes:
-    audited = audit_here(store, sessions, Trust.unpacked(*trust), Keep(keep))
+    audited = audit_here(store, sessions, msgspec.convert(trust, Trust), Keep(keep))
     packed: bytes = msgpack.packb([(found, it and _unnamed(it)) for found, it, *_ in audited])
     return packed
 
 
 def _unnamed(transcript: Transcript) -> Transcript:
     """Drop the reference, and put a hash in place of the first event, which holds it too."""
-    return transcript._replace(
-        reference=None, first_record=sha256(transcript.first_record).digest()
-    )
+    digest = sha256(transcript.first_record).digest()
+    return transcript._replace(reference=None, first_record=digest)
 
 
 AUDIT = StreamedJob("audit", _shard)
