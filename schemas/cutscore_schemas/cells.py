@@ -8,7 +8,8 @@ changes: `STORED_NONE` and `stored_number`. `in_stored_form` takes a user's cell
 
 import re
 import unicodedata
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from itertools import chain
 from math import isfinite, isnan, nan
 from typing import Any
 
@@ -116,10 +117,24 @@ def unclear_thousands(cells: Collection[str]) -> str | None:
     return None
 
 
-def with_decimal_mark(cells: Sequence[str], decimal: str | None) -> tuple[str, ...]:
-    """Respell the numbers of a column whose decimal mark is known, so that none is unclear."""
-    if decimal is None or not unclear_thousands(cells):
+def decimal_mark_of(columns: Iterable[Iterable[str]]) -> str:
+    """Give the decimal mark that some columns of small numbers all use, or "" if they show none."""
+    marks = set(re.findall(r"[.,](?=\d)", " ".join(chain(*columns))))
+    return marks.pop() if len(marks) == 1 else ""
+
+
+def with_decimal_mark(
+    cells: Sequence[str], decimal: str | None, shown: str = ""
+) -> tuple[str, ...]:
+    """Respell the numbers of a column whose decimal mark is known, so that none is unclear.
+
+    `decimal` is the user's word. A mark that is `shown` by the table's other columns starts
+    decimals here too, but says nothing of the other mark.
+    """
+    unclear = (decimal or shown) and unclear_thousands(cells)
+    if not unclear or not (decimal or shown in unclear):
         return tuple(cells)
+    decimal = decimal or shown
     grouping = "." if decimal == "," else ","
 
     def plain(text: str) -> str:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import cutscore
+from cutscore_schemas.design.selection import typical_seconds
 from tests.clean_banks import MODELS, clean_bank
 from tests.tables import rows_of, save
 
@@ -95,6 +96,63 @@ def test_questions_are_told_from_a_bank(read, text):
     assert "these are questions" in line and "cutscore calibrate" in line
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,a,b,p,std / K1,2,0.1,95%,1.10 / K2,1.5,0.3,0.9,1.1 / K3,1,0,0.5,2.1 / K4,1,1,0.4,2.2",
+        "id;b / K1;0,713 / K2;0,551 / K3;0,585 / K4;0,225 / K5;0,752",
+        "id,a,b / Sum,1.2,-0.5 / Median,1.1,0.1 / Mode,0.9,0.7 / Max,0.8,1.2",
+        "id,b,dok,key / 1,0,2,A / 2,1,3,B / 3,2,1,A",
+    ],
+)
+def test_what_no_parameter_or_summary_could_be_raises_no_question(read, text):
+    assert len(read(text)) == text.count(" / ")
+
+
+@pytest.mark.parametrize(
+    ("text", "first", "keys"),
+    [
+        ("id,a,b,Anteil / K1,1,0,0.3 / K2,1,1,0.2", "keep=['Anteil']", {"keep": ["Anteil"]}),
+        (
+            "id,b,Steigung / K1,0,1.3 / K2,1,0.8",
+            "{'a': 'Steigung'}",
+            {"columns": {"a": "Steigung"}},
+        ),
+        ("id,Grenze1,Grenze2 / K1,-1.2,0.5 / K2,-0.1,0.4", "{'b1': 'Grenze1'}", None),
+        ("id,xsi,se.xsi / K1,-1.2,0.1 / K2,0.4,0.1", "item_irt", None),
+    ],
+)
+def test_the_first_remedy_is_the_likeliest(read, text, first, keys):
+    message = "\n".join(lines_of_refusal(read, text, model="GRM" if "Grenze" in text else None))
+    assert "=" not in message[: message.index(first)].removesuffix("columns=")
+    assert "{'a': 'xsi'}" not in message
+    assert not keys or len(read(text, **keys)) == 2
+
+
+def test_the_thresholds_of_ltm_are_read(read):
+    bank = read('"",Extrmt1,Extrmt2,Dscrmn / K1,-1.5,0.25,1.3', model="GRM")
+    assert (bank.a.tolist(), bank.b.tolist()) == ([1.3], [[-1.5, 0.25]])
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [
+        ("id;b;seconds / K1;0,5;22,941 / K2;1;39,712", [22.941, 39.712]),
+        ("id,b,seconds / K1,0.5,1.480 / K2,1,300", [1.48, 300]),
+    ],
+)
+def test_the_parameters_show_the_decimal_mark(read, text, seconds):
+    settings = {"bank": read(text), "stopping": {"method": "fixed", "max_items": 1}}
+    assert typical_seconds(cutscore.load_design(settings).bank).tolist() == seconds
+
+
+def test_enemies_are_told_by_their_cells_and_match_in_any_letter_case(read):
+    text = "id,b,not with / K1,0,K2 K3 / K2,1, / K3,2,"
+    assert "columns={'enemies': 'not with'}" in lines_of_refusal(read, text)[0]
+    assert "enemies" not in read(text, keep=["not with"]).attributes
+    assert read("id,b,enemies / K1,0,k2; K3 / K2,1, / K3,2,").attributes["enemies"][0] == "K2; K3"
+
+
 def test_any_column_can_list_the_enemies(read, tmp_path):
     text = "id,b,Excludes / K1,0,K2 / K2,1,- / K3,2,"
     (line,) = lines_of_refusal(read, text)
@@ -125,7 +183,7 @@ def test_a_setting_dismisses_each_suspicion(read, text, keys):
 def test_one_padded_threshold_that_is_out_of_order_tells_of_the_others(read):
     rows = [f"M{n},-1.2{n % 10},{n / 50 - 0.31:.2f}" for n in range(40)]
     text = " / ".join(["id,b1,b2", *rows, "K1,-0.85,0.00", "K2,0.45,0.00"])
-    assert "in K1, K2, may be padding" in lines_of_refusal(read, text, model="GRM")[0]
+    assert "set padding=0 (item 'K2')" in lines_of_refusal(read, text, model="GRM")[0]
     assert read(text, model="GRM", padding=0).top_scores[-2:].tolist() == [1, 1]
 
 

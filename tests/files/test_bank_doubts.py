@@ -201,7 +201,7 @@ def test_response_times_and_stems_are_not_asked_about(read):
     "written",
     [
         "id,model,a,b1,b2\n" + "".join(f"M{n},GRM,1.2,-1.2{n},0.0\n" for n in range(1, 6)),
-        "id,a,b,c\n" + "".join(f"M{n},0.8,0.{n},0.0\n" for n in range(1, 6)),
+        "id,a,b,c\n" + "".join(f"M{n},0.8,0.{n},0.0\n" for n in range(1, 10)),
     ],
 )
 def test_the_clean_form_is_never_doubted_but_the_same_as_typed_is(tmp_path, written):

@@ -38,9 +38,9 @@ def assert_reads_back(bank, folder):
     "text",
     [
         "id,difficulty,discrimination A,.8,.3 B,.45,.5 C,.9,.2 D,.3,.4 E,.6,.35",
-        "id,difficulty A,.8 B,.45 C,1 D,.2 E,.6",
-        "id,b A,.8 B,.45 C,1 D,.2 E,.6",
-        "id,b,a,c A,.8,1,.25 B,.45,1,.25 C,1,1,.25 D,.2,1,.25 E,.6,1,.25",
+        "id,difficulty A,.8 B,.45 C,1 D,.2 E,.6 F,.7 G,.55 H,.9 I,.35 J,.6",
+        "id,b A,.8 B,.45 C,1 D,.2 E,.6 F,.7 G,.55 H,.9 I,.35 J,.6",
+        "id,b,a,c " + " ".join(f"{name},.{n}5,1,.25" for n, name in enumerate("ABCDEFGHIJ")),
         "id,b A,12.1 B,9.5 C,13 D,15 E,11",
         "id,difficulty A,1 B,3 C,2 D,1 E,3",
         "id,difficulty A,0 B,2 C,1 D,0 E,2",
@@ -148,14 +148,14 @@ def test_repeats_must_agree_in_a_column_that_the_design_uses(read, column, table
 
 
 def test_a_banks_last_rows_are_left_out_only_if_they_summarise_the_others(read, tmp_path):
-    text = "id,a,b A,1.5,0 B,1,1 C,1,1"
+    text = "id,a,b M1,1.5,0 M2,1,1 M3,1,1"
     assert read(f"{text} Mittelwert,1.17,0.67 SD,,.577 Total,3.5,2") == read(text)
     for last in ("Sum,1.2,0.5", "Sum,1.3,0 Mean,1.2,0.5"):
-        advice = """where = '`id` != "Sum"'; if it is an item, keep = \\["Sum"\\]"""
+        advice = """where = 'id != "Sum"'; if it is an item, keep = \\["Sum"\\]"""
         refusal(read, f"{text} {last}", match=advice)
         assert read(f"{text} {last}", where='`id` != "Sum"') == read(text)
         bank = read(f"{text} {last}", keep=["Sum"])
-        assert bank.ids == ("A", "B", "C", "Sum")
+        assert bank.ids == ("M1", "M2", "M3", "Sum")
     assert_reads_back(bank, tmp_path)
     assert read("id,b mineral,0 summary,1").ids == ("mineral", "summary")
     assert read("id,b height,0 weight,1").ids == ("height", "weight")

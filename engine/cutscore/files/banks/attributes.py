@@ -8,9 +8,7 @@ from typing import Any
 import numpy as np
 
 from cutscore.files.banks.columns import (
-    NAMES,
-    SCALING_NAMES,
-    Columns,
+    ATTRIBUTE_SUFFIX,
     is_row_names,
     plain_name,
     ranked_role,
@@ -19,19 +17,11 @@ from cutscore.files.banks.columns import (
 )
 from cutscore.files.table import TextTable, read_table
 from cutscore_schemas.arrays import Floats
-from cutscore_schemas.cells import (
-    is_missing,
-    normalised,
-    parse_number,
-    split_list,
-    with_decimal_mark,
-)
+from cutscore_schemas.cells import is_missing, normalised, parse_number, split_list
 from cutscore_schemas.design.bank import Bank
 from cutscore_schemas.design.bank_source import ATTRIBUTE_ROLES, BankSource
-from cutscore_schemas.errors import CutscoreError, Message, refuse, some_of
+from cutscore_schemas.errors import CutscoreError, Message, some_of
 from cutscore_schemas.validation import suggest
-
-ATTRIBUTE_SUFFIX = " (attribute)"  # on a column that must not be taken for a parameter
 
 # The name of a column that is no parameter, whatever it holds: an error, seconds, or an option.
 _NO_PARAMETER = re.compile(
@@ -51,8 +41,7 @@ _TOP_SCORE = re.compile(
     r"responsescore\d+"  # of each of Concerto's options
 )
 _CHANCE = re.compile(r"1 ?/ ?([2-9]|10)")  # of guessing among so many options
-
-_ONLY_IDS = BankSource(items=(), columns={role: "" for role in NAMES if role != "id"})
+_ENEMY = re.compile(r"[^;,| ][^;,|]*(?<! )")
 
 Attributes = dict[str, tuple[str, ...]]
 
@@ -76,34 +65,30 @@ def names_top_score(name: str) -> bool:
     return bool(_TOP_SCORE.fullmatch(plain_name(name)))
 
 
-def could_be_parameter(name: str, cells: Sequence[str]) -> bool:
-    """Tell whether a column holds decimals, under a name that does not say what they are."""
-    return not is_known_attribute(name) and is_decimal_column(cells)
+def decimals_of(name: str, cells: Sequence[str]) -> list[float]:
+    """Give a column's numbers if, by its name and its small decimals, it could be a parameter."""
+    texts = [] if is_known_attribute(name) else [t for t in set(cells) - {"0"} if not is_missing(t)]
+    if all(map(_CHANCE.fullmatch, texts)):
+        return [1 / int(text.partition("/")[2]) for text in texts]
+    numbers = ((parse_number(text.rstrip("% ")), 100 if "%" in text else 1) for text in texts)
+    small = [number / unit for number, unit in numbers if number is not None and abs(number) <= 100]
+    return small if len(small) > len(texts) / 2 and any(n % 1 for n in small) else []
 
 
-def is_decimal_column(cells: Sequence[str]) -> bool:
-    """Tell whether a column mostly holds small numbers that are not all whole, or else 1/4."""
-    texts = [text for text in set(cells) if text != "0" and not is_missing(text)]
-    numbers = {text: n for text in texts if (n := parse_number(text.rstrip("% "))) is not None}
-    if not any(n % 1 or text.endswith("%") for text, n in numbers.items()):
-        return bool(texts) and all(map(_CHANCE.fullmatch, texts))
-    return sum(abs(number) <= 100 for number in numbers.values()) > len(texts) / 2
-
-
-def attributes_of(table: TextTable, used: Collection[int], remedy: Message = "") -> Attributes:
-    """Keep each column that is not `used`, under its lower-cased name."""
-    attributes: Attributes = {}
-    names = [name.lower() for name in table.names]
+def attributes_of(table: TextTable, passed: Collection[int], remedy: Message = "") -> Attributes:
+    """Keep each column that is not `passed` over, under its lower-cased name."""
+    attributes, names = Attributes(), [name.lower() for name in table.names]
     for at, written in enumerate(table.names):
-        if at in used or (at == 0 and is_row_names(table.names[0])):
+        name, values = names[at].removesuffix(ATTRIBUTE_SUFFIX), table.column(at)
+        if at in passed or (at == 0 and is_row_names(written)) or not (name or any(values)):
             continue
-        name, values = written.lower().removesuffix(ATTRIBUTE_SUFFIX), table.column(at)
         if not name:
-            if filled := [(n, cell) for n, cell in zip(table.numbers, values, strict=True) if cell]:
-                cause = "row {}: {!r:.40} is in a column with no name; name it".format(*filled[0])
-                raise CutscoreError(f"{table.source}, {cause}", remedy)
-            continue
-        if _is_reserved(name):
+            number, cell = next((n, c) for n, c in zip(table.numbers, values, strict=True) if c)
+            cause = f"{table.place(number)}: {cell!r:.40} is in a column with no name; name it"
+            raise CutscoreError(cause, remedy)
+        role, rank = ranked_role(name)
+        is_weak = rank and role in ("id", "a", "b", "c", "u")  # and so would yield to our own
+        if role not in ("", "D") and (not is_weak or plain_name(name) in ("g", "a1")):
             name += ATTRIBUTE_SUFFIX  # else the clean form would read it as a parameter
         if at and plain_name(name) == "se" and names.count(name) > 1:  # one after each parameter
             name = f"{name} of {names[at - 1]}"
@@ -113,36 +98,36 @@ def attributes_of(table: TextTable, used: Collection[int], remedy: Message = "")
     return attributes
 
 
-def with_roles(attributes: Attributes, source: BankSource, place: str) -> Attributes:
+def with_roles(read: Attributes, ids: list[str], source: BankSource, place: str) -> Attributes:
     """Copy the columns that cutscore acts on, such as the enemies, to the names that it reads."""
-    attributes = dict(attributes)
-    if not all(map(is_missing, attributes.get("precludes", ()))):  # RSCAT's name for enemies
-        attributes.setdefault("enemies", attributes["precludes"])
+    read = dict(read)
+    if not all(map(is_missing, read.get("precludes", ()))):  # RSCAT's name for enemies
+        read.setdefault("enemies", read["precludes"])
     for role in sorted(source.columns.keys() & ATTRIBUTE_ROLES):
         if not (name := normalised(source.columns[role]).lower()):
-            attributes.pop(role, None)
-        elif name not in attributes:
-            raise CutscoreError(f"{place}: no column {name!r}; {suggest(name, list(attributes))}")
+            read.pop(role, None)
+        elif name not in read:
+            raise CutscoreError(f"{place}: no column {name!r}; {suggest(name, list(read))}")
         else:
-            attributes[role] = attributes[name]
-    if "enemies" in attributes:  # elsewhere NA may be a name, as of Number and Algebra
-        attributes["enemies"] = tuple("" if is_missing(c) else c for c in attributes["enemies"])
-    return attributes
+            read[role] = read[name]
+    if "enemies" in read:  # in any letter case. Elsewhere NA may be a name: Number and Algebra
+        spelt = {item.lower(): item for item in ids} | dict(zip(ids, ids, strict=True))
+        read["enemies"] = tuple(
+            _ENEMY.sub(lambda name: spelt.get(name[0]) or spelt.get(name[0].lower(), name[0]), cell)
+            for cell in ("" if is_missing(cell) else cell for cell in read["enemies"])
+        )
+    return read
 
 
-def finished(
-    attributes: Attributes, ids: list[str], left_out: Collection[str], decimal: str | None
-) -> Attributes:
+def by_item(attributes: Attributes, ids: list[str]) -> Attributes:
     """Give each item one value of each attribute. Those of its rows are joined if they differ."""
-    merged, has_repeats = {}, len(set(ids)) < len(ids)
-    for name, cells in attributes.items():
-        merged[name] = with_decimal_mark(cells, None if name == "enemies" else decimal)
-        if has_repeats:
-            found: dict[str, dict[str, str]] = {item: {} for item in ids}
-            for item, value in zip(ids, merged[name], strict=True):
-                found[item].setdefault(value.casefold(), value)
-            merged[name] = tuple(";".join(filter(None, own.values())) for own in found.values())
-    return without_enemies(merged, left_out)
+    merged = dict(attributes)
+    for name, cells in attributes.items() if len(set(ids)) < len(ids) else ():
+        found: dict[str, dict[str, str]] = {item: {} for item in ids}
+        for item, value in zip(ids, cells, strict=True):
+            found[item].setdefault(value.casefold(), value)
+        merged[name] = tuple(";".join(filter(None, own.values())) for own in found.values())
+    return merged
 
 
 def without_enemies(attributes: Attributes, left_out: Collection[str]) -> Attributes:
@@ -158,65 +143,43 @@ def without_enemies(attributes: Attributes, left_out: Collection[str]) -> Attrib
     return attributes | {"enemies": tuple(map(kept, attributes["enemies"]))}
 
 
-def heading_of(name: str, values: Sequence[str]) -> str:
-    """Give the heading under which an attribute reads back as itself, with no question."""
-    is_parameter = role_of(name) not in ("", "id") or could_be_parameter(name, values)
-    is_checked = plain_name(name) in SCALING_NAMES or names_top_score(name)
-    return name + ATTRIBUTE_SUFFIX if is_parameter or is_checked else name
-
-
 class AttributeFile:
     """A second table of attributes, matched by id. It may list items that are not in the bank."""
 
     def __init__(self, source: Path | Any, name: str = "attributes") -> None:
         self._table = table = read_table(source, _weigh_header, "a column id", name)
-        path, seen = table.source, Columns(table, _ONLY_IDS, ())
-        refuse([(f"{path}: ", rival) for rival in seen.rivals()])
-        if "id" not in seen.roles:
-            raise CutscoreError(f"{path}: no column holds the items' ids; add one named id")
-        self._id_column = at = seen.roles["id"]
+        ranks = [rank if role == "id" else np.inf for role, rank in map(ranked_role, table.names)]
+        self._id_column = at = int(np.argmin(ranks))  # or else the first, with R's row names
+        if ranks.count(ranks[at]) > 1 if ranks[at] < np.inf else not is_row_names(table.names[0]):
+            raise CutscoreError(f"{table.source}: no column holds the items' ids; name one id")
         self._rows = {row[1][at]: row for row in reversed(table.rows)}
-        refuse(
-            [
-                f"{path}, row {number}, column {table.names[at]}: repeats {cells[at]!r}"
-                for number, cells in table.rows
-                if self._rows[cells[at]][0] != number
-            ]
-        )
+        for number, cells in table.rows:
+            if self._rows[cells[at]][0] != number:
+                raise CutscoreError(
+                    f"{table.place(number, table.names[at])}: repeats {cells[at]!r}"
+                )
 
     def columns(self, ids: Sequence[str]) -> Attributes:
         """Give the attributes of these items, blank for one that has no row."""
-        blank = 0, [""] * len(self._table.names)
-        rows = [self._rows.get(item, blank) for item in ids]
-        return attributes_of(
-            TextTable.of(self._table.source, self._table.names, rows), {self._id_column}
-        )
+        table, rows = self._table, [self._rows.get(item, (0, [])) for item in ids]
+        return attributes_of(TextTable.of(table.source, table.names, rows), {self._id_column})
 
     def added_to(self, attributes: Attributes, ids: Sequence[str]) -> Attributes:
         """Add the file's columns to the bank's own. Every item must have a row."""
-        source = self._table.source
+        source, more = self._table.source, self.columns(ids)
         if lacking := [repr(item) for item in ids if item not in self._rows]:
             raise CutscoreError(f"{source}: no row for the item {some_of(lacking)}")
-        more = self.columns(ids)
-        for name, values in more.items():
-            if attributes.get(name, values) != values:
-                raise CutscoreError(f"{source}: column {name} differs from the bank's own")
+        if differing := [name for name in more if attributes.get(name, more[name]) != more[name]]:
+            raise CutscoreError(
+                f"{source}: column {some_of(differing)} differs from the bank's own"
+            )
         return attributes | more
 
 
 def _weigh_header(cells: list[str]) -> int:
-    roles = set(map(role_of, cells))
-    if "id" not in roles and cells[0]:
-        return 0
     # A title split at its spaces can have many cells, but seldom has one that is just "id".
-    return 1 + ("id" in roles) + ("id" in map(plain_name, cells)) if len(cells) > 1 else 0
-
-
-def _is_reserved(name: str) -> bool:
-    role, rank = ranked_role(name) or ("", 0)
-    if role in ("id", "model", "a", "b", "c", "u"):
-        return rank == 0 or plain_name(name) in ("g", "a1")
-    return bool(role)
+    weight = ("id" in map(role_of, cells)) + ("id" in map(plain_name, cells))
+    return 1 + weight if len(cells) > 1 and (weight or not cells[0]) else 0
 
 
 def standard_errors(

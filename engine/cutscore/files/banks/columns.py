@@ -1,15 +1,15 @@
 """Which column of a bank plays which role: id, model, a, b, b1…, c, u, d, and so on."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
-from types import MappingProxyType
 from typing import Self
 
 import numpy as np
 
-from cutscore.files.table import TextTable
-from cutscore_schemas.cells import is_fraction, normalised, parse_number
+from cutscore.files.table import TextTable, names_statistic
+from cutscore_schemas.arrays import Floats
+from cutscore_schemas.cells import is_fraction, is_missing, normalised, parse_number
 from cutscore_schemas.design.bank_source import ATTRIBUTE_ROLES, BankSource
 from cutscore_schemas.errors import Message, Setting
 
@@ -23,19 +23,19 @@ NAMES = {
     "u": "u upperasymptote upper inattention",
     "d": "d intercept",
     "cats": "cats",
+    "D": "dconstant scalingconstant scalingfactor scalingd",
 }
-SCALING_NAMES = frozenset(["dconstant", "scalingconstant", "scalingfactor", "scalingd"])  # for D
-NO_PARAMETER = frozenset(["id", "model", "cats", *ATTRIBUTE_ROLES])  # the roles that hold none
+NO_PARAMETER = frozenset(["id", "model", "cats", "D", *ATTRIBUTE_ROLES])  # the roles that hold none
+ATTRIBUTE_SUFFIX = " (attribute)"  # on a column that must not be taken for a parameter
 
 _ROLES = {
     name: (role, rank) for role, names in NAMES.items() for rank, name in enumerate(names.split())
 }
-_NUMBERED = re.compile(r"(a|ak|b|d|par|step|threshold|tau)(\d{1,3})")
+_NUMBERED = re.compile(r"(?:(a|ak|b|d|par|tau)|step|threshold|extrmt)(\d{1,3})")
 _FILLER = {"item", "items", "irt", "par", "param", "parameter", "est", "estimate", "value"}
 _ROW_NAMES = {"", "unnamed: 0", "...1", "x", "rownames", "row.names"}  # from R, pandas and readr
 
 OwnNames = Mapping[str, str]  # a layout's patterns for plain names, and their roles; "" for none
-NO_NAMES: OwnNames = MappingProxyType({})
 
 
 def words_of(name: str) -> list[str]:
@@ -52,26 +52,29 @@ def plain_name(name: str) -> str:
 
 def role_of(name: str) -> str:
     """Give the role that a column of this name can play, or "" for none."""
-    return found[0] if (found := ranked_role(name)) else ""
+    return ranked_role(name)[0]
 
 
-def ranked_role(name: str) -> tuple[str, int] | None:
-    """Give the role that a column of this name can play, and its rank among that role's names."""
+def ranked_role(name: str, own: OwnNames | None = None) -> tuple[str, int]:
+    """Give a name's role, and its rank among that role's names. A layout's `own` have rank −1."""
     plain = plain_name(name)
+    for pattern, role in (own or {}).items():
+        if match := re.fullmatch(pattern, plain):
+            return match.expand(role), -1
     plain = plain if plain in _ROLES else plain.removeprefix("item")
-    if plain in _ROLES:
-        return _ROLES[plain]
-    if numbered := _NUMBERED.fullmatch(plain):
-        stem = "b" if numbered[1] in ("step", "threshold") else numbered[1]
-        return f"{stem}{int(numbered[2])}", int(stem != numbered[1])
-    return None
+    if numbered := plain not in _ROLES and _NUMBERED.fullmatch(plain):
+        return f"{numbered[1] or 'b'}{int(numbered[2])}", int(not numbered[1])
+    return _ROLES.get(plain, ("", 0))
 
 
-def own_role(name: str, own: OwnNames) -> str | None:
-    """Give the role that a layout has for a name: "" for no role, and None if it is not its own."""
-    plain = plain_name(name)
-    matches = ((re.fullmatch(pattern, plain), role) for pattern, role in own.items())
-    return next((match.expand(role) for match, role in matches if match), None)
+def is_row_names(first_name: str) -> bool:
+    """Tell whether a first column of this name is the index that R or pandas wrote."""
+    return first_name.lower() in _ROW_NAMES
+
+
+def is_normal_metric(D: float) -> bool:
+    """Tell 1.702, or the 1.7 to which it is rounded."""
+    return abs(D - 1.7) <= 0.0025
 
 
 def weigh_header(cells: list[str], chosen: Mapping[str, str], own: OwnNames) -> int:
@@ -79,7 +82,7 @@ def weigh_header(cells: list[str], chosen: Mapping[str, str], own: OwnNames) -> 
     if cells[0].isdigit() or any(map(is_fraction, cells)):  # data, with an id such as B1
         return 0
     roles = set(map(role_of, set(cells))) - {""}
-    own_roles = {role for cell in set(cells) if (role := own_role(cell, own))}
+    own_roles = {role for role, rank in (ranked_role(cell, own) for cell in set(cells)) if rank < 0}
     roles |= own_roles if len(own_roles) > 1 else set()  # one alone may be Cronbach's alpha
     lowered = {cell.lower() for cell in cells}
     roles |= {role for role, name in chosen.items() if normalised(name).lower() in lowered}
@@ -90,26 +93,30 @@ class Columns:
     """A table, and the column that plays each role.
 
     The user's word comes first, where "" leaves a role to none. Next come a layout's `own` names,
-    and then the usual ones. The columns in `kept` play no role.
+    and then the usual ones. Those that the user keeps play no role, and the rest are `unknown`.
     """
 
-    def __init__(
-        self, table: TextTable, source: BankSource, kept: Collection[int], own: OwnNames = NO_NAMES
-    ) -> None:
-        self.table, self.source, self.kept = table, source, kept
+    def __init__(self, table: TextTable, source: BankSource, own: OwnNames | None = None) -> None:
+        self.table, self.source = table, source
         chosen = {r: name for r, name in source.columns.items() if r not in ATTRIBUTE_ROLES}
         self.roles = {role: table.find(name) for role, name in chosen.items() if name}
-        free = set(range(len(table.names))) - {*self.roles.values(), *kept}
-        self._claims = {at: claim for at in sorted(free) if (claim := _claim(table, at, own))}
+        lowered = set(map(str.lower, table.names))  # `keep` may also name a row, such as Sum
+        names = (n for n in source.keep or () if n.lower() in lowered or not names_statistic(n))
+        kept = set(map(table.find, filter(None, names)))
+        free = sorted(set(range(len(table.names))) - {*self.roles.values(), *kept})
+        self._claims = {at: _claim(table, at, own) for at in free}
         for at, (role, _) in sorted(self._claims.items(), key=lambda pair: pair[1]):
-            if role not in chosen:
+            if role and role not in chosen:
                 self.roles.setdefault(role, at)
         if is_row_names(table.names[0]) and "id" not in chosen and 0 in free:
             self.roles.setdefault("id", 0)
+        spare = (at for at in free if at not in self.roles.values() and self._claims[at][1] >= 0)
+        named = {"", *map(str.lower, source.columns.values())}
+        self.unknown = {name: at for at in spare if (name := table.names[at]).lower() not in named}
         self.names = set(map(plain_name, table.names))
-        self.players = {plain_name(self.name(role)) for role in self.roles}  # of those names
+        self.players = {plain_name(self.name(role)) for role in self.roles.keys() - {"D"}}
+        self.parameters = self.roles.keys() - NO_PARAMETER
         self.has_difficulty = "b" in self.roles or "b1" in self.roles
-        self.has_series = any(role[-1].isdigit() for role in self.roles)  # such as b1, b2, …
 
     def rivals(self) -> Iterator[Message]:
         """Ask about two columns with an equal claim to one role, or one column chosen for two."""
@@ -118,7 +125,7 @@ class Columns:
             if players.setdefault(at, role) != role:
                 yield f"{self.name(role)!r} cannot be both {players[at]} and {role}"
         for at, (role, rank) in self._claims.items():
-            if at in players or role in self.source.columns:
+            if at in players or role in ("", "D", *self.source.columns):
                 continue
             name, rival = self.table.names[at], self.name(role)
             if self._claims[self.roles[role]][1] == rank or plain_name(name) in ("g", "a1"):
@@ -139,31 +146,47 @@ class Columns:
         """Give the cells of a role's column, if it has one."""
         return self.table.column(self.roles[role]) if role in self.roles else []
 
-    def numbers(self, role: str) -> list[float | None]:
-        """Give those cells as numbers."""
-        return list(map(parse_number, self.cells(role)))
+    def numbers(self, role: str) -> Floats:
+        """Give each row's number for a role, or NaN."""
+        cells = self.cells(role) or [""] * len(self.table.numbers)
+        return np.array(list(map(parse_number, cells)), float)
 
+    @np.errstate(all="ignore")
     def is_intercept(self, role: str) -> bool:
         """Tell whether a role's column holds −a·b, to two decimals, for several items."""
-        agreeing = set()
-        for cells in zip(*map(self.cells, ("a", "b", role)), strict=False):
-            a, b, value = map(parse_number, cells)
-            if a is not None and b is not None and value is not None:
-                if abs(value + a * b) > 0.006 * (1 + abs(a) + abs(b)):
-                    return False
-                agreeing.add(round(value, 1))
-        return len(agreeing - {0}) > 1
+        a, b, value = map(self.numbers, ("a", "b", role))
+        gaps = np.abs(value + a * b) / (1 + np.abs(a) + np.abs(b))
+        return not (gaps > 0.006).any() and len({*value[gaps >= 0].round(1)} - {0}) > 1
+
+    def is_uncalibrated(self, row: Sequence[str]) -> bool:
+        """Tell whether a row has no slope and no difficulty. An asymptote may be a default."""
+        return all(is_missing(row[self.roles[role]]) for role in self.parameters - {"c", "u"})
+
+    def describe(self) -> Iterator[str]:
+        """Say which column plays which role."""
+        played = (
+            name if name.lower().replace(".", "") == role else f"{name or 'row names'} as {role}"
+            for role in sorted(self.roles, key=self.roles.__getitem__)
+            for name in [self.name(role)]
+        )
+        yield f"Columns: {', '.join(played)}."
+        if "id" not in self.roles:
+            yield "No id column: items are numbered from 1."
+        if not self.roles.keys() & {"a", "par1"}:
+            yield "No column a: every slope is 1."
+
+    def keeping(self, *names: str) -> Setting:
+        """Give the setting that keeps these columns too as attributes."""
+        return Setting("keep", (*(self.source.keep or ()), *names))
 
 
-def is_row_names(first_name: str) -> bool:
-    """Tell whether a first column of this name is the index that R or pandas wrote."""
-    return first_name.lower() in _ROW_NAMES
-
-
-def _claim(table: TextTable, at: int, own: OwnNames) -> tuple[str, int] | None:
+def _claim(table: TextTable, at: int, own: OwnNames | None) -> tuple[str, int]:
     """Give the role that a column can play, and its rank among the columns that can."""
-    if (role := own_role(name := table.names[at], own)) is not None:
-        return (role, -1) if role else None
-    if plain_name(name) == "question" and any(t.count(" ") > 1 for t in table.columns[at].texts):
+    name, texts = plain_name(table.names[at]), table.columns[at].texts
+    if name == "question" and any(text.count(" ") > 1 for text in texts):
         return "id", len(_ROLES)  # these are the questions' texts, so any other id comes first
-    return ranked_role(name)
+    if re.search("^d$|scal|metric|constant", name) and not name.endswith("attribute"):
+        values = set(map(parse_number, texts)) - {None, 1}
+        if values and all(is_normal_metric(value or 0) for value in values):
+            return "D", len(_ROLES)
+    return ranked_role(table.names[at], own)

@@ -33,7 +33,6 @@ def by_name(reader: RowReader, row: Row, upper: str = "u") -> Item:
         raise CellError(b[0].column, f"the model {model} {_NO_LOCATION}", _AS_THRESHOLDS)
     model = RATING_SCALES.get(model, model)
     a = reader.number(row, "a", absent=None if model[:1] in ("2", "3", "4") else 1)
-    _check_categories(reader, row, len(b))
     return Item(model, a, b, reader.number(row, "c"), reader.number(row, upper))
 
 
@@ -53,7 +52,6 @@ def slope_intercept(reader: RowReader, row: Row) -> Item:
     if intercepts and one.value is not None:
         raise CellError(intercepts[0].column, f"give this or {one.column}, not both")
     intercepts = intercepts or [one if "d" in reader.roles else reader.number(row, "d1")]
-    _check_categories(reader, row, len(intercepts))
     model, weights = reader.model(row, len(intercepts)), reader.series(row, "ak")
     if d0.value is not None or weights or POLYTOMOUS.get(model) == "GPCM":
         # Partial credit: each intercept is the sum of those of the steps up to it.
@@ -117,7 +115,6 @@ def flexmirt(reader: RowReader, row: Row) -> Item:
         column, logit = intercepts[0]
         c = Parameter(column, None if logit is None else (1 + tanh(logit / 2)) / 2)
         item = Item("3PL", a, item.b[1:], c)
-    _check_categories(reader, row, len(item.b))
     return item if item.b else item._replace(b=[Parameter("par1")])
 
 
@@ -163,28 +160,16 @@ def _positional(reader: RowReader, row: Row, model: str, has_slope: bool) -> Ite
     given = reader.series(row, "par") or [reader.number(row, "par1")]
     if model in RATING_SCALES:
         raise CellError("model", f"for {model}, name the columns a, b, tau1, tau2, …")
-    if not has_slope:
-        given.insert(0, Parameter("a"))
-    a, *rest = given
+    a, *rest = given if has_slope else [Parameter("a"), *given]
     rest = rest or [reader.number(row, "par2")]
     if model in POLYTOMOUS:
-        item = Item(model, a, reader.unpadded(rest))
-    elif len(rest) > 3:
+        return Item(model, a, reader.unpadded(rest))
+    if len(rest) > 3:
         raise CellError(rest[-1].column, "too many parameters for a right/wrong item")
-    else:
-        c, u = [*rest[1:], reader.number(row, f"par{len(given) + 1}"), Parameter("u")][:2]
-        item = Item(model, a, rest[:1], c, u)
-    _check_categories(reader, row, len(item.b))
-    return item
+    c, u = [*rest[1:], reader.number(row, f"par{len(given) + 1}"), Parameter("u")][:2]
+    return Item(model, a, rest[:1], c, u)
 
 
 def _difficulties(a: Parameter, intercepts: list[Parameter]) -> list[Parameter]:
     slope = a.value or 1  # a blank or zero slope is reported when the item is checked
     return [Parameter(column, None if d is None else 0.0 - d / slope) for column, d in intercepts]
-
-
-def _check_categories(reader: RowReader, row: Row, thresholds: int) -> None:
-    if "cats" in reader.roles:
-        column, stated = reader.number(row, "cats")
-        if stated not in (None, found := thresholds + 1):
-            raise CellError(column, f"says {stated:g} categories, but the parameters give {found}")

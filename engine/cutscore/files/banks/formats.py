@@ -4,8 +4,7 @@ Those are flexMIRT's, which has no header, and BILOG-MG's and PARSCALE's, of fix
 """
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import groupby
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,51 +24,56 @@ from cutscore_schemas.cells import cell_text
 from cutscore_schemas.design.bank_source import BankSource
 from cutscore_schemas.errors import CutscoreError, refuse
 
-FLEXMIRT_COLUMNS = ["type", "label", "group", "factors", "model", "cats"]
-
-_NOT_TEXT = re.compile("[\0\ud800-\udfff]")  # JSON can spell these, but no file holds them
-
-FIELD_WIDTH = 10
+FLEXMIRT_CODES = 6  # before the parameters: type, label, group, factors, model and categories
 PARSCALE_FIRST_PARTIAL_CREDIT = 5  # its model codes below this are graded
 
+_NOT_TEXT = re.compile("[\0\ud800-\udfff]")  # JSON can spell these, but no file holds them
 _FIELD = r"(?:[ \d-]{4}\.\d{5}|\*{10})"  # Fortran's F10.5, which overflows into asterisks
 _BILOG_COUNTS = re.compile(r"[ \d]{3}\d([ \d]{3}\d)")  # of subtests, and of items
 _BILOG_ITEM = re.compile(rf"(.{{8}})(.{{8}})({_FIELD}{{10}}).*")
 _PARSCALE_TEST = re.compile(r".{8}[ \d]{4}\d([ \d]{4}\d)    (\d)(?:[ \d]{4}\d){2}")
 _PARSCALE_ITEM = re.compile(rf"(.{{8}})([ \d]{{4}}\d)(.{{4}})({_FIELD}{{6}})")
-_PARSCALE_CATEGORIES = re.compile(rf"{_FIELD}+")
 
-_FIXED_WIDTH = "The file has fields of fixed width."
 QUESTIONS = (
     "these are questions, with no parameters. A bank comes from calibrating their answers: give "
     "those to `cutscore calibrate`"
 )
+# What the name and the top of a file that holds no table may show it to be.
+_NO_TABLES = {
+    "<(quiz|assessmentItem|questestinterop)[ >]": QUESTIONS,
+    r"flexMIRT\(R\)": "this is flexMIRT's printed output; give its -prm.txt file",
+    r"^\.par\b|BILOG|PARSCALE": "not a parameter file as BILOG-MG or PARSCALE saves one; give the "
+    ".PAR file unedited, or export a table such as id,a,b,c",
+}
 
-# A table, its layout where the form of the file tells it, and notes on the file.
-BankTable = tuple[TextTable, str | None, list[str]]
 
+def read_bank_table(
+    path: Path, source: BankSource, sfile: Path | None
+) -> tuple[TextTable, str | None, list[str]]:
+    """Give a file's table, its layout where the form of the file tells it, and notes on it."""
 
-def read_bank_table(path: Path, source: BankSource, sfile: Path | None) -> BankTable:
-    """Read a file of any known form as a table."""
-
-    def weigh(cells: list[str]) -> int:
-        return (
-            1 if _is_flexmirt(cells) else 2 * weigh_header(cells, source.columns, PARAMETER_NAMES)
-        )
+    def weigh(row: list[str]) -> int:
+        return 1 if _is_flexmirt(row) else 2 * weigh_header(row, source.columns, PARAMETER_NAMES)
 
     is_text = path.is_file() and path.suffix.lower() not in WORKBOOK_SUFFIXES
-    head = read_head(path) if is_text else []
-    if re.search(
-        r"(?m)^\s*(<\?xml[^>]*>\s*)?<(quiz|assessmentItem|questestinterop)\b", "".join(head)
+    head = [line.rstrip() for line in read_head(path)] if is_text else []
+    for layout, heading, item, read in (
+        ("bilog", _BILOG_COUNTS, _BILOG_ITEM, _bilog),
+        ("parscale", _PARSCALE_TEST, _PARSCALE_ITEM, _parscale),
     ):
-        raise CutscoreError(f"{path}: ", QUESTIONS)
-    if _has(head, _BILOG_COUNTS) and _has(head, _BILOG_ITEM):
-        return _read_bilog(path), "bilog", [_FIXED_WIDTH]
-    if _has(head, _PARSCALE_TEST) and _has(head, re.compile(r"\s*GROUP.*")):
-        return _read_parscale(path), "parscale", [_FIXED_WIDTH]
+        if any(map(item.fullmatch, head)) and any(found := list(map(heading.fullmatch, head))):
+            refuse_large_file(path)
+            lines = [line for line in enumerate(map(str.rstrip, read_lines(path)), 1) if line[1]]
+            first = next(at for at, (_, text) in enumerate(lines) if item.fullmatch(text))
+            table = read(path, lines[first:], counts := next(filter(None, found)))
+            if (size := len(table.numbers)) < (stated := int(counts[1].split()[-1])):
+                raise CutscoreError(f"{path}: its heading says {stated} items, but it has {size}")
+            return table, layout, ["The file has fields of fixed width."]
     sheet = find_small_sheet(path, weigh, source.sheet, source.title_rows or 0)
-    if sheet is None or not sheet.weight or sheet.separator == " ":
-        _refuse_printed_output(path, "".join(head).upper())
+    for sign, cause in _NO_TABLES.items():
+        is_table = sheet and sheet.weight and sheet.separator != " "
+        if not is_table and re.search(f"(?i){sign}", " ".join([path.suffix, *head])):
+            raise CutscoreError(f"{path}: {cause}")
     if sheet is None:
         raise CutscoreError(f"{path}: found no header row such as id,a,b,c; add one")
     notes = [f"The file is {sheet.description}."]
@@ -77,162 +81,99 @@ def read_bank_table(path: Path, source: BankSource, sfile: Path | None) -> BankT
         return _flexmirt(sheet), "flexmirt", notes
     if source.layout == "winsteps" or is_ifile(sheet):
         return read_ifile(sheet, source, sfile, notes), "winsteps", notes
-    has_ids = "id" in map(role_of, sheet.first[1])
-    return TextTable.under(with_row_names(sheet, has_ids)), None, notes
+    return TextTable.under(with_row_names(sheet, "id" in map(role_of, sheet.first[1]))), None, notes
 
 
 def table_of_items(items: Sequence[Mapping[str, Any]]) -> TextTable:
     """Make a table of `bank.items`. A list under `b` is thresholds; another is joined by `;`."""
-    source, flat = "bank.items", [dict(_flatten(item)) for item in items]
-    refuse(
-        [
-            f"{source}, row {number}, column {name!s:.40}: expected a number or text"
-            for number, record in enumerate(flat, 1)
-            for name, value in record.items()
-            if not _is_cell(value)
-        ]
-    )
+    flat = [dict(_cells_of(item, number)) for number, item in enumerate(items, 1)]
     names = list(dict.fromkeys(name for record in flat for name in record))
-    refuse_sparse(source, len(names), flat)
-    rows = ([cell_text(record.get(name)) for name in names] for record in flat)
-    return TextTable.checked(source, list(map(cell_text, names)), enumerate(rows, 1))
+    refuse_sparse("bank.items", len(names), flat)
+    rows = ([record.get(name, "") for name in names] for record in flat)
+    return TextTable.checked("bank.items", list(map(cell_text, names)), enumerate(rows, 1))
 
 
-def _flatten(record: Mapping[str, Any]) -> Iterable[tuple[str, Any]]:
+def _cells_of(record: Mapping[str, Any], number: int) -> Iterator[tuple[str, str]]:
     for name, given in record.items():
         value = given.tolist() if hasattr(given, "tolist") else given
-        if not isinstance(value, list | tuple) or not all(map(_is_cell, value)):
-            yield name, value
-        elif name.lower() == "b":
-            yield from ((f"b{k}", threshold) for k, threshold in enumerate(value, 1))
+        parts = value if isinstance(value, list | tuple) else [value]
+        is_nested = any(isinstance(part, dict | list | tuple | set | bytes) for part in parts)
+        if is_nested or _NOT_TEXT.search(text := ";".join(map(cell_text, parts))):
+            place = f"bank.items, row {number}, column {name!s:.40}"
+            raise CutscoreError(f"{place}: expected a number or text")
+        if name.lower() == "b" and parts is value:
+            yield from ((f"b{k}", cell_text(threshold)) for k, threshold in enumerate(value, 1))
         else:
-            yield name, ";".join(map(cell_text, value))
-
-
-def _is_cell(value: object) -> bool:
-    if isinstance(value, str):
-        return not _NOT_TEXT.search(value)
-    return not isinstance(value, dict | list | tuple | set | bytes)
-
-
-def _refuse_printed_output(path: Path, head: str) -> None:
-    if "FLEXMIRT(R)" in head:
-        raise CutscoreError(f"{path}: this is flexMIRT's printed output; give its -prm.txt file")
-    if path.suffix.lower() == ".par" or "BILOG" in head or "PARSCALE" in head:
-        raise CutscoreError(
-            f"{path}: not a parameter file as BILOG-MG or PARSCALE saves one; give the .PAR file "
-            "unedited, or export a table such as id,a,b,c"
-        )
+            yield name, text
 
 
 def _is_flexmirt(cells: list[str]) -> bool:
-    return (
-        cells[0] == "1"
-        and all(re.fullmatch(r"[1-9]\d?", code) for code in cells[2:6])
-        and any("." in cell or "," in cell for cell in cells[6:])
-    )
+    has_codes = cells[0] == "1" and all(re.fullmatch(r"[1-9]\d?", code) for code in cells[2:6])
+    return has_codes and any("." in cell or "," in cell for cell in cells[FLEXMIRT_CODES:])
 
 
 def _flexmirt(sheet: Sheet) -> TextTable:
     # A damaged first item must not pass for a title.
-    above = [line for line in sheet.above if sum(map(bool, line[1])) > len(FLEXMIRT_COLUMNS)]
+    above = [line for line in sheet.above if sum(map(bool, line[1])) > FLEXMIRT_CODES]
     lines = [line for line in (*above, *sheet.lines()) if line[1][0] != "0"]  # 0 starts a group
-    refuse(
-        [
-            f"{sheet.path}, row {number}: not an item as flexMIRT writes one"
-            for number, cells in lines
-            if not _is_flexmirt(cells)
-        ]
-    )
+    damaged = (number for number, cells in lines if not _is_flexmirt(cells))
+    refuse([f"{sheet.path}, row {n}: not an item as flexMIRT writes one" for n in damaged])
     if (factors := max(int(cells[3]) for _, cells in lines)) > 1:
         raise CutscoreError(f"{sheet.path}: has {factors} dimensions; only one is supported")
     if len({cells[2] for _, cells in lines}) > 1:
         raise CutscoreError(f"{sheet.path}: holds several groups; keep the rows of one")
-    count = max(len(cells) for _, cells in lines) - len(FLEXMIRT_COLUMNS)
-    names = ["label", "model", "cats", *(f"par{k + 1}" for k in range(count))]
-    rows = ((number, [cells[1], *cells[4:]]) for number, cells in lines)
-    return TextTable.checked(str(sheet.path), names, rows)
+    rows = [(number, [cells[1], *cells[4:]]) for number, cells in lines]
+    return _table(sheet.path, "label model cats", "par", rows)
 
 
-def _read_bilog(path: Path) -> TextTable:
+def _bilog(path: Path, lines: list[tuple[int, str]], _: re.Match[str]) -> TextTable:
     """Read each item's name and subtest, then five pairs of an estimate and its standard error."""
-    counts, lines = _from_first_item(path, _BILOG_COUNTS, _BILOG_ITEM)
     rows: list[Line] = []
     for number, line in lines:
         if not (item := _BILOG_ITEM.fullmatch(line)):
             raise CutscoreError(f"{path}, row {number}: not an item as BILOG-MG writes one")
-        _, _, a, se_a, b, se_b, _, _, c, _ = _fields(item[3])
+        a, se_a, b, se_b, _dispersion, _se, c = _fields(item[3])[2:9]
         rows.append((number, [cell_text(item[1]), cell_text(item[2]), a, b, c, se_a, se_b]))
-    _refuse_missing_items(path, rows, counts[1])
-    return TextTable.checked(
-        str(path), ["item", "subtest", "slope", "threshold", "asymptote", "se_a", "se_b"], rows
-    )
+    return _table(path, "item subtest slope threshold asymptote se_a se_b", "", rows)
 
 
-def _read_parscale(path: Path) -> TextTable:
+def _parscale(path: Path, lines: list[tuple[int, str]], test: re.Match[str]) -> TextTable:
     """Read each block: a line for each item, then its category parameters and their errors."""
-    test, lines = _from_first_item(path, _PARSCALE_TEST, _PARSCALE_ITEM)
-    refuse(
-        [
-            f"{path}, row {number}: not a line of PARSCALE's first test and group; keep only those"
-            for number, line in lines
-            if not (_PARSCALE_ITEM.fullmatch(line) or _PARSCALE_CATEGORIES.fullmatch(line))
-        ][:1]
-    )
-    runs = [list(run) for _, run in groupby(lines, lambda line: _has([line[1]], _PARSCALE_ITEM))]
-    rows: list[Line] = []
-    for items, after in zip(runs[::2], [*runs[1::2], []], strict=False):
-        categories = _fields("".join(line for _, line in after))
-        for number, line in items:
-            place = f"{path}, row {number}"
-            rows.append((number, _parscale_item(place, line, categories, int(test[2]))))
-    _refuse_missing_items(path, rows, test[1])
-    names = ["item", "block", "model", "slope", "location", "guessing", "se_a", "se_b"]
-    names += [f"tau{k + 1}" for k in range(max(len(cells) for _, cells in rows) - len(names))]
+    rows, code, categories = list[Line](), int(test[2]), list[str]()
+    after: dict[int, list[str]] = {}  # each item's row → the fields that end its block
+    for number, line in lines:
+        if item := _PARSCALE_ITEM.fullmatch(line):
+            categories = [] if categories else categories  # a new block begins
+            rows.append((number, list(item.groups())))
+            after[number] = categories
+        elif re.fullmatch(f"{_FIELD}+", line):
+            categories += _fields(line)
+        else:
+            cause = "not a line of PARSCALE's first test and group; keep only those"
+            raise CutscoreError(f"{path}, row {number}: {cause}")
+    for number, cells in rows:
+        block, count, name, fields = cells
+        place, steps = f"{path}, row {number}", after[number][: len(after[number]) // 2]
+        if len(after[number]) != 2 * (stated := int(count.split()[-1])) or stated < 2:
+            raise CutscoreError(f"{place}: its block lacks the parameters of {stated} categories")
+        model = "GRM" if code < PARSCALE_FIRST_PARTIAL_CREDIT else "GPCM"
+        filler = steps.pop(-1 if model == "GRM" else 0)
+        if len(steps) == 1 and not steps[0].strip("-0."):
+            model, steps = "", []
+        if filler.strip("-0.") or (steps and code % 2 == 0):
+            cause = f"model code {code} is read only with a location for each item"
+            raise CutscoreError(f"{place}: {cause}; export a table such as id,model,a,b1,b2")
+        a, se_a, location, se_b, c, _ = _fields(fields)
+        cells[:] = cell_text(name), cell_text(block), model, a, location, c, se_a, se_b, *steps
+    return _table(path, "item block model slope location guessing se_a se_b", "tau", rows)
+
+
+def _table(path: Path, heading: str, stem: str, rows: list[Line]) -> TextTable:
+    """Make a table whose columns after those of `heading` are numbered, as tau1, tau2, … are."""
+    names, width = heading.split(), max(len(cells) for _, cells in rows)
+    names += [f"{stem}{k + 1}" for k in range(width - len(names))]
     return TextTable.checked(str(path), names, rows)
 
 
-def _parscale_item(place: str, line: str, categories: list[str], code: int) -> list[str]:
-    block, count, name, fields = _PARSCALE_ITEM.findall(line)[0]
-    steps = categories[: len(categories) // 2]
-    if len(categories) != 2 * int(count.split()[-1]) or len(steps) < 2:
-        raise CutscoreError(
-            f"{place}: its block lacks the parameters of {count.strip()} categories"
-        )
-    model = "GRM" if code < PARSCALE_FIRST_PARTIAL_CREDIT else "GPCM"
-    filler = steps.pop(-1 if model == "GRM" else 0)
-    if len(steps) == 1 and not steps[0].strip("-0."):
-        model, steps = "", []
-    if filler.strip("-0.") or (steps and code % 2 == 0):
-        raise CutscoreError(
-            f"{place}: model code {code} is read only with a location for each item; "
-            "export a table such as id,model,a,b1,b2"
-        )
-    a, se_a, location, se_location, c, _ = _fields(fields)
-    return [cell_text(name), cell_text(block), model, a, location, c, se_a, se_location, *steps]
-
-
-def _from_first_item(
-    path: Path, heading: re.Pattern[str], item: re.Pattern[str]
-) -> tuple[re.Match[str], list[tuple[int, str]]]:
-    """Give the heading's match, and the numbered lines that hold anything from the first item."""
-    refuse_large_file(path)
-    lines = [(n, line.rstrip()) for n, line in enumerate(read_lines(path), 1) if line.strip()]
-    first = next((at for at, (_, line) in enumerate(lines) if item.fullmatch(line)), 0)
-    for _, line in lines[:first]:
-        if match := heading.fullmatch(line):
-            return match, lines[first:]
-    raise CutscoreError(f"{path}: found no items under its heading")
-
-
-def _refuse_missing_items(path: Path, rows: list[Line], count: str) -> None:
-    if len(rows) < (stated := int(count.split()[-1])):
-        raise CutscoreError(f"{path}: its heading says {stated} items, but it has {len(rows)}")
-
-
-def _has(lines: Iterable[str], pattern: re.Pattern[str]) -> bool:
-    return any(pattern.fullmatch(line.rstrip()) for line in lines)
-
-
 def _fields(text: str) -> list[str]:
-    return [text[at : at + FIELD_WIDTH].strip() for at in range(0, len(text), FIELD_WIDTH)]
+    return [field.strip() for field in re.findall(_FIELD, text)]

@@ -2,15 +2,13 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
-from itertools import pairwise
+from functools import lru_cache
 from math import nan
 from typing import NamedTuple
 
 import numpy as np
 
-from cutscore.files.banks.columns import NO_PARAMETER, Columns
+from cutscore.files.banks.columns import Columns
 from cutscore.files.table import Coded
 from cutscore_schemas.cells import is_error, is_missing, parse_number
 from cutscore_schemas.design.bank import Bank, Model
@@ -51,6 +49,11 @@ _CHOOSE = (
 )
 _BAD_ID = f"an id is 1 to {MAX_ID_LENGTH} visible characters, and no spreadsheet's error"
 _SKIP = ("; to leave out rows with no parameters, set ", Setting("skip_uncalibrated", True))
+_IF_PADDING = ("; if 0 stands for no step, set ", Setting("padding", 0))
+_OTHER_SCALE = (
+    "so they are on another scale than θ, such as that of reported scores. Give them in logits or, "
+    "for an IFILE, give Winsteps' UMEAN and USCALE"
+)
 
 
 class CellError(Exception):
@@ -87,81 +90,67 @@ def known_model(name: str) -> str | None:
     return MODEL_NAMES.get(name.upper().replace("-", "").replace(" ", ""))
 
 
-def _slope_faults(item: Item, D: float) -> Iterator[CellError]:
-    column, a = item.a
-    if a is None and item.model not in ("1PL", "PCM"):
+def _faults_of(item: Item, D: float) -> Iterator[CellError]:
+    """Check the slope, the thresholds and the asymptotes, each against the item's model too."""
+    model, (column, a), b, lower, upper = item
+    if a is None and model not in ("1PL", "PCM"):
         yield CellError(column, "the discrimination is blank")
     elif a is not None and a <= 0:
         yield CellError(column, f"the discrimination must be above 0, got {a:g}")
     elif (slope := D * (a or 1)) > MAX_SLOPE:
         yield CellError(column, f"D·a is {slope:g}; above {MAX_SLOPE} it is on another scale")
-
-
-def _threshold_faults(item: Item) -> Iterator[CellError]:
-    for column, b in item.b:
-        if b is None:
+    below = None
+    for column, value in b:
+        if value is None:
             yield CellError(column, "the difficulty is blank")
         # A nearly flat item can have any b, since only a·b is well estimated. 99 stands for none.
-        elif abs(b) >= 99 and (abs(b * item.a.otherwise(1)) > 50 or abs(b) > 1e6):
-            yield CellError(column, f"a difficulty of {b:g} is on another scale than θ")
-    last = item.b[-1].column
-    if len(item.b) >= MAX_CATEGORIES:
-        yield CellError(last, f"more than the limit of {MAX_CATEGORIES} categories")
-    if len(item.b) > 1 and not item.model:
-        yield CellError(last, "several thresholds need a model column, or ", ANY_MODEL)
-    elif len(item.b) > 1 and item.model not in POLYTOMOUS:
-        yield CellError(last, f"a {item.model} item has one difficulty, not {len(item.b)}")
-    if item.model == "GRM":
-        for (_, below), (column, above) in pairwise(item.b):
-            if below is not None and above is not None and above <= below:
-                yield CellError(column, f"graded thresholds must rise; {above:g} follows {below:g}")
-
-
-def _asymptote_faults(item: Item) -> Iterator[CellError]:
-    c, u = item.c.otherwise(0), item.u.otherwise(1)
+        elif abs(value) >= 99 and (abs(value * (a or 1)) > 50 or abs(value) > 1e6):
+            yield CellError(column, f"a difficulty of {value:g} is on another scale than θ")
+        elif model == "GRM" and below is not None and value <= below:
+            cause = f"graded thresholds must rise; {value:g} follows {below:g}"
+            yield CellError(column, cause, *() if value else _IF_PADDING)
+        below = value
+    if len(b) >= MAX_CATEGORIES:
+        yield CellError(column, f"more than the limit of {MAX_CATEGORIES} categories")
+    if len(b) > 1 and not model:
+        yield CellError(column, "several thresholds need a model column, or ", ANY_MODEL)
+    elif len(b) > 1 and model not in POLYTOMOUS:
+        yield CellError(column, f"a {model} item has one difficulty, not {len(b)}")
+    c, u = lower.otherwise(0), upper.otherwise(1)
     if not 0 <= c < 1:
-        yield CellError(item.c.column, f"the lower asymptote must be from 0 to below 1, got {c:g}")
+        yield CellError(lower.column, f"the lower asymptote must be from 0 to below 1, got {c:g}")
     elif not c < u <= 1:
         cause = f"the upper asymptote must be above c ({c:g}) and at most 1, got {u:g}"
-        yield CellError(item.u.column, cause)
-    elif item.model:
-        for cell, side, is_used, models in (
-            (item.c, "lower", c > 0, ("3PL", "4PL")),
-            (item.u, "upper", u < 1, ("4PL",)),
-        ):
-            if is_used and item.model not in models:
-                cause = f"a {item.model} item has no {side} asymptote, got {cell.value:g}"
-                yield CellError(cell.column, cause)
-            elif cell.value is None and item.model == models[0]:
-                yield CellError(cell.column, f"a {item.model} item needs its {side} asymptote")
+        yield CellError(upper.column, cause)
+    for (column, value), side, is_used, models in (
+        (lower, "lower", c > 0, ("3PL", "4PL")),
+        (upper, "upper", u < 1, ("4PL",)),
+    ):
+        if model and is_used and model not in models:
+            yield CellError(column, f"a {model} item has no {side} asymptote, got {value:g}")
+        elif value is None and model == models[0]:
+            yield CellError(column, f"a {model} item needs its {side} asymptote")
 
 
-@dataclass
 class RowReader:
-    """One table's roles, and what the settings or the layout say where the table is silent."""
+    """Reads the cells of a table's rows by their roles.
 
-    columns: Columns
-    polytomous_model: str  # for items with several thresholds and no model of their own
-    steps: str | None  # how steps join the location: a value of the setting `steps`
-    padding: float | str | None  # what stands for no step: a value of the setting `padding`
-    faults: list[CellError] = field(default_factory=list)  # of the row being read
+    `model`, `steps` and `padding` are those settings, or what the layout says in their place.
+    """
 
-    def __post_init__(self) -> None:
-        self.table, self.roles = self.columns.table, self.columns.roles
-
-    @cached_property
-    def numbered(self) -> dict[str, list[str]]:
-        """For each stem, such as b, its roles from 1 (or from 2, if that is declined).
-
-        A role that has no column is listed if the next has one, so that the gap is reported.
-        """
+    def __init__(
+        self, columns: Columns, model: str | None, steps: str | None, padding: float | str | None
+    ) -> None:
+        self.columns, self.table, self.roles = columns, columns.table, columns.roles
+        self.polytomous_model, self.steps, self.padding = model or "", steps, padding
+        self.faults: list[CellError] = []  # of the row being read
+        # For each stem, such as b, its roles from 1 (or from 2, if that is declined). A role that
+        # has no column is listed if the next has one, so that the gap is reported.
         found: dict[str, set[int]] = {}
-        for role in self.roles:
-            if (stem := role.rstrip("0123456789")) != role:
-                k = int(role.removeprefix(stem))
-                found.setdefault(stem, {1}).update((k - 1, k))
-        chosen = self.columns.source.columns
-        return {
+        for stem, k in re.findall(r"([a-z]+)(\d+)", " ".join(self.roles)):
+            found.setdefault(stem, {1}).update((int(k) - 1, int(k)))
+        chosen = columns.source.columns
+        self.numbered = {
             stem: [f"{stem}{k}" for k in sorted(numbers) if k > (chosen.get(f"{stem}1") == "")]
             for stem, numbers in found.items()
         }
@@ -200,49 +189,50 @@ class RowReader:
             raise CellError(self.table.names[at], f"unknown model {row[at]!r:.40}; {advice}")
         return model
 
-
-def is_uncalibrated(row: Row, roles: dict[str, int]) -> bool:
-    """Tell whether a row has neither a slope nor a difficulty. An asymptote may be a default."""
-    ignored = {*NO_PARAMETER, "c", "u"}
-    return all(is_missing(row[at]) for role, at in roles.items() if role not in ignored)
-
-
-def read_items(
-    reader: RowReader, ids: list[str], read: Callable[[RowReader, Row], Item], D: float
-) -> tuple[list[Item | None], list[Message]]:
-    """Read each row's item, or None where it cannot be, and word the faults of all the rows."""
-    table, faults = reader.table, reader.faults
-    id_column = table.names[reader.roles.get("id", 0)] or "1"
-    items: list[Item | None] = []
-    firsts: dict[str, tuple[int, Item]] = {}  # each id's first row
-    found: list[tuple[int, str, CellError]] = []
-    # Unlike `table.rows`, this keeps no row, which spares the garbage collector in a large bank.
-    rows = zip(*map(Coded.cells, table.columns), strict=True)
-    for name, number, row in zip(ids, table.numbers.tolist(), rows, strict=True):
-        item = None
-        try:
-            item = read(reader, row)
-            faults += *_slope_faults(item, D), *_threshold_faults(item), *_asymptote_faults(item)
-            if (first := firsts.setdefault(name, (number, item)))[1] != item:
-                cause = f"the id repeats that of row {first[0]}, with other parameters; "
-                faults.append(CellError(id_column, cause, _CHOOSE))
-        except CellError as error:
-            faults.append(error)
-        if faults and is_uncalibrated(row, reader.roles):
-            faults[:] = [CellError(faults[0].column, faults[0].cause, _SKIP)]
-        if not 0 < len(name) <= MAX_ID_LENGTH or not name.isprintable() or is_error(name):
-            faults.append(CellError(id_column, _BAD_ID))
-        items.append(item)
-        if faults:  # a cell's first fault explains its others
-            by_column = {fault.column: fault for fault in reversed(faults)}
-            found += [(number, name, fault) for fault in faults if by_column[fault.column] is fault]
+    def items(
+        self, ids: list[str], read: "Conversion", D: float
+    ) -> tuple[dict[int, Item], list[Message]]:
+        """Give the item of each row that can be read, and word the faults of all the rows."""
+        table, faults, id_column = self.table, self.faults, self.columns.name("id") or "1"
+        items, firsts, found = dict[int, Item](), dict[str, int](), list[_Found]()
+        # Unlike `table.rows`, this keeps no row, which spares the garbage collector.
+        for at, row in enumerate(zip(*map(Coded.cells, table.columns), strict=True)):
+            try:
+                items[at] = item = read(self, row)
+                column, stated = self.number(row, "cats")
+                if stated not in (None, count := len(item.b) + 1):
+                    raise CellError(column, f"says {stated:g} categories, but there are {count}")
+                faults += _faults_of(item, D)
+                if items[first := firsts.setdefault(ids[at], at)] != item:
+                    cause = f"the id repeats that of row {table.numbers[first]}, with other "
+                    faults.append(CellError(id_column, f"{cause}parameters; ", _CHOOSE))
+            except CellError as error:
+                faults.append(error)
+            if faults and self.columns.is_uncalibrated(row):
+                faults[:] = [CellError(faults[0].column, faults[0].cause, _SKIP)]
+            if (
+                not 0 < len(name := ids[at]) <= MAX_ID_LENGTH
+                or not name.isprintable()
+                or is_error(name)
+            ):
+                faults.append(CellError(id_column, _BAD_ID))
+            by_column = {fault.column: fault for fault in reversed(faults)}  # a cell's first only
+            found += [(table.numbers[at], name, f) for f in faults if by_column[f.column] is f]
             faults.clear()
-    return items, _other_scale(table.source, items) or _worded(table.source, found)
+        b = [item.b[0].otherwise(0) for item in items.values()]
+        if sum(abs(difficulty) > MAX_THETA for difficulty in b) > len(b) / 2:
+            cause = f"{table.source}: the difficulties run from {min(b):g} to {max(b):g}, "
+            return items, [cause + _OTHER_SCALE]
+        return items, _worded(table.source, found)
 
 
-def _worded(source: str, found: list[tuple[int, str, CellError]]) -> list[Message]:
+Conversion = Callable[[RowReader, Row], Item]
+_Found = tuple[int, str, CellError]  # with its row's number and id
+
+
+def _worded(source: str, found: list[_Found]) -> list[Message]:
     """Give one line to a fault that many rows have, and put first those that a setting settles."""
-    kinds: dict[Message, list[tuple[int, str, CellError]]] = {}
+    kinds: dict[Message, list[_Found]] = {}
     for number, name, fault in found:
         kind = fault.advice or (fault.column, re.sub(r"['\"].*|-?\d[\d.]*", "", fault.cause))
         kinds.setdefault(kind, []).append((number, name, fault))
@@ -256,32 +246,15 @@ def _worded(source: str, found: list[tuple[int, str, CellError]]) -> list[Messag
     return [line for _, line in sorted(lines, key=lambda line: line[0])]
 
 
-def _other_scale(source: str, items: list[Item | None]) -> list[Message]:
-    b = [item.b[0].otherwise(0) for item in items if item]
-    if sum(abs(difficulty) > MAX_THETA for difficulty in b) <= len(b) / 2:
-        return []
-    return [
-        f"{source}: the difficulties run from {min(b):g} to {max(b):g}, so they are on another "
-        "scale than θ, such as that of reported scores. Give them in logits or, for an IFILE, "
-        "give Winsteps' UMEAN and USCALE"
-    ]
-
-
-def assemble_bank(ids: list[str], read: list[Item | None], D: float) -> Bank:
-    """Make a bank, with no attributes, of rows that have no fault. Repeats are one item."""
-    by_id = {name: item for name, item in zip(ids, read, strict=True) if item}
+def assemble_bank(by_id: dict[str, Item], D: float) -> Bank:
+    """Make a bank, with no attributes, of items that have no fault."""
     items = by_id.values()
     width = max(len(item.b) for item in items)
     b = [[cell.value for cell in item.b] + [np.nan] * (width - len(item.b)) for item in items]
-    return Bank(
-        ids=tuple(by_id),
-        models=tuple(POLYTOMOUS.get(item.model, "logistic") for item in items),
-        a=np.array([item.a.otherwise(1) for item in items], dtype=float),
-        b=np.array(b, dtype=float),
-        c=np.array([item.c.otherwise(0) for item in items], dtype=float),
-        u=np.array([item.u.otherwise(1) for item in items], dtype=float),
-        D=D,
-    )
+    rows = [(item.a.otherwise(1), item.c.otherwise(0), item.u.otherwise(1)) for item in items]
+    a, c, u = np.array(rows, float).T.copy()
+    models = tuple(POLYTOMOUS.get(item.model, "logistic") for item in items)
+    return Bank(tuple(by_id), models, a, np.array(b, float), c, u, D)
 
 
 def draw_bank(recipe: Recipe, D: float) -> Bank:

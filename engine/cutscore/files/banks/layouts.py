@@ -1,33 +1,30 @@
 """Each program's layout of a bank: how to recognise it, its names for columns, what it fixes."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 from cutscore.files.banks import conversions
-from cutscore.files.banks.attributes import could_be_parameter
-from cutscore.files.banks.columns import NO_NAMES, NO_PARAMETER, Columns, OwnNames, plain_name
-from cutscore.files.banks.items import RATING_SCALES, Item, Row, RowReader
+from cutscore.files.banks.attributes import decimals_of
+from cutscore.files.banks.columns import NO_PARAMETER, Columns, OwnNames, plain_name, ranked_role
+from cutscore.files.banks.items import PLAIN_TABLE, POLYTOMOUS, RATING_SCALES, Conversion
 from cutscore.files.banks.winsteps import check_measures
 from cutscore.files.table import TextTable
-from cutscore_schemas.cells import is_missing
+from cutscore_schemas.cells import is_missing, parse_number
 from cutscore_schemas.design.bank_source import BankSource
 from cutscore_schemas.errors import Message, Setting, some_of
 
 _BY_NAME = r"[abcu]|(b|d|tau)[1-9]\d*"
 _BY_POSITION = r"par[1-9]\d*"
 
-
 Recognise = Callable[[Columns], bool]  # tells whether a table has some layout
 
 
 def named(*patterns: str) -> Recognise:
     """Recognise a table that has a column for each pattern of plain names."""
-    return lambda seen: all(
-        any(re.fullmatch(pattern, name) for name in seen.names) for pattern in patterns
-    )
+    return lambda seen: all(any(map(re.compile(p).fullmatch, seen.names)) for p in patterns)
 
 
 def is_testdesign(seen: Columns) -> bool:
@@ -49,10 +46,8 @@ def is_mirt_by_intercept(seen: Columns) -> bool:
 
 def is_mirt_rating_scale(seen: Columns) -> bool:
     """Look for a c beside several thresholds, where it cannot be an asymptote."""
-    if not {"a1", "b1", "b2", "c"} <= seen.players or {"b", "model"} & seen.roles.keys():
-        return False
-    pairs = zip(seen.numbers("c"), seen.numbers("b2"), strict=False)
-    return any(c and b2 is not None for c, b2 in pairs)
+    is_named = {"a1", "b1", "b2", "c"} <= seen.players and not {"b", "model"} & seen.roles.keys()
+    return is_named and any(abs(seen.numbers("c")[abs(seen.numbers("b2")) >= 0]) > 0)
 
 
 def is_concerto(seen: Columns) -> bool:
@@ -68,20 +63,49 @@ class Layout(NamedTuple):
     title: str
     meaning: str
     fits: Recognise | None = None  # None where the form of the file tells it
-    read: Callable[[RowReader, Row], Item] = conversions.by_name
+    read: Conversion = conversions.by_name
     takes: str = _BY_NAME  # a pattern for the roles that are its parameters
-    own: OwnNames = NO_NAMES
+    own: OwnNames | None = None
     D: float | None = None
     steps: str | None = None
     model: str | None = None  # of items with several thresholds
     has_statistics: bool = False  # whether every other column of numbers is one
-    unused: str = ""  # a pattern for columns that say nothing about an item
-    tidy: Callable[[TextTable], TextTable] | None = None  # before roles are assigned
-    check: Callable[[TextTable, BankSource], Iterator[Message]] | None = None  # of the rows kept
+    unused: tuple[str, ...] = ()  # columns that say nothing about an item
+    tidy: Callable[[TextTable], TextTable] = lambda table: table  # before roles are assigned
+    check: Callable[[TextTable, BankSource], Iterable[Message]] = lambda *_: ()  # of the rows kept
 
     def has_use_for(self, role: str) -> bool:
         """Tell whether a role is one that this layout reads."""
         return role in NO_PARAMETER or bool(re.fullmatch(self.takes, role))
+
+    def conflicts(self, seen: Columns) -> Iterator[Message]:
+        """Ask about the settings and the columns that do not agree with this layout."""
+        source, otherwise = seen.source, "" if self.key == "table" else ("; or set ", PLAIN_TABLE)
+        unwanted = f"this is {self.title}'s layout, where {self.meaning}. Leave out "
+        if self.steps and source.steps and source.steps != self.steps:
+            yield unwanted, Setting("steps", source.steps), otherwise
+        if self.steps and len({POLYTOMOUS[m] for m in (source.model, self.model) if m}) > 1:
+            yield unwanted, Setting("model", source.model or ""), otherwise
+        for role in seen.roles if self.key != "table" or seen.has_difficulty else ():
+            name, none = seen.name(role), Setting(f"columns.{role}", "")
+            own, rank = ranked_role(name, self.own)
+            if role in source.columns and rank < 0 and own not in ("", role):
+                yield unwanted, Setting(f"columns.{role}", name), otherwise
+            elif not self.has_use_for(role) and any(map(parse_number, seen.cells(role))):
+                cause = f"looks like a parameter, but has no meaning in {self.title}"
+                if re.fullmatch(r"a\d+", role):
+                    cause = "is a slope on a further dimension, and only one dimension is supported"
+                yield f"column {name} {cause}. If it is no parameter, set ", none, otherwise
+            elif (
+                role in {"c", "d"} - {*source.columns}
+                and not source.layout
+                and seen.is_intercept(role)
+            ):
+                yield (
+                    f"column {name} is −a·b for every item. If it is the intercept, set ",
+                    Setting("layout", "irtpro") if role == "c" else none,
+                    ("; if it is an asymptote, ", Setting("layout", self.key)),
+                )
 
 
 def _several_subtests(table: TextTable, source: BankSource) -> Iterator[Message]:
@@ -105,7 +129,8 @@ def _name_timss_columns(table: TextTable) -> TextTable:
     return replace(table, names=names)
 
 
-_MIRT = partial(Layout, "mirt", "mirt", D=1, unused="means|cov|F1?")  # from a whole coef() list
+_MOMENTS = ("means", "cov", "f", "f1")  # from mirt's whole coef() list
+_MIRT = partial(Layout, "mirt", "mirt", D=1, own=dict.fromkeys(_MOMENTS, ""), unused=_MOMENTS)
 _CATR = partial(Layout, "catr", "catR")
 
 # The first that fits is taken.
@@ -184,7 +209,7 @@ LAYOUTS = (
 )  # fmt: skip
 
 # Every layout's names for its parameters, by which a header is found before its layout is known.
-PARAMETER_NAMES = {name: role for layout in LAYOUTS for name, role in layout.own.items() if role}
+PARAMETER_NAMES = {name: role for one in LAYOUTS for name, role in (one.own or {}).items() if role}
 
 
 def choose_layout(seen: Columns, key: str | None) -> Layout:
@@ -197,40 +222,53 @@ def choose_layout(seen: Columns, key: str | None) -> Layout:
     return max(reversed(entries), key=lambda entry: all(map(entry.has_use_for, seen.roles)))
 
 
-# Columns that a user might point to as the difficulty, and why they are none.
+# Columns that a user might point to as the difficulty, and why they may be none.
 _NO_DIFFICULTIES: dict[str, Message] = {
     "sexsi|axsicat1": "these are TAM's intercepts; write its item_irt, which has alpha and beta",
     "c2": "c1, c2, … are intercepts, and no thresholds; give IRTPRO's table with b1, b2, …",
     ".*easiness.*": "easiness is no difficulty; add a column b that holds −easiness / a",
+    "beta": (
+        "set ",
+        Setting("layout", "tam"),
+        " if TAM wrote it, or ",
+        Setting("columns.b", "beta"),
+    ),
 }
+_AS_INTERCEPT = (
+    ("with no column b, d is ambiguous. Set ", Setting("layout", "mirt")),
+    " if it is an intercept (b = −d/a, D = 1)",
+)
 
 
-def likely_difficulty(seen: Columns, unknown: Mapping[str, list[str]]) -> str | None:
-    """Name the one unknown column of decimals that has some below 0, unless it is an intercept.
+def supposed_difficulty(seen: Columns, asked: list[Message]) -> Columns:
+    """Ask for the difficulty. Suppose the likely answer, so as to find all else that is in the way.
 
-    Every item has a difficulty, so a column with more blanks than another is a step at most.
+    That is the one unknown column of decimals with some below 0. Every item has a difficulty, so
+    one with more blanks than another is a step at most.
     """
-    decimals = [name for name, cells in unknown.items() if could_be_parameter(name, cells)]
-    filled = {name: sum(not is_missing(cell) for cell in unknown[name]) for name in decimals}
-    fullest = (name for name in decimals if filled[name] == max(filled.values()))
-    names = [name for name in fullest if re.search(r"[-−][\d.,]", " ".join(unknown[name]))]
-    is_other = seen.roles.keys() & {"d", "d1"} or named("|".join(["beta", *_NO_DIFFICULTIES]))(seen)
-    return names[0] if len(names) == 1 and not is_other else None
-
-
-def no_difficulty(seen: Columns) -> Message:
-    """Say that a table has no difficulty, and what its columns may be instead."""
+    causes = [cause for name, cause in _NO_DIFFICULTIES.items() if named(name)(seen)]
     if seen.roles.keys() & {"d", "d1"}:
-        is_d = plain_name(name := seen.name("d")) == "d"  # one named intercept is no difficulty
-        return (
-            ("with no column b, d is ambiguous. Set ", Setting("layout", "mirt")),
-            " if it is an intercept (b = −d/a, D = 1)",
-            (", or ", Setting("columns.b", name), " if it is the difficulty") if is_d else "",
-            ". Name thresholds b1, b2, …",
+        is_d = plain_name(d := seen.name("d")) == "d"  # one named intercept is no difficulty
+        other = (", or ", Setting("columns.b", d), " if it is the difficulty") if is_d else ""
+        causes = [(_AS_INTERCEPT, other, ". Name thresholds b1, b2, …")]
+    columns = {name: seen.table.column(at) for name, at in seen.unknown.items()}
+    decimals = {name: found for name in columns if (found := decimals_of(name, columns[name]))}
+    blanks = {name: sum(map(is_missing, columns[name])) for name in decimals}
+    likely = [n for n in decimals if min(decimals[n]) < 0 and blanks[n] == min(blanks.values())]
+    likely = [name for name in likely if name.endswith("1")] or likely
+    if len(likely) == 1 and not causes:
+        role = "b1" if f"{likely[0][:-1]}2" in decimals else "b"
+        asked.append(
+            (
+                f"no difficulty; if {likely[0]!r} is that, set ",
+                Setting(f"columns.{role}", likely[0]),
+            )
         )
-    return next((cause for name, cause in _NO_DIFFICULTIES.items() if named(name)(seen)), None) or (
+        supposed = {"columns": {**seen.source.columns, role: likely[0]}}
+        return Columns(seen.table, seen.source.model_copy(update=supposed))
+    asked += causes[:1] or [(
         f"no difficulty among the columns {some_of([*filter(None, seen.table.names)], 40):.1000}",
         ("; point to it with ", Setting("columns.b", "…")),
         (", or to the first of several thresholds with ", Setting("columns.b1", "…")),
-        (". If TAM wrote it, set ", Setting("layout", "tam")) if "beta" in seen.names else "",
-    )
+    )]  # fmt: skip
+    return seen

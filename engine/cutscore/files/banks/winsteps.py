@@ -1,8 +1,8 @@
 """Winsteps' IFILE of item measures, its SFILE of thresholds, and the checks on their scale."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +10,11 @@ import numpy as np
 from cutscore.files.banks.columns import plain_name
 from cutscore.files.banks.items import MAX_CATEGORIES
 from cutscore.files.sheets import Line, Sheet, read_lines
-from cutscore.files.table import Coded, TextTable, refuse_large_file
+from cutscore.files.table import TextTable, refuse_large_file
 from cutscore_schemas.arrays import Floats
 from cutscore_schemas.cells import cell_text, parse_number
 from cutscore_schemas.design.bank_source import BankSource
-from cutscore_schemas.errors import CutscoreError, Message, Setting, refuse, some_of
+from cutscore_schemas.errors import CutscoreError, Message, Setting, some_of
 
 LEAST_STATUS = -1  # an extreme score; below it an item is deleted, deselected or has no measure
 AMBIGUOUS_STATUS = -6  # deselected in older releases; in newer, anchored with an extreme score
@@ -23,7 +23,6 @@ AMBIGUOUS_STATUS = -6  # deselected in older releases; in newer, anchored with a
 LEAST_ERROR_RATIO, GREATEST_ERROR_RATIO = 0.9, 5
 
 _OWN_FIELDS = {"entry", "modlse", "inmsq", "outmsq", "outms", "ptma"}  # the user picks the fields
-_ERROR_FIELDS = ("modlse", "error", "realse")
 
 LOWEST = "lowest category"  # the column that says what Winsteps' score 0 was called
 OWN_SCALE = "0"  # the grouping of an item that shares its thresholds with no other
@@ -46,23 +45,30 @@ def read_ifile(sheet: Sheet, source: BankSource, sfile: Path | None, notes: list
     """Read the items that have a measure, in logits, and note those that are left out."""
     if any(re.match(r"(?i)\W*person\b", " ".join(cells)) for _, cells in sheet.above[:1]):
         raise CutscoreError(f"{sheet.path}: this is a PFILE, of persons; give Winsteps' IFILE")
-    commented = [number for number, cells in sheet.lines() if cells[0].startswith(";")]
     (_, names), *lines = map(_uncommented, sheet.lines())
     plain = list(map(plain_name, names))
-    if sheet.separator == " " and "name" in plain:
-        lines = [_rejoined(line, plain.index("name"), len(names)) for line in lines]
+    for _, cells in lines if sheet.separator == " " and "name" in plain else ():
+        words = slice(at := plain.index("name"), at + max(len(cells) - len(names), 0) + 1)
+        cells[words] = [" ".join(cells[words])]  # NAME was split at its spaces
     table = TextTable.checked(str(sheet.path), names, lines)
-    table = replace(table, names=list(_unambiguous_names(table)))
-    is_left_out = np.isin(table.numbers, commented)
+    unit, mean = source.uscale or 1, source.umean or 0
+    for at, (name, column) in enumerate(zip(table.names, table.columns, strict=True)):
+        if name.upper() == "G":  # which is no guessing
+            table.names[at] = "grouping"
+        elif name.upper() == "MODEL" and set(column.texts) - {""} == {"R"}:  # for rating scale
+            table.names[at] = "M"
+        elif plain_name(name) == "measure" and (unit, mean) != (1, 0):
+            for code, measure in enumerate(map(parse_number, column.texts)):
+                if measure is not None:  # which is UMEAN + USCALE × logit
+                    column.texts[code] = cell_text((measure - mean) / unit + 0.0)
+    is_left_out = np.isin(table.numbers, [n for n, cells in sheet.lines() if cells[0][:1] == ";"])
     if np.isfinite(status := _numbers(table, "st", "status")).any():
         is_anchored = (status == AMBIGUOUS_STATUS) & ~is_left_out & (_numbers(table, "count") > 0)
         is_left_out = (status < LEAST_STATUS) & ~is_anchored
     if left_out := some_of(list(map(str, table.numbers[is_left_out]))):
         notes.append(f"Left out, having no usable measure: rows {left_out}.")
     usable = table.only(~is_left_out)
-    if sfile:
-        usable = _with_thresholds(usable, table, sfile, source.uscale or 1)
-    return _in_logits(usable, source)
+    return _with_thresholds(usable, table, sfile, unit) if sfile else usable
 
 
 def check_measures(table: TextTable, source: BankSource) -> Iterator[Message]:
@@ -75,7 +81,7 @@ def check_measures(table: TextTable, source: BankSource) -> Iterator[Message]:
             (". If it sets neither, they are ", Setting("uscale", 1), " and ", Setting("umean", 0)),
         )
     measures, counts, scores = (_numbers(table, name) for name in ("measure", "count", "score"))
-    errors = _numbers(table, *_ERROR_FIELDS)
+    errors = _numbers(table, "modlse", "error", "realse")
     if not (source.sfile or source.layout) and np.isnan([counts, scores, errors]).all(1).any():
         cause = "without COUNT, SCORE and MODLSE, an IFILE does not show whether items have "
         yield cause, _SFILE, _AS_IT_IS
@@ -107,21 +113,6 @@ def check_measures(table: TextTable, source: BankSource) -> Iterator[Message]:
         yield cause, ", set ", Setting("uscale", -source.uscale), _AS_IT_IS
 
 
-def _in_logits(table: TextTable, source: BankSource) -> TextTable:
-    """Undo Winsteps' reporting, which is MEASURE = UMEAN + USCALE × logit."""
-    scale, mean = source.uscale or 1, source.umean or 0
-
-    def logit(text: str) -> str:
-        measure = parse_number(text)
-        return text if measure is None else cell_text((measure - mean) / scale + 0.0)
-
-    columns = list(table.columns)
-    for at, name in enumerate(table.names):
-        if plain_name(name) == "measure" and (scale, mean) != (1, 0):
-            columns[at] = Coded.of(list(map(logit, table.column(at))))
-    return replace(table, columns=columns)
-
-
 def _numbers(table: TextTable, *names: str) -> Floats:
     """Read the column with one of these plain names, if any, with NaN for what is no number."""
     for at, name in enumerate(table.names):
@@ -130,53 +121,30 @@ def _numbers(table: TextTable, *names: str) -> Floats:
     return np.full(len(table.numbers), np.nan)
 
 
-def _unambiguous_names(table: TextTable) -> Iterator[str]:
-    """Rename G, which is no guessing, and MODEL where it holds Winsteps' own R for rating."""
-    for at, name in enumerate(table.names):
-        if name.upper() == "MODEL" and set(table.column(at)) - {""} == {"R"}:
-            yield "M"
-        else:
-            yield "grouping" if name.upper() == "G" else name
-
-
 def _uncommented(line: Line) -> Line:
     number, (first, *rest) = line
     return number, rest if first == ";" else [re.sub(r"^;\s*", "", first), *rest]
 
 
-def _rejoined(line: Line, at: int, width: int) -> Line:
-    """Join a NAME that was split at its spaces."""
-    number, cells = line
-    end = at + max(len(cells) - width, 0) + 1
-    return number, [*cells[:at], " ".join(cells[at:end]), *cells[end:]]
-
-
 def _with_thresholds(items: TextTable, ifile: TextTable, path: Path, uscale: float) -> TextTable:
     """Add the columns tau1, tau2, … to `items`, which are some of the rows of `ifile`."""
     scales = _read_scales(path)
-    groups = [group for _, group in _entries_and_groups(ifile) if group]
-    if EVERY_ITEM in scales and (len(set(groups)) > 1 or groups.count(OWN_SCALE) > 1):
-        raise CutscoreError(
-            f"{path}: holds one rating scale, but the GROUPING in {items.source} shows several; "
-            "give the SFILE of the same run"
-        )
+    groups = {entry: group for entry, group in _entries_and_groups(ifile) if group}
+    sizes = Counter(group for _, group in _entries_and_groups(ifile) if group)
+    if EVERY_ITEM in scales and (len(sizes) > 1 or sizes[OWN_SCALE] > 1):
+        cause = f"holds one rating scale, but the GROUPING in {items.source} shows several"
+        raise CutscoreError(f"{path}: {cause}; give the SFILE of the same run")
     # An SFILE lists one item of each grouping, and the IFILE says who else is in it.
-    shared = {
-        group: scales[entry]
-        for entry, group in _entries_and_groups(ifile)
-        if entry in scales and group not in ("", OWN_SCALE)
-    }
-    rows, faults = [], []
+    shared = {groups[e]: scales[e] for e in groups if e in scales and groups[e] != OWN_SCALE}
+    rows = []
     for (number, cells), (entry, group) in zip(items.rows, _entries_and_groups(items), strict=True):
-        if scale := scales.get(EVERY_ITEM) or scales.get(entry) or shared.get(group):
-            steps = [cell_text(step / uscale) for step in list(scale.values())[1:]]
-            rows.append((number, [*cells, str(min(scale)), *([] if steps == ["0"] else steps)]))
-        else:
-            faults.append(
+        if not (scale := scales.get(EVERY_ITEM) or scales.get(entry) or shared.get(group)):
+            raise CutscoreError(
                 f"{path}: no thresholds for row {number} of {items.source}, neither by its ENTRY "
                 "nor by its GROUPING; write both files in one run, with those fields"
             )
-    refuse(faults)
+        steps = [cell_text(step / uscale) for step in list(scale.values())[1:]]
+        rows.append((number, [*cells, str(min(scale)), *([] if steps == ["0"] else steps)]))
     taus = [f"tau{k}" for k in range(1, max(map(len, scales.values())))]
     return TextTable.checked(items.source, [*items.names, LOWEST, *taus], rows)
 

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from cutscore.files.banks.attributes import heading_of
+from cutscore.files.banks.attributes import decimals_of, names_top_score
+from cutscore.files.banks.columns import ATTRIBUTE_SUFFIX, role_of
 from cutscore.files.csv_writer import Column, write_columns
 from cutscore.files.table import TextTable
 from cutscore_schemas.cells import parse_number
@@ -58,7 +59,13 @@ def inline_source(bank: Bank) -> dict[str, Any]:
 
 
 def _headed_columns(bank: Bank, own: Collection[str] = ()) -> dict[str, Any]:
-    headings = {name: heading_of(name, v) for name, v in bank.attributes.items() if name not in own}
+    """Give each attribute the heading under which it reads back as itself, with no question."""
+    headings = {
+        name: name + ATTRIBUTE_SUFFIX
+        for name, cells in bank.attributes.items()
+        if role_of(name) not in ("", "id") or decimals_of(name, cells) or names_top_score(name)
+        if name not in own
+    }
     return {headings.get(name, name): values for name, values in bank_columns(bank).items()}
 
 
