@@ -13,8 +13,10 @@ from cutscore.audit.seals import Signer
 from cutscore.design.design import Design
 from cutscore.files.settings.study import load_study
 from cutscore.kernels.simulation import CohortResults
+from cutscore.preparation.designs import prepared
 from cutscore.session.stepping import warm_up
-from cutscore.studies.cohorts import cohorts
+from cutscore.simulation import simulate_cohort
+from cutscore.studies.cohorts import true_thetas
 from cutscore.wording import number
 from cutscore_schemas.http.api import Progress
 from cutscore_schemas.session.events import Classified, EstimateUpdated, Event, ResponseRecorded
@@ -34,31 +36,34 @@ from cutscore_workers.store.store import Store
 
 SESSIONS = 300
 WORKERS = 2
-TRACE_LENGTH = 12  # the session shown is the first one nearest to this
 
 Delivery = tuple[Store, BlockingClient, Signer]
 
 
 def run_demo(out: Path) -> bool:
     """Run the demo. True if every session was delivered as simulated, and passed audit."""
-    study = load_study(EXAMPLES / "thompson" / "conditions.toml")
-    design = study.cells[0].design
-    # Before any worker starts, so that the kernels are compiled only once.
-    simulated = next(cohorts(study, study.cells[0], 0, SESSIONS)).results
+    study = load_study(EXAMPLES / "demo" / "study.toml")
+    design = prepared(study.cells[0].design)
+    # Before any worker starts, so that the kernels are compiled only once. Each examinee is
+    # simulated alone, with the seed that their live session will have.
+    simulated = [
+        simulate_cohort(design, seed, 0, theta, keep_paths=True)
+        for seed, theta in enumerate(true_thetas(study, 0, SESSIONS).reshape(-1, 1))
+    ]
     warm_up()
 
     data = out / "data" if find_server() else None
     print(f"1. Simulate, {f'on {WORKERS} RQ workers' if data else 'in this process'}\n", flush=True)
     print_summary(run_study(study, out, WORKERS if data else None, data))
 
-    print(f"2. Deliver cell 1 to its first {SESSIONS} examinees\n", flush=True)
+    print(f"2. Deliver cell 1 to {SESSIONS} examinees\n", flush=True)
     with _through_workers(data) if data else _in_memory() as (store, client, signer):
         store.designs.publish(design)
         ended = _deliver(client, design, simulated)
         categories = [at.outcome and at.outcome.category for at in ended]
-        same = int((simulated.category == categories).sum())
+        same = sum(test.category[0] == got for test, got in zip(simulated, categories, strict=True))
         print(f"{categories.count(1)} passed. {same} of {SESSIONS} decisions are as simulated.\n")
-        traced = ended[abs(simulated.length - TRACE_LENGTH).argmin()].session
+        traced = ended[min(range(SESSIONS), key=lambda n: simulated[n].length[0])].session
         source = StoreSource(store, Credentials(None, [signer.public_key]))
         _print_trace(traced, source.session(traced).events())
 
@@ -97,10 +102,10 @@ def _in_memory() -> Iterator[Delivery]:
     yield store, in_process(CommandHandler(store, signer)), signer
 
 
-def _deliver(client: BlockingClient, design: Design, simulated: CohortResults) -> list[Progress]:
+def _deliver(client: BlockingClient, design: Design, tests: list[CohortResults]) -> list[Progress]:
     """Run all the sessions at once, with the answers that the simulation gave."""
     sessions = client.start(design.digest, range(SESSIONS))
-    for scores in simulated.scores.T.tolist():
+    for scores in zip(*(test.scores[0].tolist() for test in tests), strict=True):
         still_open = [n for n, at in enumerate(sessions) if at.item]
         replies = client.answer((sessions[n], scores[n]) for n in still_open)
         for n, reply in zip(still_open, replies, strict=True):
@@ -121,7 +126,7 @@ def _print_trace(session: str, events: list[Event]) -> None:
         for answer, estimate in zip(answers, estimates, strict=True)
     )
     headings = "", "Item", "Answer", "θ", "SE", "Log likelihood ratio"
-    print_table(f"Session {session}", headings, rows, text_columns=3)
+    print_table(f"One of the shortest sessions, {session}", headings, rows, text_columns=3)
     if isinstance(decision := events[-1], Classified):
         bounds = f"{number(estimates[-1].lower)} to {number(estimates[-1].upper)}"
-        print(f"The ratio left the range {bounds}, so the decision is: {decision.label}.\n")
+        print(f"The ratio is outside the range {bounds}, so the decision is: {decision.label}.\n")
