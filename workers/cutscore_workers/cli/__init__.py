@@ -33,44 +33,45 @@ from cutscore_workers.cli.commands import (
 from cutscore_workers.cli.terminal import BAD_INPUT, PIPE_CLOSED, say
 from cutscore_workers.processes.runtime import defer_collection
 
+# The first panels follow an exam's year, so that a newcomer can read them as its steps.
+SERVICE = "Keep the service running (operators)"
 COMMANDS: dict[str, list[Callable[..., None]]] = {
-    "Try it": [examples.demo, examples.examples, examples.paper],
-    "Design and watch a test (psychometricians)": [
-        calibrate.calibrate,
-        bank.bank,
+    "Try it": [examples.demo, examples.examples],
+    "1. Calibrate (psychometricians)": [calibrate.calibrate, bank.bank],
+    "2. Design (psychometricians)": [
         bank.init,
         studies.simulate,
         studies.tune,
         score.score,
-        audit.monitor,
         bank.schema,
     ],
-    "Check a decision (auditors)": [
+    "3. Deliver (operators and proctors)": [serve.serve, *proctor.PROCTORS],
+    "4. Answer appeals (auditors)": [
+        records.export,
         audit.audit,
         audit.explain,
         audit.replay,
         corrections.rescore,
         corrections.amend,
     ],
-    "Keep records (operators)": [
-        records.export,
+    "5. Monitor, and publish next year's exam (psychometricians)": [
+        designs.rates,
+        audit.monitor,
+        designs.withdraw,
+        designs.publish,
+    ],
+    "Research": [examples.paper],
+    SERVICE: [
+        store.backup,
         records.archive,
         records.erase,
         records.removals,
-        store.backup,
         store.accept_loss,
         store.reindex,
-    ],
-    "Deliver (operators)": [
-        serve.serve,
-        designs.publish,
-        designs.withdraw,
-        designs.rates,
         serve.api,
         serve.worker,
         store.users,
     ],
-    "Look after sessions (proctors)": proctor.PROCTORS,
 }
 
 
@@ -105,7 +106,7 @@ for panel, commands in COMMANDS.items():
         name = command.__name__.removesuffix("_").replace("_", "-")
         app.command(name, cls=Command, rich_help_panel=panel)(command)
 for name, group in {"token": credentials.token_app, "key": credentials.key_app}.items():
-    app.add_typer(group, name=name, cls=Group, rich_help_panel="Deliver (operators)")
+    app.add_typer(group, name=name, cls=Group, rich_help_panel=SERVICE)
     for registered in group.registered_commands:
         registered.cls = Command
 
@@ -124,7 +125,7 @@ def cutscore(
         bool, typer.Option("--version", callback=_print_version, help="Print the version and exit.")
     ] = False,
 ) -> None:
-    """Deliver, simulate and audit computerized classification tests."""
+    """Calibrate, design, deliver, audit and monitor adaptive pass/fail exams."""
 
 
 def main() -> None:

@@ -14,7 +14,7 @@ from cutscore_workers.examples import EXAMPLES
 
 
 def demo(out: Out = Path("cutscore-demo")) -> None:
-    """Simulate four test designs, deliver sessions, and audit them."""
+    """Simulate an exam, deliver 300 sessions of it, and audit them."""
     from cutscore_workers.cli.demo import run_demo
 
     if not run_demo(out):
@@ -37,7 +37,7 @@ def paper(author: Author, out: Out = Path("results")) -> None:
 def examples(
     folder: Annotated[Path, typer.Argument(help="A new or empty folder.")] = Path("examples"),
 ) -> None:
-    """Copy the example designs and studies to a new folder, to start from."""
+    """Copy the tutorial's data, example designs and a small platform to a new folder."""
     if folder.exists() and any(folder.iterdir()):
         raise CutscoreError(f"{folder}: is not empty; name a new folder")
     shutil.copytree(
