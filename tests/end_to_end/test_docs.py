@@ -9,8 +9,18 @@ from tests.manual import python_page
 from tests.manual.examples import DOCS, ROOT, having_run, script_of
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(DOCS.glob("*.md"))]
-PROMISED = {"tutorial.md": ["28.3 items on average", r"REC018 \(miskeyed", "200 verified"]}
-SLOW = ("audit.md", "blueprints.md", "designing.md", "monitoring.md", "tuning.md", "tutorial.md")
+PROMISED = {
+    "tutorial.md": [
+        r"The bank is ready to design with\. It has 180 of the 180 items",
+        r"The cutscore is θ = −0\.497",
+        r"30\.\d ±\S+ +94\.\d%",
+        "1 verified",
+        r"Q018 \(miskeyed",
+        r"Amended \d+ results",
+        r"dropped \(.*Q018",
+    ]
+}
+SLOW = ("audit.md", "blueprints.md", "designing.md", "monitoring.md", "tuning.md")
 WITH_EXAMPLES = [
     pytest.param(page, id=page.name, marks=[pytest.mark.slow] if page.name in SLOW else [])
     for page in filter(script_of, PAGES)

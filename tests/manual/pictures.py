@@ -17,7 +17,7 @@ WIDTH, CHART_WIDTH, MARGIN = 960, 680, 6  # in pixels
 
 # Each picture's page, and the first and the last element in it. None is the console.
 PICTURES = {
-    "bank": ("bank.html", "h1", ".charts .chart"),
+    "calibration": ("licence.html", "h1", ".chart"),
     "study": ("results/report.html", "h1", ".table"),
     "appeal": ("appeal.html", ".chart", ".chart"),
     "result": ("result.html", "h1", "dl"),
@@ -44,6 +44,7 @@ def draw_exposure():
 def take_pictures(folder):
     script = script_of(DOCS / "tutorial.md").replace("kill $!", "echo $CUTSCORE_TOKEN > token")
     with having_run(script, folder) as port, sync_playwright() as playwright:
+        folder /= "examples/tutorial"
         token = (folder / "token").read_text().strip()
         page = new_page(playwright, WIDTH, extra_http_headers={"Authorization": f"Bearer {token}"})
         for name, (file, first, last) in PICTURES.items():
