@@ -122,8 +122,7 @@ def _pattern(answers: Mapping[str, Any], design: Design, settings: AnswerSetting
             raise CutscoreError(f"answers: item {item} is given twice")
         seen.add(item)
         if (score := scorer.score(text)) > (top := int(pool.top_scores[pool.index[item]])):
-            fault = f"{text!r:.40} {scorer.refusal(item, top)}"
-            raise CutscoreError(f"answers: {fault}; ", scorer.remedy(text, top))
+            raise CutscoreError(f"answers: {text!r:.40} ", scorer.refusal(text, item, top))
         if item in bank.index:
             row[0, bank.index[item]] = score
     return row

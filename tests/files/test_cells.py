@@ -9,7 +9,7 @@ import cutscore
 from cutscore.blueprints.requirements import read_requirements
 from cutscore.design.design import Design, design_from
 from cutscore.files.answers.corrections import read_scores
-from cutscore.files.table import frame_table, summarises
+from cutscore.files.table import Coded, frame_table, summary_rows
 from cutscore.irt.items import Items
 from cutscore.monitoring.groups import NOT_GIVEN, Groups
 from cutscore_schemas.cells import NONE_SPELLINGS
@@ -249,8 +249,8 @@ def test_an_error_in_a_column_that_nothing_reads_is_kept(tmp_path):
     ],
 )
 def test_a_summary_row_is_one_whose_cells_are_that_summary(label, cells, is_it):
-    others = np.array([[1, 0, 1], [1, 1, np.nan], [0, 0, 1]])
-    assert summarises(label, cells.split(" "), others) == is_it
+    columns = zip("101", ["1", "1", ""], "001", cells.split(" "), strict=True)
+    assert summary_rows({3: label}, list(map(Coded.of, columns))) == [3] * is_it
 
 
 TABLE = {"id": ["007", "8"], "n": [1, None]}

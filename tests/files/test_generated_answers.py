@@ -119,7 +119,7 @@ def test_noise_is_read_or_refused_within_little_memory(tmp_path):
         lambda: read_forms([path], plain, group="form"),
         lambda: read_key(path),
         lambda: read_scores(path),
-        lambda: read_ratings(path, bank),
+        lambda: read_ratings(path, bank, plain),
         lambda: read_old_form(path, bank, plain, None),
         lambda: read_thetas(path, ExamineeSource(file=path)),
     ]

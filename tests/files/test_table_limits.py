@@ -8,7 +8,7 @@ import pytest
 from pyarrow import parquet
 
 import cutscore
-from cutscore.files.blocks import open_parquet
+from cutscore.files.blocks import parquet_blocks
 from tests.bank_layouts import bilog, parscale
 from tests.tables import rows_of, save_workbook
 
@@ -76,4 +76,4 @@ def test_a_gap_in_the_thresholds_is_one_fault_however_wide():
 def test_a_parquet_file_that_unpacks_to_far_more_is_refused(tmp_path):
     parquet.write_table(arrow.table({"score": arrow.nulls(11 * 10**6)}), tmp_path / "a.parquet")
     with pytest.raises(cutscore.CutscoreError, match="far more than its size"):
-        open_parquet(tmp_path / "a.parquet")
+        next(parquet_blocks(tmp_path / "a.parquet"))

@@ -164,7 +164,7 @@ def test_an_item_with_partial_credit_is_rated_in_points_or_in_percent(run):
         ("item,A,B\nM1,0.5,0.7\nM4,0.4,0.6", "could be points or shares"),
         ("item,A,A\nM1,0.5,0.7", "keep only the final round"),
         ("item,A round 1,A round 2\nM1,0.5,0.7", "keep only the final round"),
-        ("item,A,B\nM1,0.5,0.7\nM0,0.4,0.6", "nor an item of the bank: M0"),
+        ("item,A,B\nM1,0.5,0.7\nM0,0.4,0.6", "the bank has no M0"),
         ("judge,M1,M2\nA,0.5,0.7", "and one for each judge"),
         ("judge,item,rating\nA,M1,.5\nB,M1,.7", "lists each once"),
         (
@@ -173,7 +173,7 @@ def test_an_item_with_partial_credit_is_rated_in_points_or_in_percent(run):
         ),
         ("item,A,B\nM1,0.5,0.7\nM2,,\nM3,0.5,0.7", "nobody has rated M2"),
         ("item,Part,A,B\nM1,2,50,70\nM2,3,40,60", '--ignore "Part"'),
-        ("item,A,B,Mean\nM1,50,70,65\nM2,40,60,50", "nor an item of the bank: Mean"),
+        ("item,A,B,Mean\nM1,50,70,65\nM2,40,60,50", "'Mean' looks like no judge"),
         ("M1,0.6\nM2,0.5", "with a column item"),
         ("item,A\nM1,0.01\nM3,0.01", "guessing alone meets it"),
     ],

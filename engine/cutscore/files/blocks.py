@@ -1,7 +1,7 @@
 """Read a table of any length, a block of rows at a time."""
 
 import re
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
@@ -10,55 +10,37 @@ from typing import Any
 import numpy as np
 
 from cutscore.files.sheets import Sheet
-from cutscore.files.table import Coded, TextTable, frame_table, wrong_width
+from cutscore.files.table import Coded, TextTable, wrong_width
 from cutscore_schemas.cells import cell_text
 from cutscore_schemas.errors import CutscoreError, refuse
 
 BLOCK_CELLS = 1_000_000
-HEAD_ROWS = 50
 ARROW_FROM_BYTES = 2**18  # below this, importing Arrow takes longer than doing without
 ARROW_BLOCK_BYTES = 4 * 2**20
 MAX_UNPACKED = 10**7, 200  # of Parquet values and bytes: in any file, or for each of its bytes
 PANDAS_INDEX = "__index_level_0__"
 
-Blocks = Iterator[TextTable]
-# A table's head, which is its first rows and tells what it holds, and then all of its rows.
-Opened = tuple[TextTable, Blocks]
 
+class Blocks:
+    """A table of which only the first block, `head`, is read yet. That tells what it holds."""
 
-def open_sheet(sheet: Sheet, names: list[str] | None = None) -> Opened:
-    """Open a sheet's table. Its first row names the columns, unless `names` does."""
-    start, names = (sheet.first[0], names) if names else (sheet.first[0] + 1, sheet.first[1])
-    head = TextTable.of(str(sheet.path), names, list(islice(sheet.lines(start), HEAD_ROWS)))
-    return replace(head, description=sheet.description), _sheet_blocks(sheet, start, names)
+    def __init__(self, source: str, blocks: Iterable[TextTable]) -> None:
+        self._rest = (_refusing_header(block) for block in blocks if len(block.numbers))
+        if (first := next(self._rest, None)) is None:
+            raise CutscoreError(f"{source}: holds no answers")
+        self.head = replace(first, columns=[joined_columns([own]) for own in first.columns])
 
-
-def open_frame(source: str, frame: Any) -> Opened:
-    """Open a table in memory, of any kind that `frame_table` takes."""
-    table = frame_table(source, frame)
-    return _head(table), iter([table])
-
-
-def open_parquet(path: Path) -> Opened:
-    """Open a Parquet file as text, so that it means what the same table does as CSV."""
-    blocks = _parquet_blocks(path)
-    if (first := next(blocks, None)) is None:
-        raise CutscoreError(f"{path}: has no rows")
-    return _head(first), chain([first], blocks)
-
-
-def whole(head: TextTable, blocks: Blocks, kept: Sequence[int] | None = None) -> TextTable:
-    """Join a table's blocks, or some of their columns. Answers take a byte for each cell."""
-    kept = range(len(head.names)) if kept is None else kept
-    numbers, parts = [], [list[Coded]() for _ in kept]
-    for block in blocks:
-        numbers.append(block.numbers.astype(np.uint32))
-        for own, (codes, texts) in zip(parts, (block.columns[at] for at in kept), strict=True):
-            own.append(Coded(codes.astype(np.min_scalar_type(len(texts))), texts))
-    if not sum(map(len, numbers)):
-        raise CutscoreError(f"{head.source}: holds no answers")
-    names, columns = [head.names[at] for at in kept], [joined_columns(parts.pop()) for _ in kept]
-    return replace(head, names=names, numbers=np.concatenate(numbers), columns=columns[::-1])
+    def whole(self, blanked: Collection[int] = ()) -> TextTable:
+        """Read the rest. Answers take a byte for each cell, and the `blanked` columns nothing."""
+        numbers, parts = [], [list[Coded]() for _ in self.head.names]
+        for block in chain([self.head], self._rest):
+            numbers.append(block.numbers.astype(np.uint32))
+            for at, (codes, texts) in enumerate(block.columns):
+                if at not in blanked:
+                    parts[at].append(Coded(codes.astype(np.min_scalar_type(len(texts))), texts))
+        blank = Coded(np.broadcast_to(np.int32(0), sum(map(len, numbers))), [""])
+        columns = [joined_columns(own) if (own := parts.pop()) else blank for _ in self.head.names]
+        return replace(self.head, numbers=np.concatenate(numbers), columns=columns[::-1])
 
 
 def joined_columns(parts: Sequence[Coded]) -> Coded:
@@ -69,13 +51,18 @@ def joined_columns(parts: Sequence[Coded]) -> Coded:
     return Coded(np.concatenate(codes), texts)
 
 
-def _head(table: TextTable) -> TextTable:
-    rows = np.arange(min(len(table.numbers), HEAD_ROWS))
-    columns = [Coded.of(column.only(rows).cells()) for column in table.columns]
-    return replace(table, numbers=table.numbers[rows], columns=columns)
+def _refusing_header(block: TextTable) -> TextTable:
+    """Refuse a row that has the table's headings, in any order, as where two tables were joined."""
+    telling = max(block.names, key=lambda name: sum(map(str.isalpha, name)))
+    for column in block.columns if len(telling) > 1 and not telling.isdigit() else ():
+        row = int(column.test(telling.__eq__).argmax()) if telling in column.texts else None
+        if row is not None and sorted(block.row(row)) == sorted(block.names):
+            remedy = "remove it" if block.row(row) == block.names else "give each table a file"
+            raise CutscoreError(f"{block.place(block.numbers[row])}: repeats the header; {remedy}")
+    return block
 
 
-def _sheet_blocks(sheet: Sheet, start: int, names: list[str]) -> Blocks:
+def sheet_blocks(sheet: Sheet, start: int, names: list[str]) -> Iterator[TextTable]:
     """Read the rows from `start` on that hold anything. Each must have a cell for every name."""
     resume: int | None = start
     if sheet.separator.strip(" ") and sheet.path.stat().st_size >= ARROW_FROM_BYTES:
@@ -147,7 +134,8 @@ def _without_empty_rows(block: TextTable) -> TextTable:
     return block.only(filled).compact()
 
 
-def _parquet_blocks(path: Path) -> Blocks:
+def parquet_blocks(path: Path) -> Iterator[TextTable]:
+    """Read a Parquet file as text, so that it means what the same table does as CSV."""
     import pyarrow as arrow
     from pyarrow import parquet
 
@@ -163,7 +151,7 @@ def _parquet_blocks(path: Path) -> Blocks:
                 if names and len(batch):
                     numbers = np.arange(start, start := start + len(batch))
                     columns = [_parquet_column(batch.column(at)) for at in order]
-                    yield TextTable(str(path), names, numbers, columns, "a Parquet table")
+                    yield TextTable(str(path), names, numbers, columns)
     except (arrow.ArrowException, OSError) as error:
         raise CutscoreError(f"{path}: cannot be read as Parquet: {error}") from None
 

@@ -10,7 +10,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
-from typing import NamedTuple
 
 from cutscore.files.workbook import read_workbook
 from cutscore_schemas.cells import cell_text, is_fraction, parse_number
@@ -55,14 +54,6 @@ class Sheet:
         return (line for line in self.grid if line[0] >= start)
 
 
-class HeaderFit(NamedTuple):
-    """How well a row heads those below it. The greater fit is the better."""
-
-    numbers: int  # in the rows below that are as wide
-    names: int
-    rows: int  # below, and as wide
-
-
 def find_sheet(
     path: Path, weigh: Weigh, tab: str | None = None, title_rows: int | None = None
 ) -> Sheet | None:
@@ -88,13 +79,17 @@ def find_sheet(
 def with_row_names(sheet: Sheet, has_ids: bool) -> Sheet:
     """Head the row names of R's write.table, which make each row longer than the header.
 
-    An id that holds a space does so too. So beside a column of ids, R's must be numbers.
+    A separator in an id does so too. So beside a column of ids, R's must be numbers. So does a
+    decimal comma. So between commas, R's must be words or else count the rows.
     """
     number, names = sheet.first
     rows = [row for _, row in islice(sheet.lines(number + 1), MAX_ROWS_ABOVE)]
     firsts = {row[0] for row in rows if row[0] != "0" and not is_fraction(row[0])}
+    is_split = (
+        row[0].lstrip("+-−").isdigit() and row[0] != str(n) for n, row in enumerate(rows, 1)
+    )
     has_row_names = (
-        sheet.separator in (" ", "\t")
+        (sheet.separator != "," or (min(len(names), len(rows)) > 1 and not any(is_split)))
         and len(firsts) == len(rows) > 0
         and all(len(row) == len(names) + 1 and row[-1] for row in rows)
         and (not has_ids or all(row[0].isdigit() and not count_numbers(row[1:2]) for row in rows))
@@ -123,8 +118,8 @@ def _by_weight(sheet: Sheet, weigh: Weigh) -> Sheet | None:
     return sheet if sheet.weight else None
 
 
-def _by_shape(readings: list[Sheet]) -> tuple[HeaderFit, Sheet] | None:
-    """Find the row of text that heads the most numbers, if any."""
+def _by_shape(readings: list[Sheet]) -> tuple[int, Sheet] | None:
+    """Find the row of text that heads the most numbers in rows as wide, and count those."""
     found = []
     for sheet in readings:
         lines = sheet.grid[: MAX_ROWS_ABOVE + 1]
@@ -134,12 +129,11 @@ def _by_shape(readings: list[Sheet]) -> tuple[HeaderFit, Sheet] | None:
             widths = len(header), len(header) + (sheet.separator in (" ", "\t"))
             below = [k for k in range(at + 1, len(lines)) if len(lines[k][1]) in widths]
             if below and not numbers[at] and (names := sum(map(bool, header))) > 1:
-                fit = HeaderFit(sum(numbers[k] for k in below), names, len(below))
+                # Any text splits at its spaces, so they must give more numbers to win.
+                fit = sum(numbers[k] for k in below), sheet.separator != " ", names, len(below)
                 found.append((fit, replace(sheet, first=lines[at], above=lines[:at])))
-    # Any text splits at its spaces, so they must give more numbers than the others to win.
-    return max(
-        found, key=lambda pair: (pair[0].numbers, pair[1].separator != " ", pair[0]), default=None
-    )
+    best = max(found, key=lambda pair: pair[0], default=None)
+    return best and (best[0][0], best[1])
 
 
 def _refuse_data_above(sheet: Sheet, title_rows: int | None) -> None:
@@ -159,15 +153,15 @@ def _shape(cells: list[str]) -> tuple[bool, ...]:
     return tuple(parse_number(cell) is not None for cell in cells if cell)
 
 
-def _is_missplit(sheet: Sheet, fit: HeaderFit, shaped: Sheet) -> bool:
+def _is_missplit(sheet: Sheet, numbers: int, shaped: Sheet) -> bool:
     """Tell whether `sheet` is the table `shaped`, cut at decimal commas or between words."""
     if shaped.separator in (sheet.separator, " "):
         return False
     if sheet.separator != " " and sheet.first[0] < shaped.first[0]:
         return False
     rows = (cells for number, cells in sheet.grid if number > sheet.first[0])
-    return sum(map(count_numbers, rows)) < fit.numbers or (
-        sheet.first[0] == shaped.first[0] and sheet.separator == " " and fit.numbers > 0
+    return sum(map(count_numbers, rows)) < numbers or (
+        sheet.first[0] == shaped.first[0] and sheet.separator == " " and numbers > 0
     )
 
 

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import compress, islice
+from itertools import compress, islice, takewhile
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -28,14 +28,14 @@ MAX_TABLE_COLUMNS = 300
 MAX_SPARSE_CELLS = 10**6  # cells that short rows leave out cost memory, but no bytes
 _TOO_LONG = f"more than the limit of {MAX_TABLE_ROWS:,} rows"
 
-MAX_SUMMARIES = 20  # a column with more such labels holds categories: weak, average, strong
+MAX_SUMMARIES = 20
 
 # How spreadsheets label a row of each statistic.
 _DEVIATION = r"sd|std|std?\.? ?dev\.?|standard deviation"
 _STATISTICS: dict[str, Callable[..., Any]] = {
     "(sub-?)?totals?|totale|totaal|sum|summe|(#|n|number) correct|gesamt(summe)?|razem|toplam"
     "|итого|всего|合計|合计|总计|합계": np.nansum,
-    "mean|average|avg|(%|percent|proportion) correct|p[- ]?values?|difficulty|mittelwert"
+    "m|mean|average|avg|(%|percent|proportion) correct|p[- ]?values?|difficulty|mittelwert"
     "|(gesamt)?durchschnitt|moyenne( globale)?|promedio( general)?|среднее|平均|평균": np.nanmean,
     "median": np.nanmedian,
     "max|maximum": np.nanmax,
@@ -43,7 +43,7 @@ _STATISTICS: dict[str, Callable[..., Any]] = {
     _DEVIATION: partial(np.nanstd, ddof=1),
     f"{_DEVIATION}|stdevp": np.nanstd,
     "variance": partial(np.nanvar, ddof=1),
-    "count|n": lambda values, axis: np.isfinite(values).sum(axis),
+    "count|n": lambda values: np.isfinite(values).sum(),
 }
 _LABEL = (
     r"(?i)((overall|group|class|grand|item|column) )?(%s)( (score|point|mark|correct)s?)?"
@@ -64,6 +64,13 @@ class Coded(NamedTuple):
 
     def cells(self) -> list[str]:
         return [self.texts[code] for code in self.codes.tolist()]
+
+    def cell(self, row: int) -> str:
+        return self.texts[int(self.codes[row])]
+
+    def counts_rows(self) -> bool:
+        """Tell whether the column only numbers the rows, from 0 or from 1."""
+        return any(self.cells() == [str(n + k) for n in range(len(self.codes))] for k in (0, 1))
 
     def only(self, rows: Flags | Ints) -> "Coded":
         return Coded(self.codes[rows], self.texts)
@@ -93,7 +100,6 @@ class TextTable:
     names: list[str]
     numbers: Ints  # of the rows, as an editor shows them
     columns: list[Coded]
-    description: str = ""  # what kind of file held it, for a note to the user
     row_format: str = ", row {}"
     is_turned: bool = False  # its rows are the file's columns
 
@@ -118,9 +124,7 @@ class TextTable:
         refuse_sparse(source, width, [cells for _, cells in rows])
         table = cls.of(source, names, rows)
         kept = [at for at, name in enumerate(names) if name or any(table.columns[at].texts)]
-        return cls(
-            source, [names[at] for at in kept], table.numbers, [table.columns[at] for at in kept]
-        )
+        return table.select(kept)
 
     @classmethod
     def under(cls, sheet: Sheet) -> Self:
@@ -139,8 +143,7 @@ class TextTable:
 
     def cell(self, row: int, column: int) -> str:
         """Give one cell."""
-        codes, texts = self.columns[column]
-        return texts[int(codes[row])]
+        return self.columns[column].cell(row)
 
     def column(self, at: int) -> list[str]:
         """Give one column's cells."""
@@ -158,6 +161,11 @@ class TextTable:
         """Give a table of just these rows."""
         columns = [column.only(rows) for column in self.columns]
         return replace(self, numbers=self.numbers[rows], columns=columns)
+
+    def select(self, kept: Sequence[int]) -> Self:
+        """Give a table of just these columns."""
+        columns = [self.columns[at] for at in kept]
+        return replace(self, names=[self.names[at] for at in kept], columns=columns)
 
     def compact(self) -> Self:
         """Drop each column's texts that no row has."""
@@ -220,7 +228,7 @@ def frame_table(source: str, frame: Any) -> TextTable:
         )
     names, columns = [cell_text(key) for key, _ in named], list(map(_array_column, arrays))
     numbers = np.arange(len(arrays[0]))
-    return TextTable(source, names, numbers, columns, "a table in memory", row_format="[{}]")
+    return TextTable(source, names, numbers, columns, row_format="[{}]")
 
 
 def _array_column(array: Any) -> Coded:
@@ -268,34 +276,42 @@ def names_statistic(label: str) -> bool:
     return bool(re.fullmatch(_LABEL % "|".join(_STATISTICS), label))
 
 
-def summarises(label: str, cells: Sequence[str], others: Floats) -> bool:
-    """Tell whether a row is the summary that its label names, such as a total or a mean.
+def summary_rows(
+    labels: Mapping[int, str], columns: Sequence[Coded], without: Sequence[int] = ()
+) -> list[int]:
+    """Find, among some labelled rows, the totals and means of all the others but `without`.
 
-    `others` is [row, column], with NaN for no number. Each number among `cells` must be that
-    statistic of its column, to the digits shown. So a person or an item may be named Sum.
+    Only their cells tell, so a person or an item may be named Sum. A blank label stands for a
+    total or a mean, as in a language that is not known.
     """
-    texts = [cell.rstrip("% ") for cell in cells]
-    shown = np.array(list(map(parse_number, texts)), float)
-    if not len(others) or not (is_shown := np.isfinite(shown)).any():
-        return False
-    units = np.array([100 if cell.endswith("%") else 1 for cell in cells])
-    digits = np.array([len(re.split("[.,]|$", text)[1]) for text in texts])
-    # A whole number is taken as exact: 1 would pass for any mean of over a half.
-    rounding = np.where((digits > 0) | (units > 1), 0.5 * 10.0**-digits, 0.005) + 1e-9
-    with warnings.catch_warnings(action="ignore"):  # about a column with no numbers
-        return any(
-            (np.abs(statistic(others, axis=0) * units - shown) <= rounding)[is_shown].all()
-            for pattern, statistic in _STATISTICS.items()
-            if re.fullmatch(_LABEL % pattern, label)
-        )
+    rows = sorted(labels)[-MAX_SUMMARIES:]
+    for size in range(len(rows), 0, -1):  # summaries stand together, most often at the end
+        for run in (rows[end - size : end] for end in range(len(rows), size - 1, -1)):
+            if all(_summarises(labels[row], row, [*run, *without], columns) for row in run):
+                return run
+    return []
+
+
+def _summarises(label: str, row: int, run: list[int], columns: Sequence[Coded]) -> bool:
+    """Tell whether each number in a row is, to the digits shown, that of the rows outside `run`."""
+    named = [own for pattern, own in _STATISTICS.items() if re.fullmatch(_LABEL % pattern, label)]
+    fitting, is_shown = named if label else [np.nansum, np.nanmean], False
+    for column in columns:
+        text, percent, _ = column.cell(row).partition("%")
+        if fitting and (shown := parse_number(text := text.strip())) is not None:
+            others, unit = np.delete(column.numbers(), run), 100 if percent else 1
+            digits, is_shown = len(re.split("[.,]|$", text)[1]), len(others) > 0
+            # A whole number is taken as exact: 1 would pass for any mean of over a half.
+            rounding = (0.5 * 10.0**-digits if digits or percent else 0.005) + 1e-9
+            with warnings.catch_warnings(action="ignore"):  # about a column with no numbers
+                fitting = [
+                    f for f in fitting if is_shown and abs(f(others) * unit - shown) <= rounding
+                ]
+    return is_shown and bool(fitting)
 
 
 def rows_before_summaries(labels: Sequence[str], columns: Sequence[Coded]) -> int:
     """Count the rows that come before a table's totals and means, if it ends with any."""
-    for end in range(max(len(labels) - MAX_SUMMARIES, 1), len(labels)):
-        if columns and all(map(names_statistic, labels[end:])):
-            others = np.transpose([column.numbers()[:end] for column in columns])
-            rows = zip(labels[end:], *(column.cells()[end:] for column in columns), strict=True)
-            if all(summarises(label, cells, others) for label, *cells in rows):
-                return end
-    return len(labels)
+    last = takewhile(lambda row: names_statistic(labels[row]), reversed(range(len(labels))))
+    rows = summary_rows({row: labels[row] for row in last}, columns)
+    return rows[0] if len(labels) - 1 in rows else len(labels)

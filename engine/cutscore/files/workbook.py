@@ -39,8 +39,8 @@ def read_workbook(path: Path, tab: str | None) -> dict[str, Rows]:
     )
     if child.returncode:
         raise CutscoreError(
-            f"{path}: cannot be read as a workbook, since it is damaged or unpacks to far more "
-            "than its size. Copy the table to a new workbook, or save it as CSV UTF-8"
+            f"{path}: cannot be read as a workbook, since a stray cell lies far from the table, "
+            "or it is damaged or unpacks to far more than its size. Copy the table to a new one"
         )
     sheets: dict[str, Rows] | str = marshal.loads(child.stdout)
     if isinstance(sheets, str):

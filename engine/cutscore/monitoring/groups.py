@@ -49,7 +49,7 @@ class Groups:
         path = table.source
         key = [name.lower() for name in table.names].index("reference")
         self.path, self.skipped = path, list[str]()  # columns such as names, which group nobody
-        self.description = described(given) if isinstance(given, Path) else table.description
+        self.description = described(given) if isinstance(given, Path) else "a table in memory"
         self.names: list[tuple[str, str]] = []  # each group's column and value
         self._unlisted: list[int] = []  # for each column, the group of those with no value
         columns = []

@@ -18,7 +18,8 @@ from cutscore.arguments import (
 )
 from cutscore.calibration.analysis import SCALING_COLUMN, Calibration
 from cutscore.calibration.em import Progress
-from cutscore.files.answers.forms import read_forms, read_key, respelt, settle_blanks
+from cutscore.files.answers.forms import read_forms, read_key, settle_blanks
+from cutscore.files.answers.reading import respelt
 from cutscore.files.banks.reader import load_bank
 from cutscore.files.banks.writer import bank_columns, write_bank
 from cutscore.files.disk import refuse_overwriting, refuse_read_only

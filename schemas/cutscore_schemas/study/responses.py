@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from cutscore_schemas.arrays import Indexes, Scores
+from cutscore_schemas.errors import Setting
 from cutscore_schemas.validation import Section
 
 MISSING = -1
@@ -24,6 +25,10 @@ class AnswerSettings(Section):
     people: tuple[str, ...] | None = Field(None, description="People whose names are like labels")
     id_column: str | None = Field(None, description='The column that names people; "" for none')
     sheet: str | None = Field(None, description="Which sheet of a workbook holds the responses")
+
+    def also(self, key: str, *values: str) -> Setting:
+        """Return the advice to add some values to those that a setting has."""
+        return Setting(key, (*(getattr(self, key) or ()), *values))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -49,7 +49,7 @@ def read_standard(options: Mapping[str, Any], bank: Bank) -> StandardSetting:
     where = f"on {Path(path).name}" if path else "on all the bank's items, as no --form was given"
     if angoff:
         with advice_as_options(**_NO_OPTION):
-            ratings, note = read_ratings(Path(angoff), bank, options["ignore"] or ())
+            ratings, note = read_ratings(Path(angoff), bank, _answer_settings(options))
         say(printable(note))
         form = form or form_of(bank, list(ratings))
         standards = [from_angoff(form, ratings)]
@@ -65,13 +65,15 @@ def read_standard(options: Mapping[str, Any], bank: Bank) -> StandardSetting:
     return standard_setting(form, standards, printable(where), is_named=bool(path))
 
 
-def _read_form(path: Path, options: Mapping[str, Any], bank: Bank) -> OldForm:
+def _answer_settings(options: Mapping[str, Any]) -> AnswerSettings:
     given = {key: options[name] for key, name in _ANSWER_OPTIONS.items() if options[name] != ()}
+    return validate(AnswerSettings, given, OPTIONS)
+
+
+def _read_form(path: Path, options: Mapping[str, Any], bank: Bank) -> OldForm:
     with advice_as_options(**_NO_OPTION):
         key = read_key(options["answer_key"]) if options["answer_key"] else None
-        form = read_old_form(
-            path, bank, validate(AnswerSettings, given, OPTIONS), key, options["group"] or ""
-        )
+        form = read_old_form(path, bank, _answer_settings(options), key, options["group"] or "")
     for note in form.notes:
         say(printable(note))
     return form

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from cutscore.files.answers.long import REVISED
 from cutscore.files.answers.reading import NO_SCORE, Scorer, column_headed
 from cutscore.files.table import TextTable, read_table
 from cutscore_schemas.errors import CutscoreError, Message, Setting, joined, refuse
@@ -12,6 +13,8 @@ from cutscore_schemas.study.responses import AnswerSettings
 
 ROLES = "session", "item", "score"
 
+_SCORER = Scorer(AnswerSettings(), 0)
+_SCORES = re.compile(f"(?i)score|point|mark|{REVISED}")
 _REMARK = re.compile("(?i)reason|note|comment|remark|why|date|^by$")
 _NOT_UPHELD = re.compile("(?i)rejected|denied|declined|dismissed|not upheld|pending")
 _NOT_NEW = re.compile(
@@ -37,10 +40,10 @@ def read_scores(
 
     table = read_table(source, weigh, "the columns item and score", "scores")
     who, what, given = _find_columns(table, columns)
-    scorer, scores, faults = Scorer(AnswerSettings(), 0), dict[tuple[str | None, str], int](), []
+    scores, faults = dict[tuple[str | None, str], int](), []
     for number, cells in table.rows:
         answer = None if who is None else cells[who], cells[what]
-        if not 0 <= (score := scorer.score(cells[given])) < NO_SCORE:
+        if not 0 <= (score := _SCORER.score(cells[given])) < NO_SCORE:
             faults.append(f"{table.place(number)}: {cells[given]!r:.40} is not a score")
         elif "" in answer:
             faults.append(f"{table.place(number)}: the {ROLES[answer.index('')]} is blank")
@@ -58,35 +61,28 @@ def _headed(names: list[str]) -> list[int | None]:
 
 def _find_columns(table: TextTable, columns: Mapping[str, str]) -> tuple[int | None, int, int]:
     """Find the columns of `ROLES`, and ask about any other that would change what is meant."""
-    found, names, scorer = _headed(table.names), table.names, Scorer(AnswerSettings(), 0)
+    found, names, faults = _headed(table.names), table.names, list[Message]()
+    if not (found[0] is not None or names[0] or table.columns[0].counts_rows()):
+        found[0] = 0  # a data frame's index, or R's row names
     for role, name in columns.items():
         found[ROLES.index(role)] = table.find(str(name)) if name else None
-    who, what, given = found
-    others = [
-        at for at, name in enumerate(names) if at not in found and any(table.columns[at].texts)
-    ]
-    numeric = [
-        at
-        for at in others
-        if all(scorer.score(text) < NO_SCORE for text in table.columns[at].texts)
-    ]
-    rivals = [at for at in numeric if names[at] and not _NOT_NEW.search(names[at])]
-    # To pass over a column of sessions would correct everyone's answer.
-    unknown = [names[at] for at in others if at not in numeric and not _REMARK.search(names[at])]
-    asked: dict[str, list[str]] = {}
+    (who, what, given), rivals, unknown = found, [], []
+    for at, (name, (_, texts)) in enumerate(zip(names, table.columns, strict=True)):
+        if at in found or not (name and any(texts)):
+            continue
+        for text in filter(_NOT_UPHELD.fullmatch, texts):
+            cause = f"the column {name} has {text!r}, but every row would be applied"
+            faults.append(f"{table.source}: {cause}; leave only those that are to be")
+        are_scores = all(_SCORER.score(text) < NO_SCORE for text in texts)
+        if are_scores and (who is not None or _SCORES.search(name)):
+            rivals += [name] * (not _NOT_NEW.search(name))
+        elif not _REMARK.search(name):
+            unknown.append(name)  # to pass over a column of sessions would correct everyone
+    asked = {"item": unknown} if what is None else {}
     if given is None or (rivals and "score" not in columns):
-        asked["score"] = [names[at] for at in (*rivals, given) if at is not None]
-    if what is None:
-        asked["item"] = unknown
-    elif who is None and "session" not in columns:
-        unknown += [names[at] for at in numeric if not re.search("(?i)score", names[at])]
-        asked |= {"session": [*unknown, ""]} if unknown else {}
-    faults: list[Message] = [
-        f"{table.source}: the column {names[at]} has {text!r}, but every row would be applied; "
-        "leave only those that are to be"
-        for at in others
-        for text in filter(_NOT_UPHELD.fullmatch, table.columns[at].texts)
-    ]
+        asked["score"] = rivals or unknown if given is None else [*rivals, names[given]]
+    if who is None and unknown and "session" not in columns:
+        asked["session"] = [*unknown, ""]
     for role, choices in asked.items():
         settings = joined(" or ", (Setting(f"columns.{role}", name) for name in choices or "…"))
         for_all = ", which corrects everyone" * (role == "session")

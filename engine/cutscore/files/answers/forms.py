@@ -12,27 +12,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cutscore.files.answers.long import REVISED
 from cutscore.files.answers.reader import open_answers, read_answers
 from cutscore.files.answers.reading import (
     ANY_TOP,
-    FROM_ONE,
-    FROM_ZERO,
+    IGNORE,
     NO_SCORE,
-    REVISED,
     ItemAnswers,
     Reading,
     Scorer,
     cell_faults,
     code_of,
     items_heading,
-    loosely,
-    spellings_of,
+    respelt,
 )
 from cutscore.files.banks.columns import plain_name
 from cutscore.files.banks.items import MAX_CATEGORIES, MAX_ID_LENGTH
 from cutscore.files.table import Coded, TextTable, read_table
 from cutscore_schemas.arrays import Ints, Scores
-from cutscore_schemas.cells import cell_text, is_error, is_missing
+from cutscore_schemas.cells import cell_text, is_error, is_missing, split_list
 from cutscore_schemas.errors import CutscoreError, Message, Setting, refuse, some_of
 from cutscore_schemas.study.responses import MISSING, AnswerSettings, Responses
 
@@ -43,9 +41,8 @@ MAX_CELLS = 5 * 10**8  # people × items of one file, a byte each
 MAX_GROUPS = 200
 MOST_OMITTED = 0.25  # of an item's answers, or of a person's; more may not have been presented
 FEW = 0.05  # of the people
-ANSWER_KEY, IGNORE = Setting("answer_key", ...), Setting("ignore", ("…",))
+ANSWER_KEY = Setting("answer_key", ...)
 
-_ONE_GROUP = Setting("group", "")
 _KEY = re.compile("(?i)(answer.|scoring.)?key|(correct.)?answer|correct.(response|option)")
 _NEW_KEY = re.compile(f"(?i)({REVISED}).?(key|answer)")
 _FORM = re.compile("(test)?(form|booklet|version|group)(id|no|number|code)?")
@@ -85,22 +82,18 @@ class AnswerSheets(NamedTuple):
 
 def read_key(source: Any) -> Key:
     """Read an answer key from a file, a data frame or a dict of each item's right option."""
-    name = str(source) if isinstance(source, str | PathLike) else "answer_key"
-    if isinstance(source, str | PathLike):
-        source = Path(source)
     if hasattr(source, "items") and not hasattr(source, "columns"):
-        pairs = [(cell_text(item), cell_text(option)) for item, option in source.items()]
-    else:
-        table = read_table(
-            source, lambda row: len(_key_columns(row)), "the columns item and key", name
-        )
-        item_at, key_at = _key_columns(table.names)
-        for rival in filter(_NEW_KEY.fullmatch, table.names):
-            asked = f"{name}: are the keys in {table.names[key_at]!r} or in {rival!r}? "
-            raise CutscoreError(asked + "Keep only one, headed key")
-        pairs = list(zip(table.column(item_at), table.column(key_at), strict=True))
+        source = [{"item": item, "key": option} for item, option in source.items()]
+    given = Path(source) if isinstance(source, str | PathLike) else source
+    table = read_table(
+        given, lambda row: len(_key_columns(row)), "the columns item and key", "answer_key"
+    )
+    name, (item_at, key_at) = table.source, _key_columns(table.names)
+    for rival in filter(_NEW_KEY.fullmatch, table.names):
+        asked = f"{name}: are the keys in {table.names[key_at]!r} or in {rival!r}? "
+        raise CutscoreError(asked + "Keep only one, headed key")
     key, faults = dict[str, str](), []
-    for item, text in pairs:
+    for item, text in zip(table.column(item_at), table.column(key_at), strict=True):
         option = "" if is_missing(text) else text
         if not item or is_error(item) or is_error(text):
             faults.append(f"{name}: {item!r:.40} and {text!r:.40} are not an item's id and its key")
@@ -159,7 +152,6 @@ class _OptionScorer(Scorer):
                 return None
             advice: Message = ("; ", self.as_mark(text), "; if that is no item, set ", IGNORE)
             if code == NO_SCORE:
-                advice = "; mend the formula that failed" if is_error(text) else advice
                 return f"is neither a score nor an option on {item}", advice
             if key is None and is_number:
                 return f"is no score, as nobody has {self.options[gap]}", advice
@@ -171,10 +163,19 @@ class _OptionScorer(Scorer):
             return ("is above every option", advice) if is_number and code > last_option else None
 
         faults = cell_faults(table, answers, fault)
+        for item, _, cells, _ in answers:
+            key = self.keys.get(item, 0)
+            if split_list(self.options[key])[1:] and key not in map(self.score, cells.texts):
+                cause = (
+                    f"{table.source}: nobody gave the key of {item}, {self.options[key]}. If any"
+                )
+                faults.append(
+                    f"{cause} of those is right, score that item, and leave its key blank"
+                )
         if scores and not (self.knows_lowest or 0 in scores or min(scores) >= MAX_CATEGORIES):
             asked = f"{table.source}: no score is 0. If these are the options chosen, set "
-            scored = "; if they are scores that start at 1, set ", FROM_ONE, "; if at 0, "
-            faults.insert(0, (asked, ANSWER_KEY, scored, FROM_ZERO))
+            scored = "; if they are scores that start at 1, set ", Setting("lowest", 1)
+            faults.insert(0, (asked, ANSWER_KEY, scored, "; if at 0, ", Setting("lowest", 0)))
         return faults
 
 
@@ -193,7 +194,7 @@ def read_forms(
         reading = Reading(dict.fromkeys(key, ANY_TOP), scorer, group or None)
         # Numbering the columns of several files would make common items of them all.
         opened = open_answers(source, name, reading, needs_header=not is_alone)
-        for heading in reading.headings(opened[0]):
+        for heading in reading.headings(opened.head):
             if _FORM.fullmatch(plain_name(heading)) and not reading.item(heading):
                 reading.ignored.add(heading.lower())
                 asked = f"{name}: does the column {heading!r} say who sat which form? If so, set "
@@ -213,13 +214,6 @@ def read_forms(
     return AnswerSheets(tuple(items[at] for at in used), forms, scorer.options, tuple(notes))
 
 
-def respelt(ids: Sequence[str], known: Sequence[str]) -> tuple[str, ...]:
-    """Spell each id as `known` does, if it is there in another letter case or as R respells it."""
-    exact, others = set(known), spellings_of(set(known) - set(ids))
-    spelt = tuple(item if item in exact else others.get(loosely(item)) or item for item in ids)
-    return spelt if len(set(spelt)) == len(spelt) else tuple(ids)
-
-
 def _split(
     name: str, read: Responses, places: Ints, keys: Ints, is_one_of_many: bool
 ) -> Iterator[Form]:
@@ -232,25 +226,15 @@ def _split(
     groups = Coded.of(read.groups or [name] * len(read))
     if len(groups.texts) > MAX_GROUPS:
         raise CutscoreError(f"{name}: has {len(groups.texts):,} groups; the limit is {MAX_GROUPS}")
-    has_answers = np.zeros(len(read), bool)
-    given = np.zeros((len(groups.texts), read.bank_size), bool)
-    for start, stop in read.spans():
-        is_answer, own = read.block(start, stop) >= 0, groups.codes[start:stop]
-        has_answers[start:stop] = is_answer.any(axis=1)
-        for code in np.unique(own):
-            given[code] |= is_answer[own == code].any(axis=0)
-    if not has_answers.any():
+    block = read.block(0, len(read))
+    if not (has_answers := block.max(axis=1) >= 0).any():
         raise CutscoreError(f"{name}: holds no answers")
-    for code in np.flatnonzero(given.any(axis=1)):
+    for code in np.unique(groups.codes[has_answers]):
         people, text = np.flatnonzero(has_answers & (groups.codes == code)), groups.texts[code]
         if read.groups and not text:
             raise CutscoreError(f"{name}: examinee {read.ids[people[0]]!r} is in no group")
-        items = np.flatnonzero(given[code])
-        codes = np.empty((len(items), len(people)), np.int8)
-        for start, stop in read.spans():
-            first, last = people.searchsorted([start, stop])
-            if first < last:
-                codes[:, first:last] = read.block(start, stop)[people[first:last] - start].T[items]
+        items = np.flatnonzero(block[people].max(axis=0) >= 0)
+        codes = np.ascontiguousarray(block.T[np.ix_(items, people)])
         label = f"{name}: {text}" if read.groups and is_one_of_many else text
         yield Form(label, [read.ids[at] for at in people], places[items], codes, keys[items])
 
@@ -266,8 +250,8 @@ def settle_blanks(
     """
     missing, wrong = settings.missing_marks or (), settings.wrong_marks or ()
     apart = "if they sat different forms, give each a file, or name their column with "
-    one_group = "; if the test chose each one's items, as an adaptive one does, set ", _ONE_GROUP
-    advice: Message = apart, Setting("group", ...), one_group
+    adaptive = "; if the test chose each one's items, as an adaptive one does, set "
+    advice: Message = apart, Setting("group", ...), adaptive, Setting("group", "")
     unseen = (NOT_PRESENTED, MISSING) if "" in missing else (NOT_PRESENTED,)
     for item, row in zip(form.items, form.codes, strict=True) if group is None else ():
         if (share := np.isin(row, unseen).mean()) > MOST_OMITTED:
@@ -275,7 +259,7 @@ def settle_blanks(
             raise CutscoreError(f"{form.name}: ", cause, advice)
     if "" in missing:
         return
-    advice = advice, " and ", Setting("missing_marks", (*missing, ""))
+    advice = advice, " and ", settings.also("missing_marks", "")
     answered = np.array([np.packbits(row >= 0) for row in form.codes])
     for item, row, own in zip(form.items, form.codes, answered, strict=True):
         # Two items that most people answered have someone in common.
@@ -292,5 +276,5 @@ def settle_blanks(
         raise CutscoreError(
             f"{form.name}: has many blanks; {max(of_items):.0%} of people have no answer to ",
             f"{ids[form.items[np.argmax(of_items)]]}. If they skipped what is blank, score it 0 ",
-            ("with ", Setting("wrong_marks", (*wrong, "")), "; ", advice),
+            ("with ", settings.also("wrong_marks", ""), "; ", advice),
         )

@@ -1,36 +1,20 @@
 """Answers with a row for each: examinee, item, score."""
 
 import re
-from itertools import chain
 
 import numpy as np
 
-from cutscore.files.answers.people import (
-    UNSHOWN,
-    chosen_ids,
-    label_kind,
-    labels_in,
-    may_name_groups,
-    names_people,
-    which_ids,
-)
-from cutscore.files.answers.reading import (
-    ANY_TOP,
-    COLUMN_NAMES,
-    REVISED,
-    ItemAnswers,
-    Reading,
-    column_headed,
-    loosely,
-)
-from cutscore.files.blocks import Blocks, whole
+from cutscore.files.answers.people import label_kind, labels_in, named_ids, which_ids
+from cutscore.files.answers.reading import ANY_TOP, ItemAnswers, Reading, column_headed, loosely
+from cutscore.files.blocks import Blocks
 from cutscore.files.table import Coded, TextTable
 from cutscore_schemas.arrays import Indexes
 from cutscore_schemas.cells import is_error
-from cutscore_schemas.errors import MAX_FAULTS_SHOWN, CutscoreError, Setting, refuse, some_of
+from cutscore_schemas.errors import MAX_FAULTS_SHOWN, CutscoreError, refuse
 from cutscore_schemas.study.responses import MISSING, LongResponses
 
 WHO, WHAT, SCORE, GROUP = range(4)  # the columns that are kept
+REVISED = "new|corrected|revised|rescored|adjusted|final"  # in the heading of a second version
 
 _MAY_BE_OPTIONS = re.compile("(?i)resp|answer|value")
 _ATTEMPT = re.compile("(?i)(attempt|sitting|retake).?(id|no|number)?")
@@ -42,23 +26,20 @@ def is_long(names: list[str], reading: Reading) -> bool:
     return is_headed and sum(bool(reading.item(name)) for name in names) < 2
 
 
-def read_long(head: TextTable, blocks: Blocks, reading: Reading) -> LongResponses:
+def read_long(blocks: Blocks, reading: Reading) -> LongResponses:
     """Read a long table. An answer may be repeated, but only with the same score."""
-    first = next(blocks, head)
-    used = _find_columns(head, reading)
-    _ask_about_rivals(first, used, reading)
-    table = _people_only(whole(head, chain([first], blocks), used), head, reading)
-    items, ids = _items(table, reading), table.columns[WHO].texts
+    head, used = blocks.head, _find_columns(blocks.head, reading)
     others = [at for at, name in enumerate(reading.headings(head)) if name and at not in used]
-    if "" in ids:
-        row = table.numbers[table.columns[WHO].test("".__eq__).argmax()]
-        reading.faults.append(f"{table.place(row, table.names[WHO])}: the id is blank")
+    for at in others:
+        _ask_about_rival(head.names[at], head.columns[at], head.select(used), reading)
+    table = blocks.whole({*range(len(head.names))} - {*used}).select(used)
+    table = _people_only(table, head.names, reading)
+    items, ids = _items(table, reading), table.columns[WHO].texts
     if others and len(ids) == len(items) > 2 and reading.settings.id_column is None:
-        # It may only number the answers, and so make a person of each.
-        reading.faults.append(which_ids(head, [*others, used[WHO]]).message)
+        reading.ask(which_ids(head, [*others, used[WHO]]))  # it may only number the answers
     groups = _groups(table) if len(used) > GROUP else []
-    is_given = (items >= 0) & (reading.scorer.scores(table.columns[SCORE]) != MISSING)
-    if not is_given.all():
+    is_missing = reading.scorer.scores(table.columns[SCORE]) == MISSING
+    if not (is_given := (items >= 0) & ~is_missing).all():
         table, items = table.only(is_given), items[is_given]
     keys = table.columns[WHO].codes * np.int64(len(reading.tops)) + items
     if (keys[1:] < keys[:-1]).any():
@@ -74,25 +55,64 @@ def read_long(head: TextTable, blocks: Blocks, reading: Reading) -> LongResponse
         for at in np.flatnonzero(is_clash)[: MAX_FAULTS_SHOWN // 4]
     ]
     refuse([*reading.faults, *reading.scorer.faults(table, answers, reading.tops), *clashes])
-    notes = (
-        f"The file is {head.description}, with {len(ids):,} examinees.",
-        f"A row for each answer, in the columns {', '.join(table.names)}.",
-        *reading.notes,
-        *([f"Not used: {some_of([head.names[at] for at in others])}."] if others else []),
-    )
+    reading.notes.append(f"A row for each answer, in the columns {', '.join(table.names)}.")
+    notes = reading.account(len(ids), int(is_missing.sum()), head.select(others).names)
     return LongResponses(ids, len(reading.tops), notes, examinees, items, scores, groups=groups)
 
 
-def _people_only(table: TextTable, head: TextTable, reading: Reading) -> TextTable:
+def _find_columns(head: TextTable, reading: Reading) -> list[int]:
+    """Find the columns of the examinee, the item, the score and any group."""
+    names = reading.headings(head)
+    what, score = (column_headed(role, names) or 0 for role in ("item", "score"))
+    group = [] if reading.group is None else [head.find(reading.group)]
+    others = [at for at, name in enumerate(names) if name and at not in (what, score)]
+    if not others:
+        raise CutscoreError(f"{head.source}: has a row for each answer, but no column examinee")
+    if (who := named_ids(head, others, reading)) is None and len({*others} - {*group}) != 1:
+        in_rows = f". If each examinee has a column, {names[score]!r} is none: "
+        raise CutscoreError(which_ids(head, others), in_rows, reading.to_ignore(names[score]))
+    return [min({*others} - {*group}) if who is None else who, what, score, *group]
+
+
+def _ask_about_rival(name: str, column: Coded, table: TextTable, reading: Reading) -> None:
+    """Ask about another column that could as well hold the items or scores, or divide a person."""
+    who, what, given = table.columns[:GROUP]
+    # What is the same in all of a person's rows describes that person.
+    varies = (_first_within(column, who)[who.codes] != column.codes).any()
+    if varies and _ATTEMPT.fullmatch(name):
+        asked = f"{table.source}: {name!r} shows several sittings of one person. Give each an "
+        reading.ask(asked, "id of its own; or, ", reading.to_ignore(name))
+    role, usual = "score", table.names[SCORE]
+    if column_headed("item", [name]) == 0:
+        role, usual = "item", table.names[WHAT]
+        ours, theirs = (reading.places(map(reading.item, t))[c] for c, t in (what, column))
+        is_rival = (theirs >= 0).mean() > 0.5 and (theirs != ours)[theirs >= 0].any()
+    else:
+        is_rival = (
+            (re.search(REVISED, name.lower()) or (varies and _MAY_BE_OPTIONS.match(usual)))
+            and not name.lower().endswith("id")
+            and reading.holds_scores(column)
+            and (reading.scorer.scores(column) != reading.scorer.scores(given)).any()
+        )
+    if is_rival:
+        asked = f"{table.source}: the {role}s could be in {usual!r} or in {name!r}. If in the "
+        second = f"second, head it {role}, and remove the first; or, "
+        reading.ask(asked, second, reading.to_ignore(name))
+
+
+def _people_only(table: TextTable, headings: list[str], reading: Reading) -> TextTable:
     """Leave out the examinees who are ignored, and ask about one who is labelled as no person."""
     who = table.columns[WHO]
-    ignored = reading.ignored - {name.lower() for name in (*head.names, *table.columns[WHAT].texts)}
+    ignored = reading.ignored - {name.lower() for name in (*headings, *table.columns[WHAT].texts)}
     for name in labels_in([Coded(np.arange(len(who.texts), dtype=np.int32), who.texts)]).values():
         if label_kind(name) != "name" and name.lower() not in {*ignored, *reading.people}:
-            reading.ask_about_person(f"{table.source}: {name!r} {UNSHOWN}", name)
+            reading.ask_about_person(table.source, name)
+    if "" in who.texts:
+        place = table.place(table.numbers[who.test("".__eq__).argmax()], table.names[WHO])
+        reading.ask(f"{place}: the id is blank")
     if not ignored or (is_kept := who.test(lambda name: name.lower() not in ignored)).all():
         return table
-    return whole(table, iter([table.only(is_kept).compact()]))  # which refuses an empty table
+    return Blocks(table.source, [table.only(is_kept).compact()]).head  # refuses an empty table
 
 
 def _ask_about_spellings(source: str, who: Coded, items: Indexes, reading: Reading) -> None:
@@ -102,17 +122,17 @@ def _ask_about_spellings(source: str, who: Coded, items: Indexes, reading: Readi
         first = firsts.setdefault(loosely(name).rstrip("."), code)
         if first != code and reading.people.isdisjoint((name.lower(), ids[first].lower())):
             spans = codes.searchsorted(np.array([[first, first + 1], [code, code + 1]], np.int32))
-            ours, theirs = (set(items[start:stop]) for start, stop in spans)
-            if ours.isdisjoint(theirs):
-                two = Setting("people", (*(reading.settings.people or ()), name))
-                doubt = f"{source}: if {ids[first]!r:.60} and {name!r:.60} are one person, "
-                reading.faults.append((doubt, "spell them alike; if they are two, set ", two))
+            if set(items[slice(*spans[0])]).isdisjoint(items[slice(*spans[1])]):
+                doubt = f"{source}: if {ids[first]!r:.60} and {name!r:.60} are one person, spell "
+                reading.ask(
+                    doubt, "them alike; if two, set ", reading.settings.also("people", name)
+                )
 
 
 def _items(table: TextTable, reading: Reading) -> Indexes:
     """Return the place of each row's item among those that are listed, or −1."""
     codes, texts = table.columns[WHAT]
-    names = [text for text in texts if text.lower() not in reading.ignored]
+    names = [text for text in texts if not reading.ignores(text)]
     if not reading.tops:
         own = (name for name in names if name and not is_error(name))
         reading.list_items({name: ANY_TOP for name in own if label_kind(name) != "summary"})
@@ -120,8 +140,7 @@ def _items(table: TextTable, reading: Reading) -> Indexes:
         row = table.numbers[(codes == texts.index(unknown[0])).argmax()]
         place = f"{table.place(row, table.names[WHAT])}: the item"
         reading.ask_about_unknown(place, unknown, list(reading.tops))
-    found = (None if text.lower() in reading.ignored else reading.item(text) for text in texts)
-    return reading.places(found).take(codes)
+    return reading.places(None if reading.ignores(t) else reading.item(t) for t in texts)[codes]
 
 
 def _by_item(table: TextTable, items: Indexes, reading: Reading) -> list[ItemAnswers]:
@@ -145,56 +164,6 @@ def _groups(table: TextTable) -> list[str]:
             f"{texts[firsts[who.codes[row]]]!r}; give each sitting an id of its own"
         )
     return Coded(firsts, texts).cells()
-
-
-def _find_columns(head: TextTable, reading: Reading) -> list[int]:
-    """Find the columns of the examinee, the item, the score and any group."""
-    names = reading.headings(head)
-    who, what, score = (column_headed(role, names) for role in COLUMN_NAMES)
-    assert what is not None and score is not None
-    group = [] if reading.group is None else [head.find(reading.group)]
-    others = [at for at, name in enumerate(names) if name and at not in (who, what, score, *group)]
-    if chosen := reading.settings.id_column:
-        who = chosen_ids(head, chosen, others if who is None else [who, *others])
-    elif who is None and not others:
-        raise CutscoreError(f"{head.source}: has a row for each answer, but no column examinee")
-    elif who is None and len(others) > 1:
-        in_rows = f". If each examinee has a column, {names[score]!r} is none: "
-        raise which_ids(head, others, in_rows, reading.to_ignore(names[score]))
-    elif who is not None and may_name_groups(names[who]):
-        rivals = [at for at in others if names_people(names[at])]
-        reading.faults += [which_ids(head, [*rivals, who]).message] if rivals else []
-    return [others[0] if who is None else who, what, score, *group]
-
-
-def _ask_about_rivals(table: TextTable, used: list[int], reading: Reading) -> None:
-    """Ask about another column that could as well hold the items, or the scores."""
-    who, what, given = (table.columns[at] for at in used[:GROUP])
-    for at, (name, column) in enumerate(zip(reading.headings(table), table.columns, strict=True)):
-        if at in used or not name:
-            continue
-        role, usual = "score", table.names[used[SCORE]]
-        # What is the same in all of a person's rows describes that person.
-        varies = (_first_within(column, who)[who.codes] != column.codes).any()
-        if varies and _ATTEMPT.fullmatch(name):
-            asked = f"{table.source}: {name!r} shows several sittings of one person. Give each an "
-            reading.faults.append((asked, "id of its own; or, ", reading.to_ignore(name)))
-        if column_headed("item", [name]) == 0:
-            role, usual = "item", table.names[used[WHAT]]
-            ours, theirs = (reading.places(map(reading.item, t))[c] for c, t in (what, column))
-            is_rival = (theirs >= 0).mean() > 0.5 and (theirs != ours)[theirs >= 0].any()
-        else:
-            is_rival = (
-                (re.search(REVISED, name.lower()) or (varies and _MAY_BE_OPTIONS.match(usual)))
-                and not name.lower().endswith("id")
-                and reading.holds_scores(column)
-                and (reading.scorer.scores(column) != reading.scorer.scores(given)).any()
-            )
-        if is_rival:
-            asked = f"{table.source}: the {role}s could be in {usual!r} or in {name!r}. If in the "
-            ignore = Setting("ignore", (*(reading.settings.ignore or ()), name))
-            other = f"; if in the second, head it {role}, and give the first to ignore"
-            reading.faults.append((asked, "first, set ", ignore, other))
 
 
 def _first_within(column: Coded, groups: Coded) -> Indexes:

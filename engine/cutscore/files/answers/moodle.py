@@ -9,17 +9,10 @@ from dataclasses import replace
 import numpy as np
 
 from cutscore.files.answers.people import label_kind
-from cutscore.files.answers.reading import (
-    FROM_ZERO,
-    ItemAnswers,
-    Reading,
-    cell_faults,
-    code_of,
-    column_headed,
-)
+from cutscore.files.answers.reading import ItemAnswers, Reading, cell_faults, code_of, column_headed
 from cutscore.files.table import Coded, TextTable
 from cutscore_schemas.cells import is_missing, parse_number
-from cutscore_schemas.errors import CutscoreError, Message, refuse, some_of
+from cutscore_schemas.errors import CutscoreError, Message, Setting, refuse, some_of
 
 ROUNDING = 0.0101  # points and their maximum are each shown to two decimals
 DASH = "-"  # in place of points, or of the grade of an attempt that was never submitted
@@ -45,17 +38,16 @@ def is_moodle(names: list[str], reading: Reading) -> bool:
     questions = {name for name in names if question_of(name, reading)}
     if any(map(reading.item, {*names} - questions)):
         return False  # items have plain headings, so `Part 1 /20` is a subtotal
-    if any(map(_GRADE.fullmatch, names)):
-        return bool(questions)
-    return (
+    is_report = (
         not all(map(reading.item, questions)) if reading.tops else 2 * len(questions) > len(names)
     )
+    return is_report or bool(questions and any(map(_GRADE.fullmatch, names)))
 
 
 def as_scores(report: TextTable, reading: Reading) -> tuple[TextTable, int | None]:
     """Turn a report into a wide table of scores, and give its column of ids if it has one."""
     if reading.settings.lowest:
-        raise CutscoreError(f"{report.source}: Moodle's marks start at 0, so set ", FROM_ZERO)
+        raise CutscoreError(f"{report.source}: Moodle counts from 0, so set ", Setting("lowest", 0))
     found = enumerate(question_of(name, reading) for name in reading.headings(report))
     questions = {at: item for at, item in found if item}
     if not reading.tops:
@@ -69,42 +61,37 @@ def as_scores(report: TextTable, reading: Reading) -> tuple[TextTable, int | Non
     grades = [at for at, name in enumerate(table.names) if _GRADE.fullmatch(name)][:1]
     reading.ignored |= {table.names[at].lower() for at in grades}
     is_unfinished = np.all([table.columns[at].test(DASH.__eq__) for at in grades or questions], 0)
-    names, columns, maxima, points = list(table.names), list(table.columns), {}, []
-    for at, item in questions.items():
-        codes, texts = columns[at]
-        cells = Coded(
-            np.where(is_unfinished, np.int32(len(texts)), codes), [*texts, "NA"]
-        ).compact()
-        maxima[item] = parse_number(names[at].rpartition("/")[2].strip()) or 0.0
-        points.append(ItemAnswers(item, names[at], cells, np.arange(len(codes))))
-        scores = [_score(text, maxima[item], item, reading) or "" for text in cells.texts]
-        names[at], columns[at] = item, Coded(cells.codes, scores)
+    names, columns, marks = list(table.names), list(table.columns), []
+    maxima = {item: parse_number(names[at].split("/")[-1]) or 0 for at, item in questions.items()}
 
     def fault(text: str, item: str) -> tuple[str, Message] | None:
-        if _score(text, maxima[item], item, reading) is not None:
-            return None
-        if (number := parse_number(text)) is None:
-            return "is not a mark", "; finish grading in Moodle, and download it again"
-        if number < 0:
-            return "is a penalty, and no score", ("; ", reading.scorer.as_mark(text))
-        cause = f"out of {maxima[item]:g} is none of the {reading.tops[item] + 1} scores of {item}"
-        return cause, "; regrade it, or give the item a category for each mark"
+        score = _score(text, maxima[item], item, reading)
+        return None if isinstance(score, str) else score
 
-    refuse(cell_faults(table, points, fault))
+    for at, item in questions.items():
+        codes, texts = columns[at]
+        codes, texts = Coded(np.where(is_unfinished, len(texts), codes), [*texts, "NA"]).compact()
+        marks.append(ItemAnswers(item, names[at], Coded(codes, texts), np.arange(len(codes))))
+        scores = [str(_score(text, maxima[item], item, reading)) for text in texts]
+        names[at], columns[at] = item, Coded(codes, scores)
+    refuse(cell_faults(table, marks, fault))
     return replace(table, names=names, columns=columns), _id_column(table)
 
 
-def _score(text: str, maximum: float, item: str, reading: Reading) -> str | None:
-    """Return points as the text of their score, or None if they are no score."""
+def _score(text: str, maximum: float, item: str, reading: Reading) -> str | tuple[str, Message]:
+    """Return points as the text of their score, or else why they are none, and a remedy."""
     points, top = code_of(text), reading.tops[item]
-    if points == DASH and DASH not in reading.scorer.declared:
-        return "0"
     if not reading.scorer.is_answer(text):
-        return text
-    if isinstance(points, str) or not maximum or not 0 <= points < maximum + ROUNDING:
-        return None
-    score = min(round(points / maximum * top), top)
-    return str(score) if abs(score * maximum / top - points) < ROUNDING else None
+        return "0" if points == DASH and DASH not in reading.scorer.declared else text
+    if isinstance(points, str):
+        return "is not a mark", "; finish grading in Moodle, and download it again"
+    if points < 0:
+        return "is a penalty, and no score", ("; ", reading.scorer.as_mark(text))
+    score = round(min(points / maximum, 1) * top) if maximum else 0
+    if maximum and abs(score * maximum / top - points) < ROUNDING:
+        return str(score)
+    cause = f"out of {maximum:g} is none of the {top + 1} scores of {item}"
+    return cause, "; regrade it, or give the item a category for each mark"
 
 
 def _id_column(table: TextTable) -> int | None:

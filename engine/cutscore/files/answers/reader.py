@@ -13,15 +13,9 @@ from cutscore.files.answers.moodle import as_scores, is_moodle, question_of
 from cutscore.files.answers.reading import NO_SCORE, Reading, Scorer, code_of, column_headed
 from cutscore.files.answers.strings import open_strings
 from cutscore.files.answers.wide import item_column, read_wide, turned
-from cutscore.files.blocks import HEAD_ROWS, Opened, open_frame, open_parquet, open_sheet, whole
-from cutscore.files.sheets import (
-    WORKBOOK_SUFFIXES,
-    Sheet,
-    count_numbers,
-    find_sheet,
-    with_row_names,
-)
-from cutscore.files.table import TextTable, its_columns
+from cutscore.files.blocks import Blocks, parquet_blocks, sheet_blocks
+from cutscore.files.sheets import Sheet, count_numbers, find_sheet, with_row_names
+from cutscore.files.table import frame_table, its_columns
 from cutscore_schemas.design.bank import Bank
 from cutscore_schemas.errors import CutscoreError
 from cutscore_schemas.study.responses import AnswerSettings, Responses
@@ -41,22 +35,19 @@ def read_responses(
     return read_answers(open_answers(source, name, reading), reading)
 
 
-def read_answers(opened: Opened, reading: Reading) -> Responses:
+def read_answers(blocks: Blocks, reading: Reading) -> Responses:
     """Read the first shape that fits. Strings, and scores with no header, are opened as wide."""
-    head, blocks = opened
-    head = replace(head, names=_as_numbered(head.names, reading))
+    head = blocks.head = replace(blocks.head, names=_as_numbered(blocks.head.names, reading))
     if is_long(reading.headings(head), reading):
-        return read_long(head, blocks, reading)
+        return read_long(blocks, reading)
     if (ids_at := item_column(head, reading)) is not None:
-        table = turned(whole(head, blocks), ids_at, reading)
-        return read_wide(table, iter([table]), reading, id_column=0)
+        return read_wide(Blocks(head.source, [turned(blocks.whole(), ids_at, reading)]), reading, 0)
     if is_moodle(head.names, reading):
-        table, id_column = as_scores(whole(head, blocks), reading)
-        return read_wide(table, iter([table]), reading, id_column)
-    if not reading.tops or any(map(reading.item, head.names)):
-        return read_wide(head, blocks, reading)
-    rows = len(head.numbers) % HEAD_ROWS  # a full head does not tell how many there are
-    raise _no_answers(head.source, reading, head.names, rows)
+        table, id_column = as_scores(blocks.whole(), reading)
+        return read_wide(Blocks(head.source, [table]), reading, id_column)
+    if reading.tops and not any(map(reading.item, head.names)):
+        raise _no_answers(head.source, reading, head.names, len(head.numbers))
+    return read_wide(blocks, reading)
 
 
 def _as_numbered(names: list[str], reading: Reading) -> list[str]:
@@ -84,35 +75,33 @@ def _no_answers(source: str, reading: Reading, names: list[str], rows: int = 0) 
     )
 
 
-def open_answers(source: Any, name: str, reading: Reading, needs_header: bool = False) -> Opened:
+def open_answers(source: Any, name: str, reading: Reading, needs_header: bool = False) -> Blocks:
     """Open a file's table of answers, or a table in memory that is called `name`."""
     if not isinstance(source, str | PathLike):
         is_matrix = isinstance(source, np.ndarray) and source.shape[1:] == (len(reading.tops),)
         if is_matrix and reading.has_bank:
             source = dict(zip(reading.tops, source.T, strict=True))  # as a file with no header
-        return open_frame(name, source)
-    path, tab = Path(source), reading.settings.sheet
-    if path.suffix.lower() in PARQUET_SUFFIXES:
-        return open_parquet(path)
-    is_text = path.suffix.lower() not in WORKBOOK_SUFFIXES and tab is None and path.is_file()
-    if is_text and (
-        strings := open_strings(path, reading, lambda row: _starts_table(row, reading))
-    ):
+        return Blocks(name, [frame_table(name, source)])
+    if (path := Path(source)).suffix.lower() in PARQUET_SUFFIXES:
+        reading.description = "a Parquet table"
+        return Blocks(str(path), parquet_blocks(path))
+    if strings := open_strings(path, reading, lambda row: _weigh(row, reading) > SCORES):
         return strings
-    if (sheet := find_sheet(path, lambda cells: _weigh(cells, reading), tab)) is None:
+    if not (sheet := find_sheet(path, lambda row: _weigh(row, reading), reading.settings.sheet)):
         raise _no_answers(str(path), reading, [])
-    if sheet.above and reading.tops and _is_item_row(sheet, reading):
-        sheet = replace(sheet, first=sheet.above[-1])
-    elif 0 < sheet.weight < HEADER:
-        # A row above the scores that is more than a title shows that position is no guide.
-        for line in sorted(sheet.above, key=lambda line: (count_numbers(line[1]) > 0, -line[0])):
-            row = list(filter(None, line[1]))
-            if len(row) > len(sheet.first[1]) / 2 or all(map(str.isdigit, row)):
-                sheet = replace(sheet, first=line)
-                break
-        else:
-            return _by_position(sheet, reading, needs_header)
-    return open_sheet(with_row_names(sheet, column_headed("examinee", sheet.first[1]) is not None))
+    # A row above the scores that is more than a title shows that position is no guide.
+    above = sorted(sheet.above, key=lambda line: (count_numbers(line[1]) > 0, -line[0]))
+    headers = (line for line in above if _may_head(list(filter(None, line[1])), sheet))
+    if header := next(headers, None) if 0 < sheet.weight < HEADER else sheet.first:
+        has_ids = column_headed("examinee", header[1]) is not None
+        sheet = with_row_names(replace(sheet, first=header), has_ids)
+    reading.description, (start, names) = sheet.description, sheet.first
+    names = names if header else _by_position(sheet, reading, needs_header)
+    return Blocks(str(path), sheet_blocks(sheet, start + bool(header), names))
+
+
+def _may_head(cells: list[str], sheet: Sheet) -> bool:
+    return len(cells) > len(sheet.first[1]) / 2 or all(map(str.isdigit, cells))
 
 
 def _weigh(cells: list[str], reading: Reading) -> int:
@@ -125,40 +114,23 @@ def _weigh(cells: list[str], reading: Reading) -> int:
         items = {question_of(cell, reading) or reading.item(cell) for cell in filled} - {None}
         # Where ids are numbers, a row of scores holds some of them; but a header repeats none.
         if items and (scores < len(filled) or len(items) == len(filled)):
-            return HEADER + len(items)
+            is_data = len(items) == 1 < len(cells) and 2 * count_numbers(cells) >= len(filled) - 1
+            return SCORES if is_data else HEADER + len(items)
     elif len(set(filled)) == len(filled) > 2:  # with no list of items, that alone shows a header
         return HEADER + len(filled) + (not cells[0])
     if len(filled) > 2 and column_headed("item", cells[:1]) is not None:
-        return HEADER + 1  # of items in rows: as much as each of those rows weighs
+        return HEADER + 1  # of items in rows
     if scores > len(filled) / 2 and len(cells) >= min(2, len(reading.tops) or 2):
         return SCORES_FOR_BANK if len(cells) == len(reading.tops) else SCORES
     return 0
 
 
-def _starts_table(cells: list[str], reading: Reading) -> bool:
-    """Tell whether a row starts a table of cells. One that names a single item may be an id."""
-    weight = _weigh(cells, reading)
-    names_one = weight == HEADER + 1 and all(
-        isinstance(code_of(cell), float) for cell in cells if reading.item(cell)
-    )
-    return weight >= SCORES_FOR_BANK and not names_one
-
-
-def _is_item_row(sheet: Sheet, reading: Reading) -> bool:
-    """Tell whether the row that was found names an item as data, under a header of other names."""
-    header, lines = sheet.above[-1][1], list(islice(sheet.lines(), HEAD_ROWS))
-    if len(header) != len(lines[0][1]):
-        return False
-    head = TextTable.of(str(sheet.path), header, lines)
-    return (at := item_column(head, reading)) is not None and bool(reading.item(head.row(0)[at]))
-
-
-def _by_position(sheet: Sheet, reading: Reading, needs_header: bool) -> Opened:
+def _by_position(sheet: Sheet, reading: Reading, needs_header: bool) -> list[str]:
+    """Give the items of the columns of a table that has no header."""
     first = sheet.first[1]
     ids = list(reading.tops) or [str(at + 1) for at in range(len(first)) if not needs_header]
     if len(first) < len(ids) or any(first[len(ids) :]):
         rows = sum(1 for _ in islice(sheet.lines(), len(ids) + 1))
         raise _no_answers(str(sheet.path), reading, [""] * len(first), rows)
     reading.notes.append("No header: columns are matched to the items by position.")
-    head, blocks = open_sheet(sheet, ids)
-    return head.only(np.arange(0)), blocks  # with no rows, it can be taken for no other shape
+    return ids

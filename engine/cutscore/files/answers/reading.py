@@ -23,13 +23,13 @@ NO_SCORE = 127  # above every item's top score
 ANY_TOP = NO_SCORE - 1  # the top score of an item that is in no bank yet
 MOST_ADVISED = 30  # names in one setting
 NO_ANSWER = NONE_SPELLINGS | {"?", "*"}
-REVISED = "new|corrected|revised|rescored|adjusted|final"  # in the heading of a second version
-FROM_ZERO, FROM_ONE = Setting("lowest", 0), Setting("lowest", 1)
+FROM_ZERO, FROM_ONE, IGNORE = Setting("lowest", 0), Setting("lowest", 1), Setting("ignore", ("…",))
 
-FEWEST_ANSWERS = 6  # among fewer, the lack of a 0 says nothing
+FEWEST_ANSWERS = 6  # among fewer, or beside a single 1, the lack of a 0 says nothing
 FEWEST_ONES_APART = 20  # to doubt some items when others do have a 0
 ABLE_RATIO = 3  # with more top scores than this for each 1, it is ability that explains it
 
+_UNSHOWN = "may be a summary or a key, but its cells do not settle that"
 _DASHES = str.maketrans("–—−", "---")
 # A spreadsheet saves these in the language of its menus.
 _TRUTH_VALUES = {
@@ -138,8 +138,8 @@ class Scorer:
         def fault(text: str, item: str) -> tuple[str, Message] | None:
             if self.score(text) <= (top := tops[item]):
                 return None
-            is_asked = top in doubted and code_of(text) == top + 1
-            return self.refusal(item, top), "" if is_asked else ("; ", self.remedy(text, top))
+            cause, remedy = self.refusal(text, item, top)
+            return cause, "" if top in doubted and code_of(text) == top + 1 else remedy
 
         asked: Message = (
             f"{table.source}: no score is 0 on the items with {min(doubted, default=0) + 1} ",
@@ -165,29 +165,23 @@ class Scorer:
         highest = sum(int((scores[top] == top).sum()) for top in lack_zero)
         if len(lack_zero) < len(by_top):  # an easy item may well have no 0, so it takes more
             return doubted if ones >= max(FEWEST_ONES_APART, ABLE_RATIO * highest) else []
-        return doubted if answers >= FEWEST_ANSWERS and highest <= ABLE_RATIO * ones else []
+        return doubted if answers >= FEWEST_ANSWERS and ones >= max(2, highest / ABLE_RATIO) else []
 
-    def refusal(self, item: str, top: int) -> str:
-        """Word the fault of a cell that is no score for an item."""
-        return f"is not a score from {self.lowest} to {self.lowest + top} on {item}"
-
-    def remedy(self, text: str, top: int) -> Message:
-        """Advise on a cell that is no score. A mark comes last, since it throws answers away."""
-        if is_error(text):
-            return "mend the formula that failed"
+    def refusal(self, text: str, item: str, top: int) -> tuple[str, Message]:
+        """Say that a cell is no score, and advise. A mark comes last, as it throws answers away."""
+        cause = f"is not a score from {self.lowest} to {self.lowest + top} on {item}"
         if is_fraction(text):
-            return ("if the row is no person, give its id to ", Setting("ignore", ("…",)))
+            return cause, ("; if the row is no person, give its id to ", IGNORE)
         could_shift = code_of(text) == top + 1 and not self.knows_lowest
-        return (
-            ("if scores start at 1, set ", FROM_ONE, "; ") if could_shift else "",
-            "if it is an answer, replace it with its score, or give the bank that category; ",
+        return cause, (
+            ("; if scores start at 1, set ", FROM_ONE) if could_shift else "",
+            "; if it is an answer, replace it with its score, or give the bank that category; ",
             ("if not, ", self.as_mark(text)),
         )
 
     def as_mark(self, text: str) -> Message:
         """Advise how to declare a cell a mark, beside those that already are."""
-        missing = Setting("missing_marks", (*(self.settings.missing_marks or ()), text[:40]))
-        wrong = Setting("wrong_marks", (*(self.settings.wrong_marks or ()), text[:40]))
+        missing, wrong = (self.settings.also(f"{k}_marks", text[:40]) for k in ("missing", "wrong"))
         return ("say what it marks: ", missing, " for no answer, or ", wrong, " for a wrong one")
 
 
@@ -209,6 +203,7 @@ def cell_faults(
         found = [(code, why) for code, text in enumerate(texts) if (why := fault(text, item))]
         times = np.bincount(codes).tolist() if found else []
         for code, (cause, remedy) in found:
+            remedy = "; mend the formula that failed" if is_error(texts[code]) else remedy
             if remedy not in firsts and len(firsts) < MAX_FAULTS_SHOWN:
                 place = table.place(table.numbers[rows[(codes == code).argmax()]], heading)
                 firsts[remedy] = f"{place}: {texts[code]!r:.40} {cause}"
@@ -231,13 +226,14 @@ class Reading:
         self.scorer, self.settings, self.group = scorer, scorer.settings, group
         self.has_bank = max(tops.values(), default=ANY_TOP) < ANY_TOP
         self.listing = "the bank" if self.has_bank else "the answer key" if tops else "the table"
+        self.description = "a table in memory"  # or what kind of file it is
         self.notes, self.faults = list[str](), list[Message]()
         self.ignored = {normalised(name).lower() for name in self.settings.ignore or ()}
         self.people = {normalised(name).lower() for name in self.settings.people or ()}
         self.list_items(tops)
 
     def list_items(self, tops: Mapping[str, int]) -> None:
-        self.tops, self._spellings = tops, spellings_of(tops)
+        self.tops, self._spellings = tops, _spellings_of(tops)
         self._highest = max(tops.values(), default=ANY_TOP)
 
     def places(self, items: Iterable[str | None]) -> Indexes:
@@ -249,14 +245,21 @@ class Reading:
         """Find the item that a name stands for, in any letter case or as R respells it."""
         return name if name in self.tops else self._spellings.get(loosely(name))
 
+    def ignores(self, name: str) -> bool:
+        return name.lower() in self.ignored
+
     def headings(self, table: TextTable) -> list[str]:
         """Give a table's headings, with a blank for each that is ignored."""
-        return ["" if name.lower() in self.ignored else name for name in table.names]
+        return ["" if self.ignores(name) else name for name in table.names]
 
     def to_ignore(self, *names: str) -> Message:
-        """Advise how to leave columns, items or rows out, beside those that already are."""
-        ignore = Setting("ignore", (*(self.settings.ignore or ()), *names))
+        """Advise how to leave columns, items or rows out."""
+        ignore = self.settings.also("ignore", *names)
         return (f"to leave {'them' if len(names) > 1 else 'it'} out, set ", ignore)
+
+    def ask(self, *question: Message) -> None:
+        """Note a fault, to be told with all the others."""
+        self.faults.append(question)
 
     def ask_about_unknown(self, place: str, names: Sequence[str], absent: Sequence[str]) -> None:
         """Note the fault of answers under names that are no item's, if there are any."""
@@ -267,12 +270,21 @@ class Reading:
         if not self.has_bank:
             hint += "if it is an item, list it in a key, blank if it is scored already; if not, "
         fault = f"{place} {names[0]!r:.60} holds scores, but is no item of {self.listing}{more}; "
-        self.faults.append((fault, hint.replace("?.", "?"), self.to_ignore(*names[:MOST_ADVISED])))
+        self.ask(fault, hint.replace("?.", "?"), self.to_ignore(*names[:MOST_ADVISED]))
 
-    def ask_about_person(self, doubt: str, name: str) -> None:
+    def ask_about_person(self, source: str, name: str, doubt: str = _UNSHOWN) -> None:
         """Note the fault of answers under a name that may be no person's."""
-        person = Setting("people", (*(self.settings.people or ()), name))
-        self.faults.append((doubt, "; ", self.to_ignore(name), "; if it is a person, set ", person))
+        person = "; if it is a person, set ", self.settings.also("people", name)
+        who = repr(name) if name else "the last row, which has no id,"
+        self.ask(f"{source}: {who} {doubt}; ", self.to_ignore(name), person)
+
+    def account(self, examinees: int, missing: int, unused: Iterable[str]) -> tuple[str, ...]:
+        """Give all the notes on what was read and how."""
+        if missing and self.has_bank:
+            self.notes.append(f"Missing answers, which are neither right nor wrong: {missing:,}.")
+        if names := list(filter(None, unused)):
+            self.notes.append(f"Not used: {some_of(names)}.")
+        return f"The file is {self.description}, with {examinees:,} examinees.", *self.notes
 
     def holds_scores(self, column: Coded) -> bool:
         """Tell whether most of the answers in a column could be scores."""
@@ -287,10 +299,17 @@ def loosely(name: str) -> str:
     return re.sub(r"^x(?=\d)", "", re.sub(r"\W", ".", name.lower()))
 
 
-def spellings_of(ids: Iterable[str]) -> dict[str, str | None]:
+def _spellings_of(ids: Iterable[str]) -> dict[str, str | None]:
     """Give the id that each loose spelling stands for, or None if several ids share it."""
     spellings: dict[str, str | None] = {}
     for item in ids:
         key = loosely(normalised(item))
         spellings[key] = None if key in spellings else item
     return spellings
+
+
+def respelt(ids: Sequence[str], known: Sequence[str]) -> tuple[str, ...]:
+    """Spell each id as `known` does, if it is there in another letter case or as R respells it."""
+    exact, others = set(known), _spellings_of(set(known) - set(ids))
+    spelt = tuple(item if item in exact else others.get(loosely(item)) or item for item in ids)
+    return spelt if len(set(spelt)) == len(spelt) else tuple(ids)

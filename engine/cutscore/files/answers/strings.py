@@ -1,8 +1,7 @@
 """Answers as a string for each examinee, with a character for each item: `P001  110.1`."""
 
 import re
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -11,8 +10,7 @@ import numpy as np
 
 from cutscore.files import blocks
 from cutscore.files.answers.reading import Reading
-from cutscore.files.blocks import Blocks, Opened
-from cutscore.files.sheets import SEPARATORS, read_head, read_lines, split_head
+from cutscore.files.sheets import SEPARATORS, WORKBOOK_SUFFIXES, read_head, read_lines, split_head
 from cutscore.files.table import Coded, TextTable
 from cutscore_schemas.cells import cell_text
 from cutscore_schemas.errors import CutscoreError
@@ -30,9 +28,10 @@ Cut = Callable[[str], tuple[str, str] | None]  # gives a line's id and its strin
 
 def open_strings(
     path: Path, reading: Reading, starts_table: Callable[[list[str]], bool]
-) -> Opened | None:
+) -> blocks.Blocks | None:
     """Open a text file as a wide table, if its lines end in strings as long as the bank."""
-    if (size := len(reading.tops)) < 2:
+    is_text = path.is_file() and path.suffix.lower() not in WORKBOOK_SUFFIXES
+    if (size := len(reading.tops)) < 2 or not is_text or reading.settings.sheet is not None:
         return None
     head = read_head(path)
     lines = {n: line for n, line in enumerate(head, 1) if line.strip(_PADDING)}
@@ -50,9 +49,8 @@ def open_strings(
         if any(starts_table(cells) for n, cells in split if n <= start or len(cells) > 2):
             return None  # a table of cells, whose last column happens to be that wide
         reading.notes.append("A string for each examinee, matched to the items by position.")
-        table = TextTable.of(str(path), ["examinee", *reading.tops], [])
-        table = replace(table, description=f"text, from row {start}")
-        return table, _read(table, path, cut, start, size)
+        reading.description = f"text, from row {start}"
+        return blocks.Blocks(str(path), _read(path, cut, start, list(reading.tops)))
     return None
 
 
@@ -75,8 +73,8 @@ def _are_answers(strings: list[str], is_aligned: bool) -> bool:
     return fits and len(_CODES.findall(text)) > len(text) / 2 and decimals <= len(strings) / 2
 
 
-def _read(head: TextTable, path: Path, cut: Cut, start: int, size: int) -> Blocks:
-    numbered = islice(enumerate(read_lines(path), 1), start - 1, None)
+def _read(path: Path, cut: Cut, start: int, items: list[str]) -> Iterator[TextTable]:
+    size, numbered = len(items), islice(enumerate(read_lines(path), 1), start - 1, None)
     lines = ((number, cut(line)) for number, line in numbered if line.strip(_PADDING))
     while block := list(islice(lines, blocks.BLOCK_CELLS // size + 1)):
         is_named = bool(block[0][1] and block[0][1][0])  # then a lone field may be an id
@@ -92,4 +90,4 @@ def _read(head: TextTable, path: Path, cut: Cut, start: int, size: int) -> Block
         texts = [chr(point).strip() for point in np.flatnonzero(is_used)]
         codes = (np.cumsum(is_used, dtype=np.int32) - 1)[points.T]
         columns = [Coded.of(ids), *(Coded(own, texts).compact() for own in codes)]
-        yield replace(head, numbers=np.array(numbers), columns=columns)
+        yield TextTable(str(path), ["examinee", *items], np.array(numbers), columns)

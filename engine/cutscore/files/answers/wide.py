@@ -1,28 +1,19 @@
 """Answers with a row for each examinee and a column for each item, or the other way round."""
 
 import re
-from collections import Counter
 from dataclasses import replace
-from itertools import chain, compress, islice
 
 import numpy as np
 
-from cutscore.files.answers.people import (
-    find_ids,
-    is_distinct,
-    label_kind,
-    labels_in,
-    names_people,
-    people_among,
-)
+from cutscore.files.answers import people
 from cutscore.files.answers.reading import ANY_TOP, NO_SCORE, ItemAnswers, Reading, column_headed
 from cutscore.files.banks.columns import is_row_names, plain_name
 from cutscore.files.banks.items import MAX_CATEGORIES
-from cutscore.files.blocks import Blocks, joined_columns, whole
+from cutscore.files.blocks import Blocks, joined_columns
 from cutscore.files.table import Coded, TextTable
 from cutscore_schemas.cells import NONE_SPELLINGS, is_missing, parse_number
-from cutscore_schemas.errors import CutscoreError, gathered, refuse, some_of
-from cutscore_schemas.study.responses import WideResponses
+from cutscore_schemas.errors import CutscoreError, refuse, some_of
+from cutscore_schemas.study.responses import MISSING, WideResponses
 
 FIRST_COLUMNS = 10  # among which the items' ids are sought
 MOST_CATEGORIES = 200  # of a column that is kept, since it may label a summary
@@ -34,65 +25,48 @@ _GROUPING = re.compile(
 )
 
 
-def read_wide(
-    head: TextTable, blocks: Blocks, reading: Reading, id_column: int | None = None
-) -> WideResponses:
+def read_wide(blocks: Blocks, reading: Reading, id_column: int | None = None) -> WideResponses:
     """Read a wide table. `id_column` names the examinees, unless the settings give another."""
-    blocks = (block for block in blocks if len(block.numbers))
-    table = whole(head, islice(blocks, 1))  # enough to tell what each column is
-    used = [at for at, name in enumerate(table.names) if name.lower() not in reading.ignored]
-    group = None if reading.group is None else table.find(reading.group)
+    head, chosen = blocks.head, reading.settings.id_column
+    group = None if reading.group is None else head.find(reading.group)
+    used = [at for at, name in enumerate(head.names) if not (name and reading.ignores(name))]
     if not reading.tops:
-        chosen = reading.settings.id_column
-        taken = [id_column, group, table.find(chosen) if chosen else None]
-        own = (at for at in used if at not in taken and _may_be_item(table, at, reading))
-        reading.list_items(dict.fromkeys((table.names[at] for at in own), ANY_TOP))
-    columns = _item_columns(table, used, reading)
-    others = sorted({*used}.difference([*columns.values(), group]))
-    if id_column not in others or reading.settings.id_column is not None:
-        with gathered(reading.faults):
-            id_column = find_ids(table, others, reading)
+        taken = id_column, group, head.find(chosen) if chosen else None
+        own = (head.names[at] for at in used if at not in taken and _may_be_item(head, at, reading))
+        reading.list_items(dict.fromkeys(own, ANY_TOP))
+    columns = _item_columns(head, used, reading)
+    others = sorted({*used} - {*columns.values(), group})
+    if id_column not in others or chosen is not None:
+        id_column = people.find_ids(head, others, reading)
     unused = [at for at in others if at != id_column]
-    named = [table.names[at] for at in unused if table.names[at]]
     # Names, addresses and times would take far more memory than the answers.
-    wordy = {at for at in unused if len(table.columns[at].texts) > MOST_CATEGORIES}
-    if (second := next(blocks, None)) is not None:
-        table = whole(table, (_blanked(own, wordy) for own in chain([table, second], blocks)))
-    absent = [item for item in reading.tops if item not in columns]
+    wordy = {at for at in unused if len(head.columns[at].texts) > MOST_CATEGORIES}
+    table, absent = blocks.whole(wordy), [item for item in reading.tops if item not in columns]
     misnamed = [table.names[at] for at in unused if _is_misnamed(table, at, absent, reading)]
     reading.ask_about_unknown(f"{table.source}: the {table.field}", misnamed, absent)
 
-    people, ids = _people_only(table, columns, id_column, others, reading)
-    answers = _by_item(people, columns)
-    refuse(reading.faults + reading.scorer.faults(people, answers, reading.tops))
-    scores = np.empty((len(answers), len(people.numbers)), np.int8)
+    table = _people_only(table, columns, id_column, unused, reading)
+    answers = _by_item(table, columns)
+    refuse(reading.faults + reading.scorer.faults(table, answers, reading.tops))
+    scores = np.empty((len(answers), len(table.numbers)), np.int8)
     for row, own_answers in zip(scores, answers, strict=True):
         row[:] = reading.scorer.scores(own_answers.cells)
-    ids = _noted_ids(people, ids, id_column, reading)
+    ids = _noted_ids(table, id_column, reading)
     if absent:
-        reading.notes.append(
-            f"{len(columns):,} of {reading.listing}'s {len(reading.tops):,} items are there."
-        )
-    if named:
-        reading.notes.append(f"Not used: {some_of(named)}.")
-    notes = f"The file is {table.description}, with {len(ids):,} examinees.", *reading.notes
-    groups = [] if group is None else people.column(group)
-    items = reading.places(columns)
+        there = f"{len(columns):,} of {reading.listing}'s {len(reading.tops):,} items are there."
+        reading.notes.append(there)
+    missing = sum(int(np.count_nonzero(row == MISSING)) for row in scores)
+    notes = reading.account(len(ids), missing, (table.names[at] for at in unused))
+    groups, items = [] if group is None else table.column(group), reading.places(columns)
     return WideResponses(ids, len(reading.tops), notes, items, scores, groups=groups)
-
-
-def _blanked(table: TextTable, columns: set[int]) -> TextTable:
-    blank = Coded(np.zeros(len(table.numbers), np.int32), [""])
-    kept = [blank if at in columns else own for at, own in enumerate(table.columns)]
-    return replace(table, columns=kept)
 
 
 def _may_be_item(table: TextTable, at: int, reading: Reading) -> bool:
     """Rule out only what surely is none, since an item that is passed over would be lost."""
-    name, column = table.names[at], table.columns[at]
-    if not name or names_people(name) or is_row_names(name) or label_kind(name) == "summary":
+    name, column, kind = table.names[at], table.columns[at], people.label_kind(table.names[at])
+    if not name or people.names_people(name) or is_row_names(name) or kind == "summary":
         return False
-    if len(column.texts) > MAX_CATEGORIES and (label_kind(name) or is_distinct(column)):
+    if len(column.texts) > MAX_CATEGORIES and (kind or people.is_distinct(column)):
         return False  # totals, or ids
     given = [text for text in column.texts if reading.scorer.is_answer(text)]
     return not given or any(reading.scorer.score(text) != NO_SCORE for text in given)
@@ -102,7 +76,7 @@ def _item_columns(table: TextTable, used: list[int], reading: Reading) -> dict[s
     columns: dict[str, int] = {}
     for at in used:
         if (item := reading.item(table.names[at])) and columns.setdefault(item, at) != at:
-            reading.faults.append(f"{table.source}: two {table.field}s are for the item {item!r}")
+            reading.ask(f"{table.source}: two {table.field}s are for the item {item!r}")
     if not columns:
         raise CutscoreError(f"{table.source}: holds no answers to any item")
     return columns
@@ -110,117 +84,94 @@ def _item_columns(table: TextTable, used: list[int], reading: Reading) -> dict[s
 
 def _is_misnamed(table: TextTable, at: int, absent: list[str], reading: Reading) -> bool:
     """Tell scores that may be an item's, whose answers would otherwise count as missing."""
-    is_unlisted = not (reading.has_bank or label_kind(table.names[at]))  # as a key may miss one
+    is_unlisted = not (reading.has_bank or people.label_kind(table.names[at]))  # a key may miss one
     is_second = reading.item(table.names[at].removesuffix(".1"))  # as R and pandas rename one
     return bool(absent or is_unlisted or is_second) and reading.holds_scores(table.columns[at])
 
 
 def _by_item(table: TextTable, columns: dict[str, int]) -> list[ItemAnswers]:
-    rows = np.arange(len(table.numbers))
-    return [
-        ItemAnswers(item, table.names[at], table.columns[at], rows) for item, at in columns.items()
-    ]
+    rows, names = np.arange(len(table.numbers)), table.names
+    return [ItemAnswers(item, names[at], table.columns[at], rows) for item, at in columns.items()]
 
 
 def _people_only(
-    table: TextTable,
-    columns: dict[str, int],
-    id_column: int | None,
-    others: list[int],
-    reading: Reading,
-) -> tuple[TextTable, list[str]]:
-    """Leave out the summaries, the key and any row with no value at all. Give the ids too."""
-    ids = ["?"] * len(table.numbers) if id_column is None else table.column(id_column)
-    described = sorted(others, key=lambda at: at != id_column)
-    labels = labels_in(table.columns[at] for at in described)
-    is_person = people_among(table, ids, labels, _by_item(table, columns), reading)
-    if id_column is not None and not NONE_SPELLINGS.isdisjoint(map(str.lower, ids)):
+    table: TextTable, columns: dict[str, int], id_at: int | None, about: list[int], reading: Reading
+) -> TextTable:
+    """Leave out the summaries, the key and any row with no value at all."""
+    unknown = Coded(np.zeros(len(table.numbers), np.int32), ["?"])
+    ids, labels = unknown if id_at is None else table.columns[id_at], table.select(about).columns
+    is_person = people.people_among(table.source, ids, labels, _by_item(table, columns), reading)
+    if not NONE_SPELLINGS.isdisjoint(map(str.lower, ids.texts)):
         is_person &= ~np.all([column.test(is_missing) for column in table.columns], axis=0)
-    if is_person.all():
-        return table, ids
     if not is_person.any():
         refuse(reading.faults or [f"{table.source}: holds no answers"])
-    return table.only(is_person).compact(), list(compress(ids, is_person))
+    return table if is_person.all() else table.only(is_person).compact()
 
 
-def _noted_ids(
-    table: TextTable, ids: list[str], id_column: int | None, reading: Reading
-) -> list[str]:
+def _noted_ids(table: TextTable, id_column: int | None, reading: Reading) -> list[str]:
     if id_column is None:
         reading.notes.append("No id column: examinees are numbered from 1, skipping empty rows.")
-        return list(map(str, range(1, len(ids) + 1)))
+        return list(map(str, range(1, len(table.numbers) + 1)))
+    (codes, texts), ids = table.columns[id_column], table.column(id_column)
     named_by = table.names[id_column] or f"the first {table.field}"
     reading.notes.append(f"Examinees are named by {named_by}.")
-    if "" in ids:
+    if "" in texts:
         reading.notes.append(f"Warning: rows with no id, which count as people: {ids.count(''):,}.")
-    counts = Counter(ids) if len(table.columns[id_column].texts) < len(ids) else {}
-    if again := [name for name, n in counts.items() if n > 1 and not is_missing(name)]:
+    repeated = (texts[code] for code in np.flatnonzero(np.bincount(codes) > 1))
+    if again := some_of([name for name in repeated if not is_missing(name)], 5):
         reading.notes.append(
-            f"Warning: more than one attempt, each of which counts apart: {some_of(again, 5)}."
+            f"Warning: more than one attempt, each of which counts apart: {again}."
         )
     return ids
 
 
 def item_column(head: TextTable, reading: Reading) -> int | None:
     """Return the column that lists the items, if they are in rows."""
-    names = head.names
     if not reading.tops:
-        return 0 if column_headed("item", names[:1]) == 0 else None
-    headed = [name for name in names if reading.item(name)]
-    for at, name in enumerate(names[:FIRST_COLUMNS] if not any(map(_is_text, headed)) else ()):
-        cells = {cell for cell in head.column(at) if cell.lower() not in reading.ignored}
-        ids = list(filter(reading.item, cells))
-        if len(ids) <= len(cells) / 2:
+        return 0 if column_headed("item", head.names[:1]) == 0 else None
+    headed = [name for name in head.names if reading.item(name)]
+    for at, name in enumerate(head.names[:FIRST_COLUMNS] if not _has_text(headed) else ()):
+        cells = [cell for cell in head.columns[at].texts if not reading.ignores(cell)]
+        if len(ids := list(filter(reading.item, cells))) <= len(cells) / 2:
             continue
         # Where ids are numbers, so may the people's be, and only a plain heading tells them apart.
         is_plain = name.lower().startswith(("item", "question")) and (at == 0 or not headed)
-        if (is_plain and column_headed("item", [name]) == 0) or (
-            not headed and not _names_one(name) and any(map(_is_text, ids))
-        ):
+        is_headed = is_plain and column_headed("item", [name]) == 0
+        if is_headed or (not headed and not _names_one(name) and _has_text(ids)):
             return at
     return None
 
 
 def turned(table: TextTable, ids_at: int, reading: Reading) -> TextTable:
     """Turn over a table whose column `ids_at` lists the items. Its first column names people."""
-    if not is_distinct(table.columns[ids_at]):
-        raise CutscoreError(
-            f"{table.source}: lists an item more than once. {AS_LONG}; they are "
-            f"{some_of(table.names)}"
-        )
-    people = [
-        at
-        for at, name in enumerate(reading.headings(table))
-        if at != ids_at and (name or (not table.names[at] and any(table.columns[at].texts)))
-    ]
-    if not people:
+    if not people.is_distinct(table.columns[ids_at]):
+        cause = f"lists an item more than once. {AS_LONG}; they are {some_of(table.names)}"
+        raise CutscoreError(f"{table.source}: {cause}")
+    filled = (at for at, own in enumerate(table.columns) if table.names[at] or any(own.texts))
+    kept = [at for at in filled if at != ids_at and not reading.ignores(table.names[at])]
+    if not kept:
         raise CutscoreError(f"{table.source}: holds no answers")
-    unnumbered = [at for at in people if not re.search(r"\d", table.names[at])]
-    for at in unnumbered if len(people) > 1 else ():
+    unnumbered = [at for at in kept if not re.search(r"\d", table.names[at])]
+    for at in unnumbered if len(kept) > 1 else ():
         name, column = table.names[at], table.columns[at]
-        is_constant = len(column.texts) == 1 and len(unnumbered) <= len(people) / 2
+        is_constant = len(column.texts) == 1 and len(unnumbered) <= len(kept) / 2
         has_answers = any(map(reading.scorer.is_answer, column.texts))
         is_other = has_answers and (is_constant or not reading.holds_scores(column))
         is_other |= _names_one(name) or bool(_GROUPING.fullmatch(plain_name(name)))
-        if is_other and not label_kind(name) and name.lower() not in reading.people:
-            doubt = f"{table.source}: the column {name!r} may describe the items. {AS_LONG}"
-            reading.ask_about_person(doubt, name)
+        if is_other and not people.label_kind(name) and name.lower() not in reading.people:
+            reading.ask_about_person(table.source, name, f"may describe the items. {AS_LONG}")
     reading.notes.append("A row for each item, and a column for each examinee.")
-    codes, texts = joined_columns([table.columns[at] for at in people])
-    columns = [Coded(row, texts).compact() for row in codes.reshape(len(people), -1).T]
-    return replace(
-        table,
-        names=["", *table.column(ids_at)],
-        numbers=np.array(people) + 1,
-        columns=[Coded.of([table.names[at] for at in people]), *columns],
-        is_turned=True,
-    )
+    codes, texts = joined_columns([table.columns[at] for at in kept])
+    columns = [Coded.of([table.names[at] for at in kept])]
+    columns += [Coded(row, texts).compact() for row in codes.reshape(len(kept), -1).T]
+    names = ["", *table.column(ids_at)]
+    return replace(table, names=names, numbers=np.array(kept) + 1, columns=columns, is_turned=True)
 
 
 def _names_one(heading: str) -> bool:
     """Tell a heading that is surely of examinees, and never of items."""
-    return heading.lower() not in ("id", "name", "subject") and names_people(heading)
+    return heading.lower() not in ("id", "name", "subject") and people.names_people(heading)
 
 
-def _is_text(cell: str) -> bool:
-    return parse_number(cell) is None
+def _has_text(cells: list[str]) -> bool:
+    return None in map(parse_number, cells)

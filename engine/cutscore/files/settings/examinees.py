@@ -17,7 +17,13 @@ from cutscore.files.answers.reader import read_responses
 from cutscore.files.banks.attributes import DIFFICULTY, AttributeFile, standard_errors
 from cutscore.files.banks.reader import load_bank
 from cutscore.files.disk import locate
-from cutscore.files.table import MAX_TABLE_ROWS, TextTable, find_small_sheet, read_table, summarises
+from cutscore.files.table import (
+    MAX_TABLE_ROWS,
+    TextTable,
+    find_small_sheet,
+    read_table,
+    summary_rows,
+)
 from cutscore_schemas.arrays import Floats
 from cutscore_schemas.cells import parse_number
 from cutscore_schemas.design.bank import Bank
@@ -63,12 +69,9 @@ def read_thetas(given: Path | Any, settings: ExamineeSource) -> Floats:
     at = next(names.index(name) for name in THETA_NAMES if name in names)
     thetas, labels = table.columns[at].numbers(), labels_in(table.columns)
     is_person = np.ones(len(thetas), bool)
-    for row, label in sorted(labels.items()):
-        gone = [row, *np.flatnonzero(~is_person)]
-        others = (np.delete(thetas, rows)[:, None] for rows in (gone, list(labels)))
-        if any(len(own) > 1 and summarises(label, [table.cell(row, at)], own) for own in others):
-            log.warning("Left out, as not a person: %s.", label)
-            is_person[row] = False
+    for row in summary_rows(labels, [table.columns[at]]):
+        log.warning("Left out, as not a person: %s.", labels[row])
+        is_person[row] = False
     table, thetas = table.only(is_person), thetas[is_person]
     counts, faults = np.ones(len(thetas)), list[Message]()
     expected = [(at, ~(np.abs(thetas) <= MAX_THETA), f"a θ within ±{MAX_THETA}")]

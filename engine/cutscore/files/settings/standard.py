@@ -10,13 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cutscore.files.answers.forms import Key, read_forms, respelt, settle_blanks
+from cutscore.files.answers.forms import Key, read_forms, settle_blanks
+from cutscore.files.answers.people import EXTREMES
 from cutscore.files.answers.reader import PARQUET_SUFFIXES
-from cutscore.files.answers.reading import items_heading
+from cutscore.files.answers.reading import Reading, Scorer, items_heading
 from cutscore.files.sheets import find_sheet
-from cutscore.files.table import Coded, TextTable, names_statistic, read_table
+from cutscore.files.table import Coded, TextTable, names_statistic, read_table, summary_rows
 from cutscore_schemas.arrays import Scores
-from cutscore_schemas.cells import is_error, is_missing, normalised, parse_number
+from cutscore_schemas.cells import is_error, is_missing, parse_number
 from cutscore_schemas.design.bank import Bank
 from cutscore_schemas.design.stopping import MAX_TEST_LENGTH
 from cutscore_schemas.errors import CutscoreError, Message, Setting, refuse, some_of
@@ -25,6 +26,7 @@ from cutscore_schemas.study.responses import MISSING, AnswerSettings
 MOST_BLANK = 0.45  # of an item's answers; with more, people sat different forms
 MOST_OUTSIDE = 0.1  # of a form's items, that the bank may lack
 FEWEST_PERCENT = 10  # a judge's ratings that never exceed this could be marks out of ten
+FAR_BELOW = 0.5  # of the panel's ratings: such a column may number the pages, or give a spread
 
 _FIGURE = re.compile(
     r"(?i)\b(mean|average|avg|total|sd|se|median|range|spread|page)\b|^(no|nr|#)\.?$"
@@ -161,75 +163,82 @@ def _answered(
     return OldForm(form, scores[is_known].T, scores[~is_known], tuple(notes))
 
 
-def read_ratings(
-    path: Path, bank: Bank, ignore: Sequence[str] = ()
-) -> tuple[dict[str, float], str]:
+def read_ratings(path: Path, bank: Bank, settings: AnswerSettings) -> tuple[dict[str, float], str]:
     """Return each item's mean Angoff rating, in points, and a note of how the table was read.
 
     A rating is what a borderline candidate would earn: a proportion, a percentage or points.
     """
-    table = _ratings_table(path, bank, ignore)
-    (ids, *columns), judges = table.columns, table.names[1:]
-    items, cells = ids.cells(), np.array([column.cells() for column in columns])  # [judge, item]
-    values = np.array([list(map(_rating, row)) for row in cells], float)
-    tops = bank.top_scores[[bank.index[item] for item in items]]
-    is_rated, has_sign = (
-        ~np.array([c.test(is_missing) for c in columns]),
-        np.char.endswith(cells, "%"),
-    )
+    reading = Reading(dict.fromkeys(bank.ids, 1), Scorer(settings, 0))
+    table, items = _ratings_table(path, reading)
+    judges, cells = table.names, np.array([column.cells() for column in table.columns])
+    values = np.array([list(map(_rating, row)) for row in cells], float)  # [judge, item]
+    tops, has_sign = bank.top_scores[[bank.index[i] for i in items]], np.char.endswith(cells, "%")
+    is_rated = ~np.array([column.test(is_missing) for column in table.columns])
     faults, are_percent = list[Message](), has_sign | (values > tops)
     if unrated := np.array(items)[~is_rated.any(axis=0)].tolist():
         raise CutscoreError(f"{path}: nobody has rated {some_of(unrated)}; rate or remove that")
     if are_percent[is_rated].mean() < 0.5:
         unit, points, is_odd = "points" if tops.max() > 1 else "proportions", values, are_percent
         if not (values > 1).any() and tops.max() > 1:
-            faults.append(
-                f"{path}: ratings of {items[tops.argmax()]}, which has partial credit, could be "
-                "points or shares of its top score; give all as percentages"
-            )
+            cause = f"ratings of {items[tops.argmax()]}, which has partial credit, could be points"
+            faults.append(f"{path}: {cause} or shares of its top score; give all as percentages")
     else:
         unit, points = "percentages", values / 100 * tops
         is_odd = (values > 100) | (~are_percent & (values % 1 > 0))
         for judge in np.array(judges)[~(has_sign | (values > FEWEST_PERCENT)).any(axis=1)]:
             low = f"{path}: no rating by {judge} is above 10. Write percentages with %; or, if "
-            faults.append((low, "that is no judge, set ", Setting("ignore", (*ignore, str(judge)))))
+            faults.append((low, "that is no judge, ", reading.to_ignore(str(judge))))
     for at, row in np.argwhere(is_rated & (is_odd | ~(values >= 0))):
         place = table.place(table.numbers[row], judges[at])
         faults.append(f"{place}: the ratings are {unit}, but {cells[at, row]:.40} is not")
-    refuse(faults)
-    note = f"{path.name}: the ratings are {unit}, from {some_of(judges)}."
+    means = np.nansum(points, axis=1) / is_rated.sum(axis=1)
+    for name, mean in zip(judges, means, strict=True) if len(judges) > 1 else ():
+        is_figure = name.lower() not in EXTREMES and (names_statistic(name) or _FIGURE.search(name))
+        is_apart = not faults and mean < FAR_BELOW * np.median(means)
+        if (is_figure or is_apart) and name.lower() not in reading.people:
+            reading.ask_about_person(str(path), name, "looks like no judge")
+    refuse(reading.faults + faults)
+    note = " ".join(
+        [f"{path.name}: the ratings are {unit}, from {some_of(judges)}.", *reading.notes]
+    )
     if blanks := int((~is_rated).sum()):
         note += f" Blank ratings, which the means leave out: {blanks:,}."
     return dict(zip(items, np.nanmean(points, axis=0).tolist(), strict=True)), note
 
 
-def _ratings_table(path: Path, bank: Bank, ignore: Sequence[str]) -> TextTable:
-    """Read the column of the items, and one for each judge. Ask about any other figures."""
+def _ratings_table(path: Path, reading: Reading) -> tuple[TextTable, list[str]]:
+    """Read a column for each judge, and give the rows' items. Summaries of either are left out."""
     needed = "a column item that lists each once, and one for each judge"
     table = read_table(path, lambda row: len(row) > 1 and items_heading(row) is not None, needed)
-    key, ignored = items_heading(table.names) or 0, {normalised(name).lower() for name in ignore}
-    ids = respelt(table.column(key), bank.ids)
+    key = items_heading(table.names) or 0
+    table = table.only(~table.columns[key].test(reading.ignores)).compact()
+    ids, names = [reading.item(cell) or cell for cell in table.column(key)], table.names
     judges = [
         at
-        for at, (name, column) in enumerate(zip(table.names, table.columns, strict=True))
-        if at != key and name.lower() not in ignored
-        if any(_rating(text) is not None or is_error(text) for text in column.texts)
+        for at, (name, (_, texts)) in enumerate(zip(names, table.columns, strict=True))
+        if at != key and not reading.ignores(name)
+        if any(_rating(text) is not None or is_error(text) for text in texts)
     ]
-    names, columns = [table.names[at] for at in judges], [table.columns[at] for at in judges]
-    table = replace(table, names=["item", *names], columns=[Coded.of(ids), *columns])
-    table = table.only(table.columns[0].test(lambda item: item.lower() not in ignored))
-    if not judges or bank.index.keys().isdisjoint(items := table.column(0)):
-        raise CutscoreError(f"{path}: no judge rates an item such as {some_of(bank.ids, 3)}")
-    rounds = {found[1] for name in names if (found := _ROUND.search(name))}
-    if len(rounds) > 1 or len({*names}) < len(names) or len({*items}) < len(items):
+    if not judges or reading.tops.keys().isdisjoint(ids):
+        raise CutscoreError(f"{path}: no judge rates an item such as {some_of([*reading.tops], 3)}")
+    table, others = table.select(judges), {n: i for n, i in enumerate(ids) if i not in reading.tops}
+    grid = np.char.rstrip([column.cells() for column in table.columns], "% ")
+    rows = summary_rows(others, list(map(Coded.of, grid.tolist())))
+    figures = {at: name for at, name in enumerate(table.names) if names_statistic(name)}
+    columns = summary_rows(figures, list(map(Coded.of, np.delete(grid.T, [*others], 0).tolist())))
+    if gone := [*map(others.pop, rows), *map(figures.pop, columns)]:
+        reading.notes.append(f"Left out, as summaries: {some_of(gone)}.")
+    if unknown := [*others.values()]:
+        reading.ask(f"{path}: the bank has no {some_of(unknown)}; ", reading.to_ignore(*unknown))
+    table = table.only(Coded.of(ids).test(reading.item))
+    table = table.select([at for at in range(len(judges)) if at not in columns])
+    rounds = {name: int(found[1]) for name in table.names if (found := _ROUND.search(name))}
+    if earlier := [name for name in rounds if rounds[name] < max(rounds.values())]:
+        raise CutscoreError(f"{path}: keep only the final round; ", reading.to_ignore(*earlier))
+    items = list(filter(reading.item, ids))
+    if len({*table.names}) < len(table.names) or len({*items}) < len(items):
         raise CutscoreError(f"{path}: keep only the final round, with {needed}")
-    figures = [name for name in names if names_statistic(name) or _FIGURE.search(name)]
-    # Alone, a mean is the panel's rating, and Max is a judge.
-    others = [] if len(names) == 1 or figures in (["Max"], ["Min"]) else figures
-    if others := others + [item for item in items if item not in bank.index]:
-        asked = f"{path}: neither a judge nor an item of the bank: {some_of(others)}. To leave "
-        raise CutscoreError(asked, "that out, set ", Setting("ignore", (*ignore, *others)))
-    return table
+    return table, items
 
 
 def _rating(text: str) -> float | None:
