@@ -128,7 +128,7 @@ class _Reader:
             attributes=attributes.without_enemies(attributes.by_item(others, ids), self.left_out),
             decimal=source.decimal,
             lacks=tuple(role for role in "ac" if not seen.roles.keys() & {role, "par1"}),
-            id_column=seen.name("id"),
+            id_column="" if seen.name("id").lower() == "id" else seen.name("id"),
         )
 
     def _chosen_rows(self, seen: Columns, ids: list[str]) -> list[int]:
