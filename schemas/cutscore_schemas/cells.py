@@ -17,6 +17,11 @@ from typing import Any
 NONE_SPELLINGS = frozenset(
     ["", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "#null!", "none", "(blank)", ".", "--"]
 ) | {"-", "–", "—"}
+# A spreadsheet saves these in the language of its menus.
+TRUTH_VALUES = {
+    **dict.fromkeys(["true", "wahr", "vrai", "verdadero", "verdadeiro"], 1),
+    **dict.fromkeys(["false", "falsch", "faux", "falso"], 0),
+}
 STORED_NONE = ("", "NA")
 STORED_NUMBER = r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 
@@ -87,6 +92,14 @@ def split_list(text: str) -> list[str]:
     Stored designs are read with this, so the separators may never change.
     """
     return [name for part in re.split("[;,|]", text) if (name := part.strip())]
+
+
+def values_in(text: str) -> frozenset[str]:
+    """Give the values that a cell may list, however it joins or quotes them, in lower case."""
+    if is_missing(text) or parse_number(text) is not None:
+        return frozenset([text.casefold()])
+    parts = re.split(r"[;,|/\n]|[&+](?= ?\w)| and ", unicodedata.normalize("NFKC", text).casefold())
+    return frozenset(part.strip(" .[]'\"\r") for part in parts) - {""}
 
 
 def parse_number(text: str) -> float | None:

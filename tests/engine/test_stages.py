@@ -351,12 +351,12 @@ def test_tuning_keeps_the_panels_and_saves_them(rule, tmp_path):
     assert sit(cutscore.load_design(tmp_path / "tuned.toml")).outcome.label
 
 
-def timed_form(seed):
+def timed_form(seed, **more):
     """A form of 5 items out of 16 within a narrow range of time, and the information of each."""
     bank = with_seconds(varied_bank(seed, 16, slope=(0.9, 1.1)))
     rules = [{"sum": "seconds", "range": [300, 310]}]
     settings = {"stopping": {"method": "fixed", "max_items": 5}, "blueprint": {"rules": rules}}
-    design = prepared(make_design(bank=bank, stages={"form": 5}, **settings))
+    design = prepared(make_design(bank=bank, stages={"form": 5}, **settings, **more))
     information = models.information(design.bank, design.cutscores)[:, 0]
     seconds = np.array([item["seconds"] for item in bank["items"]])
     forms = np.array(list(combinations(range(16), 5)))
@@ -369,6 +369,12 @@ def timed_form(seed):
 def test_an_assembled_form_is_the_best_of_all(seed):
     design, shortfall = timed_form(seed)
     assert shortfall == pytest.approx(0, abs=1e-9) and design.notes == []
+
+
+def test_a_form_that_is_aimed_aside_states_its_gap_at_the_cutscore():
+    design, shortfall = timed_form(0, cutscores=[0.5], selection={"offsets": [[0.5, 1]]})
+    assert design.stages.assembled.gap == pytest.approx(shortfall, abs=1e-5) and shortfall > 0.01
+    assert "aimed beside a cutscore" in design.notes[0]
 
 
 def test_a_form_that_is_not_proved_the_best_states_its_gap(monkeypatch, caplog):

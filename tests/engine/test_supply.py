@@ -1,18 +1,26 @@
 """Whoever starts can reach a decision, whatever is excluded or withdrawn."""
 
-from random import Random
-
-import pytest
-
+from cutscore import Session
+from cutscore.design.design import Design
 from cutscore.design.supply import check_withdrawal
+from cutscore.preparation.designs import prepared
 from cutscore.session.reducer import advance_with_solver
-from cutscore.state import INITIAL, replay
+from cutscore.state import INITIAL
+from cutscore.state import replay
 from cutscore_schemas.errors import CutscoreError
-from cutscore_schemas.session.commands import RecordResponse, StartSession
-from cutscore_schemas.stored.log import decode, encode
-from tests.designs import inline_bank, make_design, varied_bank
-from tests.engine.test_stages import panels, staged
-from tests.logs import decide_again, real_exam
+from cutscore_schemas.session.commands import RecordResponse
+from cutscore_schemas.session.commands import StartSession
+from cutscore_schemas.stored.log import decode
+from cutscore_schemas.stored.log import encode
+from random import Random
+from tests.designs import inline_bank
+from tests.designs import make_design
+from tests.designs import varied_bank
+from tests.engine.test_stages import panels
+from tests.engine.test_stages import staged
+from tests.logs import decide_again
+from tests.logs import real_exam
+import pytest
 
 STRICT = {"method": "sprt", "alpha": 1e-9, "beta": 1e-9, "max_items": 16}
 
@@ -90,20 +98,65 @@ def test_a_session_keeps_no_more_withdrawn_items_than_a_decision_needs():
     assert sorted(marked) == sorted(replay(events).kept) != []
 
 
-def in_two_areas(enemies, **stopping):
-    rows = [{"b": 0, "content": "AB"[n % 2], "enemies": enemies.get(n + 1, "")} for n in range(12)]
-    content = {"targets": {"A": 50, "B": 50}}
+def in_two_areas(enemies, if_short=None, **stopping):
+    """Twelve items, of which the odd ones are in A. M1 is the best."""
+    rows = [
+        {"a": 1 + (n == 0), "b": 0, "content": "AB"[n % 2], "enemies": enemies.get(n + 1, "")}
+        for n in range(12)
+    ]
+    content = {"targets": {"A": 50, "B": 50}} | ({"if_short": if_short} if if_short else {})
     return make_design(bank=inline_bank(*rows), content=content, stopping=stopping)
 
 
-def test_enemies_that_could_starve_an_area_are_named_before_any_test():
-    fixed = {"method": "fixed", "max_items": 6}
+def areas_given(design, excluded=()):
+    state = replay(sit(prepared(design), excluded, lambda _: ()))
+    assert state.outcome.label
+    return "".join(sorted("BA"[int(item[1:]) % 2] for item in state.items))
+
+
+FIXED = {"method": "fixed", "max_items": 6}
+STARVING = {1: "M2 M4 M6 M8"}
+
+
+def test_targets_that_enemies_could_starve_are_planned_for_or_refused():
+    assert areas_given(in_two_areas(STARVING, **FIXED)) == "AAABBB"
     with pytest.raises(CutscoreError, match="needs 3 items of B, but enemies leave room for 2"):
-        in_two_areas({2: "M4 M6", 4: "M6", 8: "M10 M12", 10: "M12"}, **fixed)
-    assert "could leave B too few" in in_two_areas({1: "M2 M4 M6 M8"}, **fixed).notes[0]
-    assert "Set a lower stopping.max_items" in in_two_areas({}, method="sprt").notes[0]
-    design = in_two_areas({1: "M2 M4"}, **fixed)
-    assert not design.notes
+        in_two_areas({2: "M4 M6", 4: "M6", 8: "M10 M12", 10: "M12"}, **FIXED)
+    with pytest.raises(CutscoreError, match="cannot meet these rules together:\n.*enemies"):
+        prepared(in_two_areas(dict.fromkeys((1, 3, 5, 7), "M2 M4 M6 M8"), **FIXED))
+
+
+def test_a_test_that_can_use_up_an_area_stops_there():
+    endless = STRICT | {"max_items": None}
+    assert areas_given(in_two_areas({}, **endless)) == "AAAAAABBBBBB"
+    assert areas_given(in_two_areas({}, **endless), ("M2", "M4")) == "AAAAABBBB"
+
+
+@pytest.mark.parametrize(("enemies", "stopping"), [(STARVING, FIXED), ({}, {"method": "sprt"})])
+def test_a_stored_design_whose_targets_could_give_way_stays_as_it_was(enemies, stopping):
+    old = in_two_areas(enemies, "give-way", **stopping)
+    assert b"if_short" not in old.stored and old.as_first_meant == old.with_usual_prior
+    assert in_two_areas(enemies, **stopping).as_first_meant == old.with_usual_prior
+    opened = Design.from_stored(old.stored, old.bank)
+    assert opened.revised() == old
+    assert not enemies or areas_given(opened) == "AAAABB"
+
+
+def test_an_excluded_id_bars_the_item_that_it_looks_like():
+    design, typed = in_two_areas({}, **FIXED), ("m1", " M3", "gone")
+    session = Session(design, excluded=typed)
+    assert session.events[0].excluded == (*typed, "M1", "M3") and session.item != "M1"
+    start = StartSession(session="s", seed=1, excluded=typed)
+    assert (
+        advance_with_solver(design, advance_with_solver(design, INITIAL, start)[1], start)[0] == []
+    )
+    recorded = start.model_copy(update={"revision": 1})  # as an old log may begin
+    assert advance_with_solver(design, INITIAL, recorded)[1].item == "M1"
+
+
+def test_targets_that_are_sure_to_hold_need_no_plan():
+    design = in_two_areas({1: "M2 M4"}, **FIXED)
+    assert not design.notes and not design.programme
     check_withdrawal(design, ["M12"])
     with pytest.raises(CutscoreError, match="4 of the 6 items in B, where its tests need 5"):
         check_withdrawal(design, ["M10", "M12"])

@@ -72,20 +72,30 @@ def test_a_column_that_takes_back_a_key_or_a_correction_is_not_passed_over():
 
 @pytest.mark.parametrize("cell", ["law/tax", "law\ntax", "['law', 'tax']", "law and tax"])
 def test_a_cell_that_holds_the_sought_value_among_others_is_named(cell):
-    read = design(rules({"exclude": 'area == "tax"'}), area=[cell, "tax", "law", "tax law"])
-    assert read.notes[0].endswith(f"so it misses {cell!r}.")
+    rule = rules({"exclude": 'area == "tax"'})
+    with pytest.raises(CutscoreError, match=r"rule 1 .*for C, the column area holds .*law"):
+        design(rule, area=["tax", "law", cell, "tax law"])
+    assert not design(rule, area=["tax", "law", "law and order", "tax law"]).notes
 
 
 @pytest.mark.parametrize(
-    ("tables", "cells", "note"),
+    ("rule", "cells", "fault", "mended"),
     [
-        (rules({"each": "mark", "count": [0, 1]}), "1.1 1.10 2 3", "1.1 and 1.10 are one number"),
-        (rules({"order": "mark"}), "9 10 2 K", "ordered as texts"),
-        ({"sets": {"attribute": "mark"}}, "0 0 7 7", "'0' for their set are given together"),
+        ({"each": "mark", "count": [0, 1]}, "1.1 1.10 2 3", "for A.* 1.1 and 1.10", "1 1.0 2 3"),
+        ({"order": "mark"}, "9 10 2 K", "for D.* 10 would come before 2", "09 10 02 K"),
+        ({"exclude": "mark == TRUE"}, "TRUE yes 0 0", "for B.* neither TRUE", "1 WAHR FALSCH 0"),
     ],
 )
-def test_a_grouping_that_may_surprise_is_named(tables, cells, note):
-    assert note in design(tables, mark=cells.split()).notes[0]
+def test_cells_that_a_rule_would_misread_are_refused(rule, cells, fault, mended):
+    with pytest.raises(CutscoreError, match=fault):
+        design(rules(rule), mark=cells.split())
+    assert not design(rules(rule), mark=mended.split()).notes
+
+
+def test_a_set_has_no_column_in_which_its_items_differ():
+    tables = rules({"of": "sets", "exclude": "words > 9"}) | {"sets": {"attribute": "text"}}
+    with pytest.raises(CutscoreError, match="the items of q differ in words"):
+        design(tables, text=list("ppqq"), words=[5, 5, 12, ""])
 
 
 def test_a_set_is_the_same_in_any_letter_case():

@@ -10,7 +10,7 @@ from itertools import takewhile
 import numpy as np
 
 from cutscore_schemas.arrays import Flags, Ints
-from cutscore_schemas.cells import split_list
+from cutscore_schemas.cells import cell_text, normalised, parse_number, split_list
 from cutscore_schemas.design.bank import Bank
 from cutscore_schemas.design.constraints import Content, Pretest
 from cutscore_schemas.errors import CutscoreError
@@ -73,22 +73,10 @@ class Pool:
             lost[area] += sum(sorted(own, reverse=True)[: due[by]]) if area != NO_AREA else 0
         return due + np.minimum(lost, at_risk)
 
-    def doubt_about_targets(self, length: int) -> str:
-        """Say what could leave an area with no item when it is due, or return "" if nothing can."""
-        if len(self.shares) == 1:
-            return ""
-        if self.most_in_balance(length + 1) <= length:
-            return (
-                f"A test of {length} scored items uses up an area, so content.targets can give way "
-                "once any item is excluded or withdrawn. Set a lower stopping.max_items."
-            )
+    def is_sure_of_targets(self, length: int) -> bool:
+        """Tell whether each area has an item whenever it is due, in a test of this length."""
         sizes = np.bincount(self.areas[self.areas != NO_AREA], None, len(self.shares))
-        for area in np.flatnonzero(self.needed_in_areas(length) > sizes):
-            return (
-                f"Enemies could leave {self.area_names[area]} too few items, so content.targets "
-                "can give way. Add a [blueprint] with a count of all items, which plans round them."
-            )
-        return ""
+        return bool((self.needed_in_areas(length) <= sizes).all())
 
     @cached_property
     def most_without_enemies(self) -> int:
@@ -141,6 +129,21 @@ class Pool:
                 hint = suggest(item, ids[first : first + 2 * NEIGHBOURS])
                 raise CutscoreError(f"{key}: {item!r} is not in the bank; {hint}")
 
+    def with_lookalikes(self, items: tuple[str, ...]) -> tuple[str, ...]:
+        """Add to these ids the items that an unknown one may mean, as `q1` does Q1, or `07` 7."""
+        parts = (
+            part for item in items if item not in self.index for part in [item, *split_list(item)]
+        )
+        meant = {item for part in parts for item in self._by_plain_id.get(_plain_id(part), ())}
+        return (*items, *sorted(meant.difference(items)))
+
+    @cached_property
+    def _by_plain_id(self) -> dict[str, list[str]]:
+        found = dict[str, list[str]]()
+        for item in self.ids:
+            found.setdefault(_plain_id(item), []).append(item)
+        return found
+
     def count_scored(self, items: Iterable[str]) -> int:
         """Count those of `items` that are in the pool and are not pretest items."""
         return sum(bool(self.areas[self.index[i]] != NO_AREA) for i in items if i in self.index)
@@ -150,24 +153,30 @@ class Pool:
         if not 0 <= score <= top:
             raise CutscoreError(f"score {score} is out of range for item {item}: give 0 to {top}")
 
-    def check_targets(self, shortest: int, longest: int) -> None:
+    def check_targets(self, shortest: int, longest: int, is_planned: bool) -> None:
         """Refuse targets that tests of these lengths, in scored items, cannot meet."""
         sizes, given = Counter(self.areas.tolist()), [0] * len(self.shares)
         for length, due in enumerate(self.schedule(longest), 1):
             given[due] += 1
-            if self.opening.size and length >= shortest:
-                self._check_balance(given, length)
+            may_stop = self.opening.size and length >= shortest
+            for name, share, count in zip(self.area_names, self.shares, given, strict=True):
+                if may_stop and abs(count - share * length) > 1 + 1e-9:
+                    raise ValueError(
+                        f"content.opening: a test that stops at {length} scored items would have "
+                        f"{count} from {name}, against a target of {share * length:.1f}; "
+                        "raise stopping.min_items or change the opening items"
+                    )
         for area, name in enumerate(self.area_names):
             if given[area] > sizes[area]:
                 raise ValueError(
                     f"content.targets: {name} needs {self.shares[area]:.3g} × {longest} scored "
                     f"items = {given[area]} at max_items, but has {sizes[area]}"
                 )
-        for area, due in Counter(self.schedule(shortest)).items():
-            if due > (most := self.most_compatible(self.areas == area)):
+            due = int(self.shares[area] * longest + 1e-9)
+            if is_planned and due > (most := self.most_compatible(self.areas == area)):
                 raise ValueError(
-                    f"content.targets: every test needs {due} items of {self.area_names[area]}, "
-                    f"but enemies leave room for {most}"
+                    f"content.targets: the longest test needs {due} items of {name}, but enemies "
+                    f"leave room for {most}; lower stopping.max_items, or see content.if_short"
                 )
 
     def check_cap(self, max_rate: float, shortest: int) -> None:
@@ -181,14 +190,9 @@ class Pool:
                     f"{needed} / {sizes[area]} = {needed / sizes[area]:.3f}, above {max_rate:g}"
                 )
 
-    def _check_balance(self, given: list[int], length: int) -> None:
-        for name, share, count in zip(self.area_names, self.shares, given, strict=True):
-            if abs(count - share * length) > 1 + 1e-9:
-                raise ValueError(
-                    f"content.opening: a test that stops at {length} scored items would have "
-                    f"{count} from {name}, against a target of {share * length:.1f}; "
-                    "raise stopping.min_items or change the opening items"
-                )
+
+def _plain_id(item: str) -> str:
+    return cell_text(parse_number(plain := normalised(item).casefold())) or plain
 
 
 def make_pool(bank: Bank, content: Content, pretest: Pretest | None) -> Pool:

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from math import ceil, floor
-from typing import Literal, Self
+from typing import Self
 
 import numpy as np
 
-from cutscore.blueprints.conditions import Columns, find_column, parse_condition
+from cutscore.blueprints.conditions import ORDERS, Columns, Comparison, find_column, parse_condition
 from cutscore.blueprints.pool import NO_AREA, Pool
 from cutscore_schemas.arrays import Flags, Floats, Ints
 from cutscore_schemas.cells import STORED_NONE
@@ -16,7 +16,6 @@ from cutscore_schemas.design.blueprint import Blueprint, BlueprintRule, Sets
 from cutscore_schemas.errors import CutscoreError, Message, refuse
 
 NO_SET = -1
-LIKE_NO_SET = ("0", "false", "no", "standalone", "discrete")
 MAX_SET_ITEMS = 200
 MAX_REQUIREMENTS = 20_000  # counting one for each value of an `each`
 MAX_MATCHES = 5_000_000  # of an item with a requirement
@@ -32,13 +31,14 @@ class ItemSets:
     names: tuple[str, ...]
     of_item: Ints  # [item of the pool]; NO_SET for one that stands alone
     columns: Columns  # [set]: the sets' own table, and what a set's items all have in common
+    uneven: Mapping[str, str]  # the bank's other columns, each with a set whose items differ in it
 
     @classmethod
     def read(cls, bank: Bank, items: int, sets: Sets | None) -> Self:
         """Find the sets of a pool of so many `items`, whose first are those of the bank."""
         of_item = np.full(items, NO_SET)
         if sets is None:
-            return cls((), of_item, Columns({}))
+            return cls((), of_item, Columns({}), {})
         cells = bank.attributes[_column(sets.attribute, list(bank.attributes), "sets.attribute")]
         members: dict[str, list[int]] = {}
         for item, name in enumerate(cells):
@@ -51,13 +51,15 @@ class ItemSets:
                     f"{MAX_SET_ITEMS}; leave the cell blank for an item that stands alone"
                 )
             of_item[some] = number
-        shared = {
-            name: tuple(column[some[0]] for some in members.values())
-            for name, column in bank.attributes.items()
-            if all(column[item] == column[some[0]] for some in members.values() for item in some)
-        }
-        names = tuple(members)
-        return cls(names, of_item, Columns({"id": names} | shared | _own_columns(sets, names)))
+        names, shared, uneven = tuple(members), {}, {}
+        for key, column in bank.attributes.items():
+            odd = [name for name, some in members.items() if len({column[i] for i in some}) > 1]
+            if odd:
+                uneven[key] = odd[0]
+            else:
+                shared[key] = tuple(column[some[0]] for some in members.values())
+        table = Columns({"id": names} | shared | _own_columns(sets, names))
+        return cls(names, of_item, table, {k: uneven[k] for k in uneven.keys() - table.keys()})
 
 
 def _own_columns(sets: Sets, names: tuple[str, ...]) -> dict[str, tuple[str, ...]]:
@@ -86,15 +88,12 @@ def _column(name: str, names: list[str], key: str) -> str:
         raise ValueError(f"{key}: {error}") from None
 
 
-Kind = Literal["count", "percent", "sum", "mean", "all_or_none"]
-
-
 @dataclass(frozen=True, eq=False)
 class Requirement:
     """A range on one figure of a test. A rule is one of these, or with `each` several."""
 
     name: str
-    kind: Kind
+    kind: str  # "count", "percent", "sum", "mean" or "all_or_none"
     of_sets: bool
     members: Ints  # the items, or sets, that it is about
     low: float
@@ -125,17 +124,18 @@ def read_requirements(
     if blueprint and blueprint.file:
         raise ValueError("blueprint.file: no file can be named here; give the rules themselves")
     reader = _Reader(bank, pool, sets)
-    for number, rule in enumerate(blueprint.rules if blueprint else (), 1):
-        name = f"{rule.name or f'rule {number}'} ({_describe(rule)})"
+    for name, rule in named_rules(blueprint):
         try:
             reader.add(rule, name)
         except CutscoreError as error:
             reader.faults.append(f"blueprint: {name}: {error}")
-            if reader.is_full:
-                refuse(reader.faults)
-    requirements = reader.finish()
-    refuse(reader.faults)
-    return requirements
+    return reader.finish()
+
+
+def named_rules(blueprint: Blueprint | None) -> Iterator[tuple[str, BlueprintRule]]:
+    """Yield each rule, after what messages and reports call it."""
+    for number, rule in enumerate(blueprint.rules if blueprint else (), 1):
+        yield f"{rule.name or f'rule {number}'} ({_describe(rule)})", rule
 
 
 def _describe(rule: BlueprintRule) -> str:
@@ -174,23 +174,10 @@ class _Reader:
         self._own_sizes = [column for column in ("lb", "ub") if column in found.columns]
         self._ranges = self._matches = self._work = 0
         self.faults = list[Message]()
-        self._found.notes += [
-            f"The items with {name!r} for their set are given together; if they stand alone, leave "
-            "those cells blank."
-            for name in found.names
-            if name.casefold() in LIKE_NO_SET
-        ]
         if sum(map(len, pool.enemies.values())) > 2 * MAX_ENEMY_PAIRS:
             raise ValueError(
                 f"bank: a blueprint takes at most {MAX_ENEMY_PAIRS:,} pairs of enemies"
             )
-
-    @property
-    def is_full(self) -> bool:
-        """Whether the rules so far exceed a limit."""
-        return (
-            self._ranges > MAX_REQUIREMENTS or self._matches > MAX_MATCHES or self._work > MAX_WORK
-        )
 
     def add(self, rule: BlueprintRule, name: str) -> None:
         of_sets = bool(rule.of or rule.size)
@@ -203,10 +190,8 @@ class _Reader:
         members, doubts = self._matching(rule, table, of_sets)
         if rule.dialect and rule.mean and (rule.where or of_sets):
             doubts.append("it divides by the matches given, and TestDesign by the test's length")
-        if column := rule.each or rule.order:
-            doubts += table.odd_ranks(column, is_order=bool(rule.order))
         if rule.order:
-            doubts += self._order(rule, name, table.ranks(rule.order))
+            doubts += self._order(rule, name, table.column(rule.order).ranks)
         elif rule.size:
             self._resize(members, rule.size)
             if rule.dialect and self._own_sizes:
@@ -226,11 +211,12 @@ class _Reader:
             name, members = f"content.targets: {pool.area_names[area]}", pool.areas == area
             low, high = floor(share * 1e6 + 1e-6) / 1e4, ceil(share * 1e6 - 1e-6) / 1e4
             self._require(Requirement(name, "percent", False, np.flatnonzero(members), low, high))
+        refuse(self.faults)
         of_item = found.sets.of_item
         offered = np.bincount(of_item[found.offered & (of_item != NO_SET)], None, len(found.sizes))
         for side, column in enumerate(("lb", "ub")):  # as TestDesign's table of passages has them
             if column in self._own_sizes:
-                own = found.sets.columns.numbers(column).clip(0, len(of_item))
+                own = found.sets.columns.column(column).numbers.clip(0, len(of_item))
                 found.sizes[~np.isnan(own), side] = own[~np.isnan(own)]
         found.is_sized = bool((found.sizes >= 0).any())
         low, high = np.where(found.sizes < 0, offered[:, None], found.sizes).T
@@ -242,15 +228,18 @@ class _Reader:
     ) -> tuple[Ints, list[str]]:
         """Return what a rule is about, and any doubts about its condition."""
         is_match, doubts = np.ones(len(table["id"]), bool), []
-        self._work += len(is_match)
-        if rule.condition:
-            condition = parse_condition(rule.condition)
-            self._work += len(condition.comparisons) * len(is_match)
-            if self._work > MAX_WORK:
-                raise CutscoreError(f"comparisons × items exceed the limit of {MAX_WORK:,}")
-            is_match = condition.matches(table)
-            doubts = [*condition.unmatched(table)]
-            doubts += condition.unlike_r(table) if rule.dialect else ()
+        condition = parse_condition(rule.condition) if rule.condition else None
+        comparisons = condition.comparisons if condition else ()
+        self._work += (1 + len(comparisons)) * len(is_match)
+        if self._work > MAX_WORK:
+            raise ValueError(f"blueprint: comparisons × items exceed the limit of {MAX_WORK:,}")
+        for name in (rule.each, rule.sum, rule.mean, rule.order, *(c.column for c in comparisons)):
+            if of_sets and name and (uneven := self._found.sets.uneven.get(name.lower())):
+                raise CutscoreError(f"the items of {uneven} differ in {name}, so the set has none")
+        if condition:
+            is_match, doubts = condition.matches(table), [*condition.unmatched(table)]
+        for comparison in comparisons if rule.dialect else ():
+            doubts += _unlike_testdesign(comparison, table)
         is_scored = np.ones_like(is_match) if of_sets else self._scored[: len(is_match)]
         if rule.include and (is_match & ~is_scored).any():
             item = self._pool.ids[(is_match & ~is_scored).argmax()]
@@ -269,9 +258,9 @@ class _Reader:
         self._matches += len(self._found.sizes if is_share_of_sets else requirement.members)
         self._ranges += len(requirement.members) if requirement.kind == "all_or_none" else 1
         if self._ranges > MAX_REQUIREMENTS or self._matches > MAX_MATCHES:
-            raise CutscoreError(
-                f"a blueprint has at most {MAX_REQUIREMENTS:,} ranges, "
-                f"which match at most {MAX_MATCHES:,} items in all"
+            raise ValueError(
+                f"blueprint: {requirement.name}: a blueprint has at most {MAX_REQUIREMENTS:,} "
+                f"ranges, which match at most {MAX_MATCHES:,} items in all"
             )
 
     def _resize(self, sets: Ints, size: tuple[int, int]) -> None:
@@ -307,12 +296,28 @@ class _Reader:
         return []
 
 
+def _unlike_testdesign(asked: Comparison, table: Columns) -> Iterator[str]:
+    """Say where TestDesign, which runs a condition as R, would find other matches."""
+    name, column = asked.column, table.column(asked.column)
+    if (
+        name.lower() in ("id", "stid")
+        and asked.operator in ORDERS
+        and float in map(type, asked.values)
+    ):
+        yield f"{name} is compared as a number, where TestDesign compares it as text"
+    if name.lower() == "index" and (np.diff(column.numbers, prepend=0) != 1).any():
+        yield f"{name} is the bank's own column, where TestDesign counts items from 1"
+    for value, typed in zip(asked.values, asked.typed, strict=True):
+        if others := column.spellings.get(value, set()) - {typed[1:-1]}:
+            yield f"{typed} matches {min(others)!r}, where TestDesign minds letter case"
+
+
 def _for_each(table: Columns, column: str | None, members: Ints) -> Iterator[tuple[str, Ints]]:
     """Split the members by the values that they have in a column."""
     if column is None:
         yield "", members
         return
-    ranks, cells = table.ranks(column)[members], table.cells(column)
+    ranks, cells = table.column(column).ranks[members], table.column(column).cells
     ordered = np.argsort(ranks, kind="stable")
     for some in np.split(ordered, np.flatnonzero(np.diff(ranks[ordered])) + 1):
         if len(some) and ranks[some[0]] >= 0:
@@ -321,22 +326,15 @@ def _for_each(table: Columns, column: str | None, members: Ints) -> Iterator[tup
 
 def _requirement(rule: BlueprintRule, name: str, table: Columns, members: Ints) -> Requirement:
     n, values = len(members), None
-    implied: Mapping[str, tuple[float, float]] = {
-        "include": (n, n),
-        "exclude": (0, 0),
-        "enemies": (0, 1),
-        "all_or_none": (0, n),
-    }
+    counts = {"include": (n, n), "exclude": (0, 0), "enemies": (0, 1)}
     if column := rule.sum or rule.mean:
-        values = table.numbers(column)[members]
+        values, cells = table.column(column).numbers[members], table.column(column).cells
         if not (np.abs(values) <= 1e9).all():
             faulty = members[np.argmin(np.abs(values) <= 1e9)]
             raise CutscoreError(
-                f"{table['id'][faulty]} has {table.cells(column)[faulty]!r:.40} for {column}, "
+                f"{table['id'][faulty]} has {cells[faulty]!r:.40} for {column}, "
                 "where a number of up to 1e9 is needed"
             )
-    kinds: Mapping[str, Kind] = {k: k for k in ("percent", "sum", "mean", "all_or_none")}
-    low, high = rule.bounds or implied[rule.kind]
-    return Requirement(
-        name, kinds.get(rule.kind, "count"), bool(rule.of), members, low, high, values
-    )
+    kind = "count" if rule.kind in counts else rule.kind
+    low, high = rule.bounds or counts.get(rule.kind, (0, n))
+    return Requirement(name, kind, bool(rule.of), members, low, high, values)

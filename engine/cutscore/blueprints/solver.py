@@ -194,20 +194,12 @@ def forced_items(
     """Find the items that no test can do without, and say which rules force them."""
     units, parts = programme.units, len(solver.matrix.usable) // programme.units
     common = reduce(np.intersect1d, [test % units for test in shadow_tests])
-    among = solver.sample.copy()
-    among[shadow_tests[0]] = True
-    while len(common):  # a test with as few of them as can be shows those that it does without
-        losses = np.tile(np.isin(np.arange(units), common), parts).astype(float)
-        test = solver.solve(-losses, allowed=among)
-        assert test is not None
-        if len(fewer := np.intersect1d(common, test % units)) == len(common):
-            break
-        common = fewer
     ids, sets = programme.pool.ids, programme.requirements.sets.names
-    forced, notes = [], list[str]()
-    for unit in common:
+    forced, notes, left = [], list[str](), set(common)
+    for unit in (unit for unit in common if unit in left):
         allowed = np.tile(np.arange(units) != unit, parts)
-        if solver.solve(allowed=allowed) is not None:
+        if (test := solver.solve(allowed=allowed)) is not None:
+            left &= set(test % units)
             continue
         forced += [
             ids[item]

@@ -230,7 +230,8 @@ def _content(design: Design) -> CompiledContent:
     area_sizes = np.bincount(pool.adaptive_areas + 1, minlength=len(pool.shares) + 1)
     return CompiledContent(
         areas=areas,
-        shares=np.array(pool.shares),
+        # With no share an area is never behind, so none fills in for one that has run out.
+        shares=np.array(pool.shares) - (np.inf if design.content.if_short == "stop" else 0),
         schedule=np.array(pool.schedule(design.stopping.longest), np.int64),
         first_rank=area_sizes.cumsum() - area_sizes[0],
         opening=pool.opening,

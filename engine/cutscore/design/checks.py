@@ -36,8 +36,8 @@ def check_design(design: Draft) -> None:
     shortest, longest = design.scored_lengths
     if design.programme:
         _check_programme(design, design.programme)
-    else:
-        design.pool.check_targets(shortest, longest)
+    if design.content.if_short or not design.programme:
+        design.pool.check_targets(shortest, longest, is_planned=bool(design.programme))
     _check_exposure(design, shortest)
 
 

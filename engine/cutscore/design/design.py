@@ -33,11 +33,6 @@ from cutscore_schemas.design.settings import DESIGN_FORMAT, Settings, check_form
 from cutscore_schemas.errors import CutscoreError, UnusableDesignError
 from cutscore_schemas.validation import validate_shape, validate_stored
 
-AIMED_ASIDE = (
-    "The form is the best for selection.offsets, which aim it beside a cutscore so that half of "
-    "those there pass. Another form may have more information at the cutscore itself."
-)
-
 
 class Design(Draft):
     """A design with its bank read, its defaults filled in and its parts checked together."""
@@ -58,8 +53,13 @@ class Design(Draft):
     @cached_property
     def stored(self) -> bytes:
         """The bytes that the store keeps and the digest covers. They pin the bank's digest."""
-        packed: bytes = self.opened_from or msgpack.packb(
-            {"format": DESIGN_FORMAT, "bank": self.bank.digest, **self.settings()}
+        if self.opened_from:
+            return self.opened_from
+        settings = self.settings()
+        if self.content.if_short == "give-way":  # which is what its absence means there
+            del settings["content"]["if_short"]
+        packed: bytes = msgpack.packb(
+            {"format": DESIGN_FORMAT, "bank": self.bank.digest} | settings
         )
         return packed
 
@@ -70,17 +70,15 @@ class Design(Draft):
     @property
     def doubts(self) -> tuple[str, ...]:
         """Where its rules may not do what its author meant."""
-        if self.programme:
-            return tuple(self.programme.requirements.notes)
-        return tuple(filter(None, [self.pool.doubt_about_targets(self.scored_lengths[1])]))
+        return tuple(self.programme.requirements.notes) if self.programme else ()
 
     @property
     def notes(self) -> list[str]:
         """What its author should know of its rules, and of what was prepared for them."""
         notes = [*self.doubts, *(self.assembly.notes if self.assembly else ())]
-        if self.stages and self.stages.assembled:
-            notes += [self.stages.assembled.note, AIMED_ASIDE if self.selection.offsets else ""]
-        return list(dict.fromkeys(filter(None, notes)))
+        if self.stages and (form := self.stages.assembled) and form.gap:
+            notes.append(form.note(is_aimed=bool(self.selection.offsets)))
+        return list(dict.fromkeys(notes))
 
     def revised(self, bank: Bank | None = None, **sections: Any) -> "Design":
         """Return a copy with another bank or some top-level keys replaced, checked as a new one."""
@@ -91,6 +89,13 @@ class Design(Draft):
         """What its written settings meant up to release 0.2.0, when the prior decided unasked."""
         tables = {name: self._dumped({name})[name] | keys for name, keys in self.set_aside.items()}
         return self.revised(**tables) if tables else self
+
+    @cached_property
+    def as_first_meant(self) -> "Design":
+        """Do as `with_usual_prior` does, and let targets give way unasked, as they also did."""
+        if not self.content.if_short or "if_short" in (self.written or {}).get("content", {}):
+            return self.with_usual_prior
+        return self.with_usual_prior.revised(content=dict(self.content) | {"if_short": "give-way"})
 
     def succeeding(self, earlier: Iterable["Design"]) -> "Design":
         """Return the design to take the place of earlier versions, whose standard it must keep.
@@ -136,7 +141,8 @@ class Design(Draft):
             raise CutscoreError("a stored design was given a bank other than the one it pins")
         settings = validate_stored(Settings, tables, "its design")
         try:
-            return _sound(completed(drafted(settings, bank)), opened_from=stored)
+            draft = _with_if_short(completed(drafted(settings, bank)), is_stored=True)
+            return _sound(draft, opened_from=stored)
         except ValueError as error:
             raise UnusableDesignError(f"its design cannot be run: {error!s:.300}") from None
 
@@ -153,7 +159,7 @@ def design_from(written: Mapping[str, Any], /, bank: Bank, source: str, **origin
         draft, set_aside = _unbiased(as_written)
         may_centre = can_be_centred(draft) and not asks_for_a_standard(as_written)
         origin |= {"set_aside": set_aside, "may_centre": may_centre}
-        design = _sound(without_stale_assembly(draft), **origin)
+        design = _sound(without_stale_assembly(_with_if_short(draft)), **origin)
         check_design(design)
     except ValueError as error:
         raise CutscoreError(f"{source}: " + str(error).replace("\n", f"\n{source}: ")) from None
@@ -171,6 +177,23 @@ def _unbiased(written: Draft) -> tuple[Draft, dict[str, dict[str, Any]]]:
         now = dict(getattr(unbiased, name))
         set_aside[name] = {key: was for key, was in getattr(usual, name) if was != now[key]}
     return unbiased, set_aside
+
+
+def _with_if_short(draft: Draft, is_stored: bool = False) -> Draft:
+    """Fill in how a completed draft keeps to its targets, if an area could run out when it is due.
+
+    A test that can go on until an area is used up stops there. Where enemies could starve one
+    sooner, each test is planned as under a blueprint.
+    """
+    pool, (shortest, longest), way = draft.pool, draft.scored_lengths, draft.content.if_short
+    if len(pool.shares) == 1 or draft.blueprint or draft.sets or draft.stages:
+        way = None
+    elif way is None or (way == "stop" and not is_stored):
+        may_stop = way or (shortest < longest and pool.most_in_balance(longest + 1) <= longest)
+        is_sure = pool.is_sure_of_targets(draft.fewest_to_decide if may_stop else longest)
+        way = "plan" if not is_sure else "stop" if may_stop else None
+        way = "give-way" if way and is_stored else way
+    return draft.replaced(content=draft.content.model_copy(update={"if_short": way}))
 
 
 def _sound(draft: Draft, **origin: Any) -> Design:

@@ -56,8 +56,9 @@ class Draft(Settings):
 
     @cached_property
     def programme(self) -> Programme | None:
-        """What the scored items of each test must meet, if it has a blueprint or sets."""
-        if not (self.blueprint or self.sets or (self.stages and self.content.targets)):
+        """What the scored items of each test must meet, if anything has to be planned."""
+        is_planned = self.content.targets and (self.stages or self.content.if_short == "plan")
+        if not (self.blueprint or self.sets or is_planned):
             return None
         return make_programme(self.bank, self.pool, self.blueprint, self.sets)
 
@@ -87,6 +88,12 @@ class Draft(Settings):
         """The fewest and the most scored items that the stopping rule allows."""
         unscored = self.pretest_count
         return self.stopping.shortest - unscored, self.stopping.longest - unscored
+
+    @property
+    def fewest_to_decide(self) -> int:
+        """The scored items after which a test that runs out of them has ended as it should."""
+        shortest, longest = self.scored_lengths
+        return min(max(shortest, self.stopping.fewest_to_force), longest)
 
     @property
     def fewest_by_blueprint(self) -> int:

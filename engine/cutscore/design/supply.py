@@ -114,8 +114,10 @@ def _quotas(design: Design) -> Ints:
     """
     pool, areas, longest = design.pool, len(design.pool.shares), design.scored_lengths[1]
     least, most = (np.bincount(pool.schedule(n), None, areas) for n in design.scored_lengths)
-    if areas > 1 and not pool.doubt_about_targets(longest):
+    if areas > 1 and not design.content.if_short:
         return pool.needed_in_areas(longest)
+    if design.content.if_short == "stop":
+        least = pool.needed_in_areas(design.fewest_to_decide)
     halves = (np.bincount(pool.areas[pool.areas != NO_AREA], None, areas) + 1) // 2
     return np.asarray(np.maximum(least, np.minimum(most, halves)), np.int64)
 

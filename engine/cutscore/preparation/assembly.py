@@ -5,12 +5,11 @@ A form is the most informative test of its length that meets the rules.
 """
 
 import logging
-import time
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import reduce
+from functools import lru_cache, reduce
 from statistics import NormalDist
-from threading import Condition
+from threading import Condition, Timer
 
 import numpy as np
 from cachetools import LRUCache, cached
@@ -24,7 +23,6 @@ from cutscore.design.draft import route_lengths
 from cutscore.irt import models
 from cutscore.kernels.blueprints.data import TOP_VALUE
 from cutscore_schemas.arrays import Floats, Ints
-from cutscore_schemas.design.bank import Bank
 from cutscore_schemas.design.blueprint import AssembledForm, Assembly
 from cutscore_schemas.errors import CutscoreError
 
@@ -42,54 +40,48 @@ NO_RETAKE = "No retake can be fresh, because %s. A start that excludes seen item
 log = logging.getLogger("cutscore")
 
 
-class _Progress:
-    """Says what is being done, about once a second, so that quick work says nothing."""
-
-    def __init__(self, name: str) -> None:
-        self._name, self._shown = name, time.monotonic()
-
-    def show(self, doing: str) -> None:
-        if time.monotonic() > self._shown + 1:
-            log.warning("Preparing the blueprint of %s: %s", self._name, doing)
-            self._shown = time.monotonic()
-
-
 def solved(design: Design) -> Design:
     """Return the design with what it needs of a solver: its form, or else its assembly."""
-    if design.stages and not design.panels:
-        form = _assemble_form(design)
-        if form.note:
-            log.warning("%s: %s", design.name, form.note)
-        return design.revised(stages=design.stages.model_dump() | {"assembled": form})
-    if design.stages or design.programme is None or design.assembly:
+    if design.panels or design.assembly or not (design.stages or design.programme):
         return design
+    programme = make_programme(design.bank, design.pool, design.blueprint, design.sets)
+    notice = Timer(2, log.warning, ["Preparing the blueprint of %s", design.name])
+    notice.start()  # so that quick work says nothing
     try:
-        return design.revised(assembly=_assemble(design, design.programme))
+        if not design.stages:
+            return design.revised(assembly=_assemble(design, programme))
+        form = _assemble_form(design, programme)
+        design = design.revised(stages=design.stages.model_dump() | {"assembled": form})
+        return design if design.selection.offsets else announce_gap(design)  # many aims are tried
     except UndecidedError as error:
-        raise CutscoreError(
-            f"{design.name}: blueprint: {error}; loosen or drop some rules"
-        ) from None
+        fault = f"{error}; loosen or drop some rules"
+        raise CutscoreError(f"{design.name}: blueprint: {fault}") from None
+    finally:
+        notice.cancel()
+
+
+def announce_gap(design: Design) -> Design:
+    """Warn if a design has a form that may not be the best at its cutscores, and return it."""
+    if design.stages and design.stages.assembled and design.stages.assembled.gap:
+        log.warning("%s: %s", design.name, design.notes[-1])
+    return design
 
 
 @cached(LRUCache(256), key=lambda design, _: design.assembly_digest, condition=Condition())
 def _assemble(design: Design, programme: Programme) -> Assembly:
-    progress = _Progress(design.name)
-    lengths, solver = _lengths(design, programme)
-    if len(design.pool.opening) and solver.solve(given=design.pool.opening) is None:
+    (lengths, solver), opening = _lengths(design, programme), design.pool.opening
+    if len(opening) and solver.solve(given=opening) is None:
         raise CutscoreError(
             f"{design.name}: content.opening: no test with these meets the blueprint"
         )
-    if inside := _lengths_inside(programme, lengths, design.pool.opening):
+    if inside := _lengths_inside(programme, lengths, opening):
         solver = Solver(programme.matrix(*lengths, inside))
-    prices = _prices(design, programme, lengths, inside or (), progress)
-    tests = _shadow_tests(design, programme, solver, progress)
-    stops = _stopping_lengths(programme, lengths, inside or (), tests, progress)
-    progress.show("looking for items that every test needs")
-    forced, notes = forced_items(programme, solver, tests)
-    for note in (notes := [*_notes(design, programme, stops), *notes]):
+    tests = _shadow_tests(design, programme, solver)
+    forced, causes = forced_items(programme, solver, tests)
+    stops = _stopping_lengths(programme, lengths, inside or (), tests)
+    notes = [*_notes(design, programme, stops), *causes]
+    for note in [*notes, *_on_retakes(programme, lengths, inside or (), forced)]:
         log.warning("%s: %s", design.name, note)
-    if cause := _what_prevents_retakes(programme, lengths, inside or (), forced):
-        log.warning("%s: " + NO_RETAKE, design.name, cause)
     return Assembly(
         prepared_for=design.assembly_digest,
         lengths=lengths,
@@ -97,7 +89,7 @@ def _assemble(design: Design, programme: Programme) -> Assembly:
         forced=forced,
         notes=tuple(notes),
         witnesses=tuple(dict.fromkeys(map(pack, tests))),
-        prices=tuple(map(pack, prices)),
+        prices=tuple(map(pack, _prices(design, programme, lengths, inside or ()))),
     )
 
 
@@ -131,18 +123,13 @@ def _lengths_inside(
 
 
 def _stopping_lengths(
-    programme: Programme,
-    lengths: tuple[int, int],
-    inside: Sequence[int],
-    tests: list[Ints],
-    progress: _Progress,
+    programme: Programme, lengths: tuple[int, int], inside: Sequence[int], tests: list[Ints]
 ) -> list[int]:
     """List the lengths at which some test meets the rules, and could still grow to the longest."""
     shortest, longest = lengths
     known = np.isin(np.arange(programme.units), np.concatenate(tests) % programme.units)
 
     def can_stop_at(length: int) -> bool:
-        progress.show(f"trying a test of {length} items")
         solver = Solver(programme.matrix(length, longest, inside), LENGTH_SECONDS)
         few = np.resize(known, len(solver.matrix.usable))  # which is far quicker, if it will do
         try:
@@ -159,22 +146,17 @@ def _unmet_error(design: Design, programme: Programme, most: int) -> CutscoreErr
     length = f"a test of {most} scored items"
     if unscored := design.pretest_count:
         length += f" ({most + unscored} in all, less pretest.count)"
+    fault = f"{length} cannot meet {'these rules together' if len(rules) > 1 else 'this rule'}:"
     if not rules:
-        return CutscoreError(
-            f"{design.name}: blueprint: the bank's sets and items cannot make up {length}; "
-            "change stopping.max_items or the sizes of sets"
-        )
-    cause = "meet these rules together" if len(rules) > 1 else "meet this rule"
-    return CutscoreError(
-        "\n  ".join([f"{design.name}: blueprint: {length} cannot {cause}:", *rules])
-    )
+        fault = f"the bank's sets and items cannot make up {length}; "
+        fault += "change stopping.max_items or the sizes of sets"
+    return CutscoreError("\n  ".join([f"{design.name}: blueprint: {fault}", *rules]))
 
 
-def _gains_at(
-    design: Design, programme: Programme, *thetas: float, bank: Bank | None = None
-) -> Floats:
+def _gains(design: Design, programme: Programme, *thetas: float, is_aimed: bool = False) -> Floats:
     """[unit]: its information, summed over these θ, as a share of the best item's."""
-    values = models.information(bank or design.bank, thetas).sum(axis=1)
+    bank = design.bank_to_select_by if is_aimed else design.bank
+    values = models.information(bank, thetas).sum(axis=1)
     values = values * per_minute(design.bank) if design.selection.per else values
     carriers = programme.carriers[: len(values)]
     given = carriers != NO_UNIT
@@ -183,24 +165,17 @@ def _gains_at(
 
 
 def _prices(
-    design: Design,
-    programme: Programme,
-    lengths: tuple[int, int],
-    inside: Sequence[int],
-    progress: _Progress,
+    design: Design, programme: Programme, lengths: tuple[int, int], inside: Sequence[int]
 ) -> Ints:
     """[θ, row]: the value that one more of each row would bring to the shortest test."""
     length = lengths[1] if programme.requirements.order else lengths[0]
-    solver, prices = Solver(programme.matrix(length, length, inside)), []
-    for number, theta in enumerate(np.linspace(*design.estimation.range, PRICED_THETAS), 1):
-        progress.show(f"pricing its rules at θ {number} of {PRICED_THETAS}")
-        prices.append(solver.prices(_gains_at(design, programme, theta))[: programme.priced_rows])
+    solver = Solver(programme.matrix(length, length, inside))
+    thetas = np.linspace(*design.estimation.range, PRICED_THETAS)
+    prices = [solver.prices(_gains(design, programme, t))[: programme.priced_rows] for t in thetas]
     return np.asarray(np.rint(np.clip(prices, -1000, 1000) * TOP_VALUE), np.int64)
 
 
-def _shadow_tests(
-    design: Design, programme: Programme, solver: Solver, progress: _Progress
-) -> list[Ints]:
+def _shadow_tests(design: Design, programme: Programme, solver: Solver) -> list[Ints]:
     """Find tests for a spread of θ that share few items, so that any examinee has one to suit."""
     matrix, (low, high) = solver.matrix, design.estimation.range
     count = min(max(WORK // len(matrix.rows), FEWEST_TESTS), MOST_TESTS)
@@ -211,9 +186,8 @@ def _shadow_tests(
     for number in range(count):
         if number >= FEWEST_TESTS and solver.nodes > MOST_NODES:
             break
-        progress.show(f"assembling test {number + 1} of {count}")
         theta = population.inv_cdf((0.5 + number * 0.618) % 1)
-        gains = _gains_at(design, programme, theta) + programme.sizes * (1 - REUSE * uses).clip(0.1)
+        gains = _gains(design, programme, theta) + programme.sizes * (1 - REUSE * uses).clip(0.1)
         gains = np.pad(gains, (0, (parts - 1) * units))
         sample = np.tile(random.random_sample(units)[leads] * units < wanted, parts)
         sample[reduce(np.intersect1d, found) if found else solver.sample] = True
@@ -238,17 +212,17 @@ def _notes(design: Design, programme: Programme, stops: list[int]) -> list[str]:
     return notes
 
 
-def _what_prevents_retakes(
+def _on_retakes(
     programme: Programme, lengths: tuple[int, int], inside: Sequence[int], forced: tuple[str, ...]
-) -> str:
-    """Say why any two tests must share an item, or return "" if nothing plainly makes them."""
+) -> list[str]:
+    """Say why any two tests must share an item, if something plainly makes them."""
     for row in (row for row in programme.rows if row.source >= 0):
         rule = programme.requirements.ranges[row.source]
         # The first test may be the shortest, but a retake must be able to grow to the longest.
         needed = sum(row.bounds(length, inside)[0] for length in lengths)
         if (rule.kind == "count" or row.is_share) and needed > row.weights.sum():
-            return f"of {rule.name}"
-    return f"every test has item {forced[0]}" if forced else ""
+            return [NO_RETAKE % f"of {rule.name}"]
+    return [NO_RETAKE % f"every test has item {item}" for item in forced[:1]]
 
 
 def _spans(numbers: list[int]) -> str:
@@ -258,25 +232,34 @@ def _spans(numbers: list[int]) -> str:
     return f"{', '.join(others)} or {last}" if others else last
 
 
-@cached(LRUCache(256), key=lambda design: design.form_digest, condition=Condition())
-def _assemble_form(design: Design) -> AssembledForm:
-    programme = make_programme(design.bank, design.pool, design.blueprint, design.sets)
+def _assemble_form(design: Design, programme: Programme) -> AssembledForm:
+    """Find the best form for where it is aimed, and its gap at the cutscores themselves."""
     length = route_lengths(design)[1] - design.pretest_count
     thetas = design.cutscores or (design.estimation.first_theta,)
-    gains = _gains_at(design, programme, *thetas, bank=design.bank_to_select_by)
-    inside = _lengths_inside(programme, (length, length)) or ()
-    solver = Solver(programme.matrix(length, length, inside))
-    if (units := solver.solve(gains, effort=BEST)) is None:
+    gains, aimed = (_gains(design, programme, *thetas, is_aimed=aim) for aim in (False, True))
+    units, _ = _best_test(programme, length, tuple(aimed))
+    if units is None:
         raise _unmet_error(design, programme, length)
-    of_items = np.repeat(gains / programme.sizes.clip(1), programme.sizes)
-    ceiling = min(solver.ceiling, np.sort(of_items)[-length:].sum())
-    gap = float(ceiling / max(gains[units].sum(), 1e-300) - 1)
+    gap = _best_test(programme, length, tuple(gains))[1] / max(gains[units].sum(), 1e-300) - 1
     scored = np.flatnonzero(np.isin(programme.carriers, units)).tolist()
     items = _in_order(programme, scored, _pretest_turns(design, programme, scored))
     ids = tuple(design.pool.ids[item] for item in items)
     return AssembledForm(
-        prepared_for=design.form_digest, items=ids, gap=gap if gap > PROVED else None
+        prepared_for=design.form_digest, items=ids, gap=float(gap) if gap > PROVED else None
     )
+
+
+@lru_cache(maxsize=64)  # the cells of a study share it, and so do the aims that are tried
+def _best_test(
+    programme: Programme, length: int, gains: tuple[float, ...]
+) -> tuple[Ints | None, float]:
+    """Return the best test that is found, if there is any, and a total gain that none exceeds."""
+    solver = Solver(
+        programme.matrix(length, length, _lengths_inside(programme, (length,) * 2) or ())
+    )
+    units = solver.solve(np.array(gains), effort=BEST)
+    of_items = np.repeat(gains / programme.sizes.clip(1), programme.sizes)
+    return units, min(solver.ceiling, np.sort(of_items)[-length:].sum())
 
 
 def _in_order(programme: Programme, scored: list[int], pretest: list[list[int]]) -> list[int]:

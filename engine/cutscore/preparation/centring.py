@@ -6,13 +6,12 @@ or easier items move the cutscore between two scores, as whoever assembles a for
 that decides stays as it is, and hardly any information is lost.
 """
 
-import logging
 from functools import lru_cache
 
 import numpy as np
 
-from cutscore.design.design import AIMED_ASIDE, Design
-from cutscore.preparation.assembly import solved
+from cutscore.design.design import Design
+from cutscore.preparation.assembly import announce_gap, solved
 from cutscore.simulation import simulate_cohort
 
 SEED = 0x43454E
@@ -33,9 +32,7 @@ def centred(design: Design) -> Design:
 
 @lru_cache(maxsize=64)  # so that each session does not assemble the form, and warn, again
 def _announced(design: Design, offsets: tuple[float, ...]) -> Design:
-    if design.stages:
-        logging.getLogger("cutscore").warning("%s: %s", design.name, AIMED_ASIDE)
-    return _aimed(design, offsets)
+    return announce_gap(_aimed(design, offsets))
 
 
 @lru_cache(maxsize=1024)

@@ -90,6 +90,9 @@ def advance_with_solver(design: Design, state: State, command: Command) -> Advan
 
 
 def _start(design: Design, state: State, command: StartSession, nudge: float) -> Advance:
+    if command.revision is None and command.excluded:  # a recorded start keeps what it barred
+        excluded = design.pool.with_lookalikes(command.excluded)
+        command = command.model_copy(update={"excluded": excluded})
     if started := state.started:
         if any(getattr(command, name) != getattr(started, name) for name in ASKED_AT_START):
             raise ConflictError(f"session {command.session} was started with other settings")

@@ -121,6 +121,7 @@ class Sets(Section):
         None, description="A table of the sets: a file, or the cells of each column"
     )
     size: Counts | None = Field(None, description="How many of a set's items; else all of them")
+    standalone: str | None = Field(None, description="The cell, such as 0, of an item in no set")
 
     def __hash__(self) -> int:
         return hash((self.attribute, self.size))
@@ -159,15 +160,16 @@ class AssembledForm(Section):
 
     prepared_for: Name  # a digest of all that it was found from, to notice an edit
     items: Items
-    gap: Number | None = None  # unless it is proved best: by what share another may exceed it
+    gap: Number | None = None  # by what share another may exceed its information, if any may
 
-    @property
-    def note(self) -> str:
-        """What its author should know, if anything."""
-        if self.gap is None:
-            return ""
-        more = f"{ceil(1000 * self.gap) / 10:g}%"
-        return f"The form is not proved the best: another may have up to {more} more information."
+    def note(self, is_aimed: bool) -> str:
+        """Word its gap. A form that `is_aimed` was assembled for `selection.offsets`."""
+        aimed = "aimed beside a cutscore by selection.offsets, so that half of those there pass"
+        cause, more = (
+            aimed if is_aimed else "not proved the best",
+            ceil(1000 * (self.gap or 0)) / 10,
+        )
+        return f"The form is {cause}: another may have up to {more:g}% more information."
 
 
 class Stages(Section):

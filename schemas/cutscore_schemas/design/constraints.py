@@ -22,6 +22,9 @@ class Content(Section):
     targets: dict[Name, Annotated[Number, Field(ge=0)]] = Field({}, max_length=MAX_AREAS)
     attribute: Name = "content"  # the bank's column that names each item's area
     opening: tuple[Name, ...] = ()  # given first, in this order
+    # What is done if an area could run out when it is due. Loading fills it in where one could.
+    # A stored design that has none gives way, as all did up to release 0.2.0.
+    if_short: Literal["plan", "stop", "give-way"] | None = None
 
     def check_as_written(self) -> None:
         total = sum(self.targets.values())

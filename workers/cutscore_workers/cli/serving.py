@@ -93,6 +93,8 @@ class LoadedDesign(NamedTuple):
                 f"{name!r} stays at version {current[:12]}, since {self.path} has not "
                 "changed. To go back to that file, use `cutscore publish`"
             )
+        elif same.written.content != self.written.content:
+            say(f"{name!r} lets its targets give way, until you `cutscore publish {self.path}`")
 
     def _as_last_seen(self, designs: DesignStore) -> "LoadedDesign | None":
         """Return the file as the store last took it, by either release's defaults, if unchanged.
@@ -101,7 +103,8 @@ class LoadedDesign(NamedTuple):
         the store already has its design.
         """
         last = designs.last_digest_of(self.source.path)
-        for written in dict.fromkeys([self.written, self.written.with_usual_prior]):
+        readings = self.written, self.written.with_usual_prior, self.written.as_first_meant
+        for written in dict.fromkeys(readings):
             if last in (None, written.digest):
                 read = self.read_as(written)
                 if last or any(map(read._was_prepared_as, designs.all_stored())):

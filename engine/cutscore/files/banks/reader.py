@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cutscore.blueprints import conditions
+from cutscore.blueprints import cell_checks, conditions
 from cutscore.files.banks import attributes, doubts
 from cutscore.files.banks.columns import Columns, is_normal_metric, plain_name
 from cutscore.files.banks.formats import QUESTIONS, read_bank_table, table_of_items
@@ -160,7 +160,7 @@ class _Reader:
         place = f"{self.place}: in the condition {where!r:.200}: "
         try:
             condition = conditions.parse_condition(cells.normalised(where))
-            columns |= conditions.for_rules(columns, [condition.comparisons])
+            columns |= cell_checks.for_rules(columns, [("", condition.comparisons)])
             is_met = condition.matches(read := conditions.Columns(columns))
         except CutscoreError as error:
             raise CutscoreError(place, error.message) from None

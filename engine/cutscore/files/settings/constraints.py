@@ -130,9 +130,10 @@ def _bounds(*cells: str, are_whole: bool) -> tuple[float, float]:
 
 def _checked(condition: str) -> str:
     try:
-        return parse_condition(condition.strip()).text
+        parse_condition(condition := condition.strip())
     except CutscoreError as error:
         raise CutscoreError(f"CONDITION: {error}") from None
+    return condition
 
 
 def _plain(text: str) -> str:

@@ -1,7 +1,7 @@
 """Read a design and its bank, and make them agree on how names are spelt and what cells say."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, lru_cache
@@ -10,15 +10,10 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
-from cutscore.blueprints.conditions import (
-    Comparison,
-    find_column,
-    for_rules,
-    parse_condition,
-    renamed,
-)
+from cutscore.blueprints.cell_checks import SETS, asked_by, for_rules
+from cutscore.blueprints.conditions import Comparison, find_column, renamed
 from cutscore.blueprints.pool import make_pool
-from cutscore.blueprints.requirements import read_requirements
+from cutscore.blueprints.requirements import named_rules, read_requirements
 from cutscore.design.design import Design, design_from
 from cutscore.files.banks.reader import load_bank
 from cutscore.files.disk import locate
@@ -167,12 +162,19 @@ def reconciled(settings: Mapping[str, Any], bank: Bank, source: str) -> tuple[di
         own = [_with_plain_id(rule, bank) for rule in rules.blueprint.rules]
         settings["blueprint"] = rules.blueprint.model_dump(exclude_none=True) | {"rules": own}
         rules = Rules.of(settings, source)
-    content, sets, asked = rules.content, rules.sets, list(_comparisons(rules))
-    sought = {comparison.column.casefold() for comparison in chain(*asked)}
+    content, sets = rules.content, rules.sets
+    asked = [(name, asked_by(rule)) for name, rule in named_rules(rules.blueprint)]
+    asked += [("sets.attribute", [Comparison(sets.attribute, SETS)])] if sets else []
+    columns = [comparison.column for _, own in asked for comparison in own]
+    sought = set(map(str.casefold, columns))
     areas = Comparison(content.attribute, "%in%", tuple(map(str.casefold, content.targets)))
     try:
         # The areas keep their names, if a rule reads their column too.
-        used = for_rules(bank.attributes, [*asked, [areas], [Comparison(SECONDS, ">", (0.0,))]])
+        used = for_rules(
+            {**bank.attributes, "id": bank.ids},
+            [*asked, ("content.targets", [areas]), ("", [Comparison(SECONDS, "sum")])],
+        )
+        used.pop("id", None)
         if sets and isinstance(table := sets.attributes, Mapping):
             table = {name: with_decimal_mark(cells, bank.decimal) for name, cells in table.items()}
             table = {**table, **for_rules(table, asked)}
@@ -183,9 +185,9 @@ def reconciled(settings: Mapping[str, Any], bank: Bank, source: str) -> tuple[di
     except CutscoreError as error:
         raise CutscoreError(f"{source}: ", error.message) from None
     attributes = {**bank.attributes, **_row_numbers("index", sought, bank.attributes, len(bank))}
-    for comparison in chain(*asked):
+    for column in columns:
         with suppress(CutscoreError):  # it may be a column of the sets
-            name = find_column(comparison.column, list(used))
+            name = find_column(column, list(used))
             attributes[name] = used[name]
     if sets and (name := sets.attribute.lower()) in attributes:  # P1 and p1 are one, as in a rule
         firsts = dict[str, str]()
@@ -215,21 +217,6 @@ def _row_numbers(
     """Number a table's rows from 1, as TestDesign does, if a rule reads a column that it lacks."""
     is_needed = name in sought and name not in map(str.casefold, table)
     return {name: tuple(str(row + 1) for row in range(rows))} if is_needed else {}
-
-
-def _comparisons(rules: Rules) -> Iterator[list[Comparison]]:
-    """List what each rule asks of the columns, with a comparison for whatever else reads one."""
-    if rules.sets:
-        yield [Comparison(rules.sets.attribute, "==")]
-    for rule in rules.blueprint.rules if rules.blueprint else ():
-        asked = []
-        if column := rule.each or rule.order:  # which take any text, as `!=` does
-            asked.append(Comparison(column, "!="))
-        if column := rule.sum or rule.mean or rule.order:
-            asked.append(Comparison(column, ">", (0.0,)))
-        with suppress(CutscoreError):  # which the design will report under the rule's name
-            asked += parse_condition(rule.condition).comparisons if rule.condition else ()
-        yield asked
 
 
 def _modules_or_blanks(cells: tuple[str, ...], stages: Stages) -> tuple[str, ...]:
