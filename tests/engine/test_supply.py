@@ -1,26 +1,21 @@
 """Whoever starts can reach a decision, whatever is excluded or withdrawn."""
 
+from random import Random
+
+import pytest
+
 from cutscore import Session
 from cutscore.design.design import Design
 from cutscore.design.supply import check_withdrawal
 from cutscore.preparation.designs import prepared
 from cutscore.session.reducer import advance_with_solver
-from cutscore.state import INITIAL
-from cutscore.state import replay
+from cutscore.state import INITIAL, replay
 from cutscore_schemas.errors import CutscoreError
-from cutscore_schemas.session.commands import RecordResponse
-from cutscore_schemas.session.commands import StartSession
-from cutscore_schemas.stored.log import decode
-from cutscore_schemas.stored.log import encode
-from random import Random
-from tests.designs import inline_bank
-from tests.designs import make_design
-from tests.designs import varied_bank
-from tests.engine.test_stages import panels
-from tests.engine.test_stages import staged
-from tests.logs import decide_again
-from tests.logs import real_exam
-import pytest
+from cutscore_schemas.session.commands import RecordResponse, StartSession
+from cutscore_schemas.stored.log import decode, encode
+from tests.designs import inline_bank, make_design, varied_bank
+from tests.engine.test_stages import panels, staged
+from tests.logs import decide_again, real_exam
 
 STRICT = {"method": "sprt", "alpha": 1e-9, "beta": 1e-9, "max_items": 16}
 
@@ -122,7 +117,7 @@ def test_targets_that_enemies_could_starve_are_planned_for_or_refused():
     assert areas_given(in_two_areas(STARVING, **FIXED)) == "AAABBB"
     with pytest.raises(CutscoreError, match="needs 3 items of B, but enemies leave room for 2"):
         in_two_areas({2: "M4 M6", 4: "M6", 8: "M10 M12", 10: "M12"}, **FIXED)
-    with pytest.raises(CutscoreError, match="cannot meet these rules together:\n.*enemies"):
+    with pytest.raises(CutscoreError, match=r"cannot meet these rules together:\n.*enemies"):
         prepared(in_two_areas(dict.fromkeys((1, 3, 5, 7), "M2 M4 M6 M8"), **FIXED))
 
 

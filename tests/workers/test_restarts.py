@@ -155,3 +155,15 @@ def test_publishing_says_where_half_pass(cutscore, site, write):
     assert "exam: Half of candidates pass at θ = −0." in fair and "Warning" not in fair
     pulled = cutscore("publish", write("exam.json", **low, **MAP), "--accept-shift", *site.at)
     assert "Warning: exam: The passing standard is not the cutscore" in pulled
+
+
+def test_targets_that_gave_way_in_0_2_0_are_held_only_once_that_is_asked(write, restart, accept):
+    items = [{"b": n / 10 - 1, "content": "AB"[n % 2]} for n in range(20)]
+    bank, content = {"items": items, "D": 1}, {"targets": {"A": 50, "B": 50}}
+    settings = {"bank": bank, "stopping": {"method": "sprt"}, **MAP}
+    before = restart(write("exam.json", **settings, content=content | {"if_short": "give-way"}))
+    served = write("exam.json", **settings, content=content)
+    assert restart(served) == before
+    assert restart(write("moved.json", **settings, content=content)) == before
+    accept(served)
+    assert restart(served).content.if_short == "stop"
