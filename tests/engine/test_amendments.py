@@ -8,6 +8,7 @@ import cutscore
 from cutscore.appeals.rescoring import Change, Correction, Span, rescore
 from cutscore.audit.findings import Verdict
 from cutscore.audit.seals import Trust, open_seal
+from cutscore.records.exports import DesignsInMemory, ExportWriter
 from cutscore.records.transcripts import Keep, audit_session
 from cutscore.session.amendment import NeedsMoreError
 from cutscore.session.continuation import continued_log
@@ -99,6 +100,19 @@ def test_a_result_that_is_set_aside_keeps_its_corrected_estimate(upheld):
     events, _, event = upheld
     (aside,) = amendment(FIXED, [*events, event], scores=event.scores, set_aside=True)
     assert aside.theta == event.theta != replay(events).outcome.theta
+
+
+@pytest.mark.parametrize("drop", [0, 1])
+def test_rescoring_gives_no_score_to_a_measurement_that_is_set_aside(tmp_path, drop):
+    design = make_design(cutscores=[], stopping={"method": "fixed", "max_items": 4})
+    events = sit(design)
+    log = with_amendment(log_of(events), *amendment(design, events, set_aside=True))
+    with (tmp_path / "export").open("wb") as file:
+        ExportWriter(file, DesignsInMemory(design)).write([log], None, 0)
+    items = replay(events).items
+    item = items[0] if drop else min({*design.item_ids}.difference(items))
+    (row,) = cutscore.rescore(tmp_path / "export", drop=item).sessions.records()
+    assert row["new_theta"] is not None and row["score"] is row["new_score"] is None
 
 
 @pytest.mark.parametrize("kind", [*KINDS, "real"])

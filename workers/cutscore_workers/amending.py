@@ -4,15 +4,14 @@ Nothing is locked in between. Each amendment is stored only if its session is st
 so a sitting that is amended, continued, archived or erased meanwhile keeps one result of record.
 """
 
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
 from enum import StrEnum
 from itertools import compress
 from typing import NamedTuple
 
 from cutscore.appeals.corrections import Case, Rescoring
 from cutscore.appeals.rescoring import Correction
-from cutscore.audit.findings import Finding
 from cutscore.audit.seals import Signer
 from cutscore.design.design import Design
 from cutscore.files.disk import sha256_of
@@ -66,44 +65,31 @@ class Proposal(NamedTuple):
     amendment: NewAmendment | None = None
 
 
+@dataclass
 class Amending:
-    """One correction, made to a store's sessions or to those in one of its archives.
+    """One correction, made to a store's sessions or to those in one of its archives."""
 
-    `asked` has who, when and why, and what becomes of those who would have needed more items.
-    """
-
-    def __init__(
-        self,
-        source: StoreSource,
-        signer: Signer,
-        asked: AmendResult,
-        may_lower: bool,
-        archive: ExportFile | None,
-    ) -> None:
-        self._source, self._signer, self._asked, self._may_lower = source, signer, asked, may_lower
-        self._archive, self._affected = archive, list[str]()
-        self.proposals: list[Proposal] = []
-
-    @property
-    def counts(self) -> Counter[Effect]:
-        return Counter(proposal.effect for proposal in self.proposals)
+    source: StoreSource
+    signer: Signer
+    asked: AmendResult  # who, when and why, and what becomes of those who need more items
+    may_lower: bool
+    archive: ExportFile | None
+    proposals: list[Proposal] = field(default_factory=list)
+    _affected: Collection[str] = ()
 
     @property
     def amendments(self) -> list[NewAmendment]:
         return [proposal.amendment for proposal in self.proposals if proposal.amendment]
 
-    def propose(
-        self, rescoring: Rescoring, wanted: SessionFilter, report: Callable[[Finding], object]
-    ) -> None:
+    def propose(self, rescoring: Rescoring, wanted: SessionFilter) -> None:
         """Fill `proposals`, and write nothing. A session that would not change gets none."""
-        cases = filter(_is_affected, rescoring.cases(self._archive or self._source, wanted, report))
+        cases = filter(_is_affected, rescoring.cases(self.archive or self.source, wanted))
         affected = {case.transcript.session: (case.correction, case.exempt) for case in cases}
-        self._affected = [*affected]
-        for audited, archived in self._as_they_stand(self._affected):
-            session, verdict = str(audited.finding.session), audited.finding.verdict
-            if not verdict.is_sound:
-                report(audited.finding)
-            elif proposal := self._proposal(audited, archived, *affected[session]):
+        self._affected = affected.keys()
+        for audited, archived in self._as_they_stand([*affected]):
+            if not (finding := audited.finding).verdict.is_sound:
+                rescoring.fault(finding)
+            elif proposal := self._proposal(audited, archived, *affected[str(finding.session)]):
                 self.proposals.append(proposal)
 
     def commit(self) -> list[str]:
@@ -111,23 +97,23 @@ class Amending:
         missed = []
         self._note_archive()  # so that nothing is amended if its folder takes no note
         for batch in batched(self.amendments, READ_BATCH):
-            made = zip(batch, self._source.store.events.amend(batch), strict=True)
+            made = zip(batch, self.source.store.events.amend(batch), strict=True)
             missed += [amendment.started.session for amendment, is_made in made if not is_made]
         self._note_archive()
         return missed
 
     def _note_archive(self) -> None:
         """Say beside the archive which of its results are out of date, for whoever reads it."""
-        counts = self._source.store.feed.amendments()
+        counts = self.source.store.feed.amendments()
         amended = {session: counts[session] for session in self._affected if session in counts}
-        if self._archive and (amended or self.amendments):
-            note_amendments(self._archive.path, amended)
+        if self.archive and (amended or self.amendments):
+            note_amendments(self.archive.path, amended)
 
     def _as_they_stand(self, ids: list[str]) -> Iterator[tuple[Audited, Archived | None]]:
         """Yield each session from the store if it is there, since an archive may be out of date."""
-        store, archive = self._source.store, self._archive
+        store, archive = self.source.store, self.archive
         held = dict.fromkeys(compress(ids, store.catalog.exist(ids)))
-        yield from ((audited, None) for audited in self._source.sessions(held))
+        yield from ((audited, None) for audited in self.source.sessions(held))
         if archive is None or not (rest := [session for session in ids if session not in held]):
             return
         digest = bytes.fromhex(sha256_of(archive.path))
@@ -142,18 +128,18 @@ class Amending:
     ) -> Proposal | None:
         _, _, state, log = audited
         assert log and log.seal and state and state.started and state.outcome
-        store, session, successor = self._source.store, log.session, continuation_id(log.session)
-        who, design = (session, state.started.reference), self._source.designs(state.started.design)
+        store, session, successor = self.source.store, log.session, continuation_id(log.session)
+        who, design = (session, state.started.reference), self.source.designs(state.started.design)
         if state.outcome.label is None and (
             any(store.catalog.exist([successor])) or store.retired.has(successor)
         ):
             return Proposal(*who, Effect.CONTINUED)
         adjustments = correction.adjustments(design, state, state.earlier_sessions, exempt)
         try:
-            command = self._asked.model_copy(update=adjustments._asdict())
+            command = self.asked.model_copy(update=adjustments._asdict())
             events, amended = advance(design, state, command)
         except NeedsMoreError:
-            return Proposal(*who, Effect.NEEDS_MORE, self._result(state))
+            return Proposal(*who, Effect.NEEDS_MORE, _result(design, state))
         if not events:
             return None
         effect, logged = self._effect(state, amended), audited.events()
@@ -163,12 +149,12 @@ class Amending:
         elif effect is Effect.SET_ASIDE and not _can_go_on(design, logged + events):
             effect = Effect.AT_ITS_END
         back = (at := adjustments.void_from) and f"its answers from item {at} on are void"
-        results = self._result(state), self._result(amended)
+        results = _result(design, state), _result(design, amended)
         proposal = Proposal(*who, effect, *results, retake or back or None)
         if effect in (Effect.LOWER, Effect.AT_ITS_END, Effect.SAT_AGAIN):
             return proposal
         (record,), head = encode(events, head_after(all_records(log)))
-        seal = unpack_seals(log.seal).with_amendment(record, self._signer.seal(session, head))
+        seal = unpack_seals(log.seal).with_amendment(record, self.signer.seal(session, head))
         last = logged[len(log.records) - 1]
         new = NewAmendment(state.started, last, amended.amendments, log.seal, seal, successor)
         if archived:
@@ -179,23 +165,22 @@ class Amending:
     def _later_sitting(self, design: Design, state: State) -> str | None:
         """Name a retake, or what hides it, which bars a continuation too but no other amendment."""
         try:
-            return later_sitting(self._source.store, design, state)
+            return later_sitting(self.source.store, design, state)
         except CutscoreError as fault:
             return str(fault)
 
     def _effect(self, state: State, amended: State) -> Effect:
         assert state.outcome
         last = amended.amendments[-1]
-        if (last.category or 0) < (state.outcome.category or 0) and not self._may_lower:
+        if (last.category or 0) < (state.outcome.category or 0) and not self.may_lower:
             return Effect.LOWER
         if is_set_aside(last):
             return Effect.SET_ASIDE
         return Effect.SAME if last.label == last.was else Effect.CHANGED
 
-    def _result(self, state: State) -> tuple[str | None, float | None]:
-        assert state.started and state.outcome
-        design = self._source.designs(state.started.design)
-        return state.outcome.label, score_of_record(design, state)
+
+def _result(design: Design, state: State) -> tuple[str | None, float | None]:
+    return state.outcome and state.outcome.label, score_of_record(design, state)
 
 
 def _can_go_on(design: Design, events: list[Event]) -> bool:

@@ -1,10 +1,10 @@
 """Why each item was chosen, and what its answer changed, in sentences."""
 
 from cutscore.design.design import Design
-from cutscore.wording import (
-    number,
-    significant,
-)
+from cutscore.session.stepping import step
+from cutscore.state import State
+from cutscore.wording import number, significant
+from cutscore_schemas.design.blueprint import Stages
 from cutscore_schemas.design.constraints import Priced, Randomesque
 from cutscore_schemas.session.events import EstimateUpdated, ItemAdministered
 
@@ -39,7 +39,7 @@ def choice(design: Design, issued: ItemAdministered) -> str:
     if issued.set:
         reasons.insert(0, f"In the set {issued.set}.")
     if design.stages:
-        reasons.append(_routing(design, issued))
+        reasons.append(_routing(design.stages, issued))
     elif issued.role == "opening":
         reasons.append("A fixed opening item.")
     elif issued.role == "pretest":
@@ -51,12 +51,18 @@ def choice(design: Design, issued: ItemAdministered) -> str:
     return " ".join(reasons)
 
 
-def cost(design: Design, issued: ItemAdministered, price: float, markup: float) -> str:
-    """Say what an item or its set cost under priced exposure, and what that left of its value."""
-    assert issued.criterion is not None
-    if not markup:
+def cost(design: Design, state: State, issued: ItemAdministered) -> str:
+    """Say what a turn cost, if prices had a part in choosing it, and what value that left."""
+    exposure, was_weighed = design.exposure, "exposure" not in issued.gave_way
+    if not (isinstance(exposure, Priced) and issued.criterion is not None and was_weighed):
+        return ""
+    if not (markup := step(design, state).found.markup):
         return "It cost nothing, since too few sessions had been counted for prices to apply."
-    if not price:
+    prices, items = exposure.prices or {}, [issued.item]
+    if design.programme and issued.set:
+        names = zip(design.item_ids, design.programme.set_names, strict=True)
+        items = [item for item, name in names if name == issued.set]
+    if not (price := sum(prices.get(item, 0.0) for item in items)):
         return "It cost nothing, since it is not scarce."
     paid = price * markup
     charge = f"{significant(paid)} (price {significant(price)} × markup {significant(markup)})"
@@ -77,9 +83,7 @@ def change(before: EstimateUpdated | None, after: EstimateUpdated) -> str:
     return "; ".join(moves)
 
 
-def _routing(design: Design, issued: ItemAdministered) -> str:
-    stages = design.stages
-    assert stages
+def _routing(stages: Stages, issued: ItemAdministered) -> str:
     place = f"In the module {issued.module} of panel {issued.panel}"
     place = "In the fixed form" if stages.form else place
     if issued.role == "pretest":
@@ -96,7 +100,8 @@ def _routing(design: Design, issued: ItemAdministered) -> str:
 
 
 def _merit(design: Design, issued: ItemAdministered) -> str:
-    within = f" in {area}" if (area := _area(design, issued.item)) else ""
+    at = design.pool.index.get(issued.item) if design.content.targets else None
+    within = "" if at is None else f" in {design.pool.area_names[design.pool.areas[at]]}"
     if issued.criterion is None:
         return f"Drawn at random{within}."
     criterion = CRITERIA.get(design.selection.method, f"value of {design.selection.label}")
@@ -111,12 +116,6 @@ def _merit(design: Design, issued: ItemAdministered) -> str:
         less = ", less its cost" * is_priced
         return f"To fit the blueprint, by its {value}{aim} ({significant(issued.criterion)}){less}."
     return f"{rank}{aim}{within} ({significant(issued.criterion)})."
-
-
-def _area(design: Design, item: str) -> str | None:
-    pool = design.pool
-    has_area = design.content.targets and item in pool.index
-    return pool.area_names[pool.areas[pool.index[item]]] if has_area else None
 
 
 def _signed(value: float) -> str:

@@ -10,7 +10,7 @@ from cutscore.design.design import Design
 from cutscore.outcome import Outcome, design_of_record, outcome_of
 from cutscore.records.sources import SessionSource
 from cutscore.records.transcripts import Audited, started_of
-from cutscore.session.stepping import candidates, step
+from cutscore.session.stepping import candidates
 from cutscore.state import INITIAL, State, evolve
 from cutscore.wording import counted, duration, number, number_beside, significant, telling_digits
 from cutscore_schemas.design.constraints import Priced
@@ -25,7 +25,6 @@ from cutscore_schemas.session.events import (
     ProctorEvent,
     ResponseRecorded,
     SessionContinued,
-    SessionEnded,
     SessionStarted,
 )
 from cutscore_schemas.stored.log import Head, head_after
@@ -126,9 +125,8 @@ def _result(last: Audited) -> str:
         return f"which fails audit ({last.finding.verdict})"
     if last.state.outcome is None:
         return "which is still open"
-    if last.state.outcome.label is None:
-        return "which ended with no category"
-    return f"where the decision is “{last.state.outcome.label}”"
+    label = last.state.outcome.label
+    return "which ended with no category" if label is None else f"where the decision is “{label}”"
 
 
 def explain_audited(audited: Audited, designs: Callable[[str], Design]) -> Explanation | None:
@@ -153,39 +151,37 @@ def explain_events(design: Design, events: list[Event], is_sound: bool = True) -
     turn: dict[int, ExplainedItem] = {}  # by position, the items that no estimate has counted
     closure = "the session was closed or abandoned before the test could end"
     for event in events:
-        match event:
-            case ItemAdministered():
+        match event.type:
+            case "ItemAdministered":
                 # The rest of a turn comes with its first item, and is not ranked on its own.
                 why, rival = choices.choice(design, event), None
                 if is_sound and not turn:
-                    why = " ".join([why, *_cost(design, state, event)])
-                    rival = _runner_up(design, state, event.item)
+                    why = f"{why} {choices.cost(design, state, event)}".rstrip()
+                    best = candidates(design, state, 2).items()
+                    rival = next((each for each in best if each[0] != event.item), None)
                 turn[event.position] = ExplainedItem(event, why, rival)
                 items.append(turn[event.position])
-            case ResponseRecorded() if event.position in turn:
+            case "ResponseRecorded" if event.position in turn:
                 turn[event.position].answer = event
                 turn[event.position].change = "nothing: its turn was not finished"
-            case EstimateUpdated():
+            case "EstimateUpdated":
                 _credit([item for item in turn.values() if item.answer], state.estimate, event)
                 turn = {at: item for at, item in turn.items() if not item.answer}
-            case SessionContinued() if event.void_from:
+            case "SessionContinued" if event.void_from:
                 items, turn = items[: event.void_from - 1], {}
-            case SessionEnded(reason="closed") if is_sound:
+            case "SessionEnded" if is_sound and event.reason == "closed":
                 closure = summary.closure(design, state, event.time_ms)
         state = evolve(state, event)
         if not state.amendments:
             logged = state
     assert state.started
     outcome = outcome_of(design, state) if is_sound else None
-    standard, design = (
-        design_of_record(design, s) if is_sound else design for s in (state, logged)
-    )
+    standard = design_of_record(design, state) if is_sound else design
+    design = design_of_record(design, logged) if is_sound else design
     notes = grounds.score_notes(standard, state, outcome) if outcome else []
     notes += grounds.particulars(design, state)
     notes += [choices.PRICES] * isinstance(design.exposure, Priced)
-    decision = grounds.decision(design, logged, closure)
-    if state.amendments:
-        decision = grounds.amended_decision(state.amendments[-1], decision)
+    decision = grounds.decision(design, logged, closure, state.amendments)
     return Explanation(
         design,
         state.started,
@@ -233,24 +229,6 @@ def _credit(
         answered[-1].estimate = after
 
 
-def _cost(design: Design, state: State, issued: ItemAdministered) -> Iterator[str]:
-    """Say what a turn cost, if prices had a part in choosing it."""
-    exposure, was_weighed = design.exposure, "exposure" not in issued.gave_way
-    if isinstance(exposure, Priced) and issued.criterion is not None and was_weighed:
-        prices, items = exposure.prices or {}, [issued.item]
-        if design.programme and issued.set:
-            names = zip(design.item_ids, design.programme.set_names, strict=True)
-            items = [item for item, name in names if name == issued.set]
-        price = sum(prices.get(item, 0.0) for item in items)
-        yield choices.cost(design, issued, price, step(design, state).found.markup)
-
-
-def _runner_up(design: Design, state: State, chosen: str) -> tuple[str, float] | None:
-    return next(
-        (rival for rival in candidates(design, state, 2).items() if rival[0] != chosen), None
-    )
-
-
 def timeline(events: Sequence[Event]) -> Iterator[Moment]:
     """Yield each event that stopped, started or added to the examinee's time."""
     state, corrected_ms, break_ms = INITIAL, 0, 0
@@ -291,10 +269,8 @@ def timeline(events: Sequence[Event]) -> Iterator[Moment]:
             case "Classified" | "SessionEnded" if state.pauses:
                 what = f"Ended after {length_of_pause(state.pauses[0], event.time_ms)}."
         if what:
-            note = (
-                f" Note: “{event.note}”" if isinstance(event, ProctorEvent) and event.note else ""
-            )
-            yield Moment(event.time_ms, what + note)
+            note = event.note if isinstance(event, ProctorEvent) else None
+            yield Moment(event.time_ms, f"{what} Note: “{note}”" if note else what)
         state = after_it
 
 

@@ -1,8 +1,9 @@
 """The grounds of a result in sentences, for whoever hears an appeal. Nothing is decided here."""
 
 from bisect import bisect_right
+from collections.abc import Sequence
 
-from cutscore.appeals.summary import cause
+from cutscore.appeals.summary import cause, is_precise
 from cutscore.design.design import Design
 from cutscore.kernels.stopping import ROUNDING
 from cutscore.outcome import Outcome, has_too_few, score_text, shown_score
@@ -20,19 +21,26 @@ from cutscore_schemas.errors import some_of
 from cutscore_schemas.session.events import EstimateUpdated, ResultAmended
 
 
-def decision(design: Design, state: State, closure: str) -> str:
-    """State the outcome, why the test ended, and the evidence at that point."""
+def decision(
+    design: Design, state: State, closure: str, amendments: Sequence[ResultAmended] = ()
+) -> str:
+    """State the result of record if it was amended, and then the log's own, with its evidence."""
     answered = counted(len(state.answers[0]), "item")
     if (outcome := state.outcome) is None:
         status = "still open" if state.clock.is_running else "paused"
         return f"There is no decision yet: the session is {status}, after {answered}."
-    result = (
-        "No category was given" if outcome.label is None else f"The decision is “{outcome.label}”"
-    )
+    result = _decided(outcome.label, "No category was given")
     if outcome.theta is not None and not design.cutscores:
         result = f"θ is estimated at {number(outcome.theta)}"
+    for last in amendments[-1:]:
+        now, when = _decided(last.label, "There is no category"), local_time(last.time_ms)
+        result = f"{now}, by an amendment of {when}. It replaces what the log says: {result}"
     why = _precision(design, state, outcome) or cause(design, outcome.reason, closure)
     return " ".join([f"{result}, after {answered}: {why}.", *_grounds(design, state, outcome)])
+
+
+def _decided(label: str | None, otherwise: str) -> str:
+    return otherwise if label is None else f"The decision is “{label}”"
 
 
 def amendment_grounds(event: ResultAmended) -> str:
@@ -48,17 +56,9 @@ def amendment_grounds(event: ResultAmended) -> str:
         then = "it was decided on those" if event.needs_more == "decide" else "it may be continued"
         said.append(f"The answers ran out before the rule stopped, so {then}.")
     if event.theta is not None and not event.set_aside:
-        said.append(
-            f"That gives θ = {number(event.theta)}, after {counted(event.answers, 'item')}."
-        )
+        answers = counted(event.answers, "item")
+        said.append(f"That gives θ = {number(event.theta)}, after {answers}.")
     return " ".join([f"By {event.by}.", *said])
-
-
-def amended_decision(last: ResultAmended, logged: str) -> str:
-    """State the result of record, and then the decision that the log ends with."""
-    result = "There is no category" if last.label is None else f"The decision is “{last.label}”"
-    when = local_time(last.time_ms)
-    return f"{result}, by an amendment of {when}. It replaces what the log says: {logged}"
 
 
 def cutscore_name(design: Design, k: int) -> str:
@@ -97,11 +97,7 @@ def _precision(design: Design, state: State, outcome: Ending) -> str:
     if reason == "min-information":
         least = f"{rule.min_information or 0:g}"
         return f"no item left had information of at least {least} at the estimate"
-    if (
-        state.estimate
-        and rule.se
-        and (reason == "precision" or (reason == "rule" and rule.target_se))
-    ):
+    if state.estimate and rule.se and is_precise(design, reason):
         return f"the standard error, {number(state.estimate.se, 3)}, met its target of {rule.se:g}"
     return ""
 
@@ -193,19 +189,15 @@ def particulars(design: Design, state: State) -> list[str]:
         notes.append(f"Extra time was given from the start: {', and '.join(extras)}.")
     known, barred = design.pool.index, dict.fromkeys(started.excluded + started.seen)
     went_back = any(amendment.void_from for amendment in state.earlier_amendments)
+    withdrawn = "Withdrawn from the design" + ", or seen in the part left out" * went_back
+    issued = zip(state.withdrawn, state.withdrawn_at, strict=True)
+    given = [item for item, length in issued if item in state.items[:length]]
     listed = {
         "Excluded for this examinee": [item for item in started.excluded if item in known],
         "Excluded as seen in earlier sessions": [item for item in started.seen if item in known],
         "Excluded, but no longer in the bank": [item for item in barred if item not in known],
-        "Withdrawn from the design" + ", or seen in the part left out" * went_back: [
-            *state.withdrawn,
-            *state.kept,
-        ],
-        "Given before it was withdrawn, and so counted": [
-            item
-            for item, length in zip(state.withdrawn, state.withdrawn_at, strict=True)
-            if item in state.items[:length]
-        ],
+        withdrawn: [*state.withdrawn, *state.kept],
+        "Given before it was withdrawn, and so counted": given,
     }
     notes += (f"{what}: {some_of(items)}." for what, items in listed.items() if items)
     if state.estimate and state.estimate.at_bound:

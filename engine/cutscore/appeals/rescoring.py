@@ -1,18 +1,20 @@
 """What a session's recorded answers would have earned under a correction. Logs are only read."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property, lru_cache
 from math import inf
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 from cutscore.design.adjusted import CACHED_DESIGNS, adjusted_design, parameters_of
 from cutscore.design.design import Design
 from cutscore.session.amendment import redecide, turn_start
 from cutscore.state import Adjustments, Ending, State
+from cutscore_schemas.cells import normalised
 from cutscore_schemas.design.bank import Bank
-from cutscore_schemas.errors import CutscoreError
+from cutscore_schemas.errors import CutscoreError, Setting
 from cutscore_schemas.session.events import Parameters
 
 EVERYONE = ""  # in place of a session's id
@@ -28,9 +30,6 @@ class Span(NamedTuple):
     before_ms: float = inf
 
 
-ALWAYS = Span()
-
-
 @dataclass(frozen=True, eq=False)
 class Correction:
     """What to change before rescoring. These combine, with each other and with amendments."""
@@ -42,14 +41,26 @@ class Correction:
     keys: Mapping[str, frozenset[str]] = field(default_factory=dict)  # each item's right responses
     set_aside: bool = False
     undo: bool = False  # take these back, where an amendment has made them
-    span: Span = ALWAYS  # of the answers that it bears on; with `set_aside`, those are void
+    span: Span = field(default=Span())  # of the answers that it bears on, or sets aside
     spans: Mapping[str, Span] = field(default_factory=dict)  # for the items that have their own
+    passing_scores: tuple[float, ...] = ()  # which `for_design` turns into cutscores
 
     @cached_property
     def items(self) -> frozenset[str]:
         """All the items that it names."""
         recalibrated = self.parameters.ids if self.parameters else ()
         return self.dropped.union(self.keys, recalibrated, (item for _, item in self.scores))
+
+    def for_design(self, design: Design) -> Self:
+        """Put this in a design's own terms, or refuse it, so that that waits for no whole audit."""
+        cutscores = _on_theta(design, self.passing_scores) if self.passing_scores else ()
+        own = replace(self._spelt_as_in(design), cutscores=cutscores or self.cutscores)
+        adjusted_design(design, own.recalibrated(design, (), frozenset()), own.cutscores)
+        for item in own.keys.keys() & design.pool.index.keys():
+            if design.pool.top_scores[design.pool.index[item]] > 1:
+                advice = f"item {item} earns partial credit, so give its scores with "
+                raise CutscoreError(advice, Setting("scores", ...))
+        return own
 
     def exempt(self, items: Sequence[str], moments_ms: Sequence[int]) -> list[str]:
         """Return those of a session's items that were answered outside the time of their fault."""
@@ -91,26 +102,44 @@ class Correction:
             void_from,
         )
 
-    @cached_property
-    def recalibrated(self) -> Callable[[Design, Recalibrated, frozenset[str]], Recalibrated]:
+    @lru_cache(CACHED_DESIGNS)  # noqa: B019 (it keeps only so many corrections alive)
+    def recalibrated(
+        self, design: Design, standing: Recalibrated, exempt: frozenset[str]
+    ) -> Recalibrated:
         """Add these parameters to those that stand in place of a design's, but for exempt items."""
+        if self.parameters is None:
+            return standing
+        own, new = (parameters_of(b, design.bank.D) for b in (design.bank, self.parameters))
+        given = {item: row for item, row in new.items() if item not in exempt}
+        for name in self.parameters.lacks:  # whose default would replace what was calibrated
+            at = {"a": 2, "c": 4}[name]
+            if reset := [i for i, row in given.items() if own.get(i, row)[at] != row[at]]:
+                raise CutscoreError(f"bank: gives no {name}, which {reset[0]} has; add it")
+        rows = self._merged({row[0]: row for row in standing}, given)
+        return tuple(rows[item] for item, row in own.items() if rows.get(item, row) != row)
 
-        @lru_cache(CACHED_DESIGNS)
-        def recalibrated(
-            design: Design, standing: Recalibrated, exempt: frozenset[str]
-        ) -> Recalibrated:
-            if self.parameters is None:
-                return standing
-            own, new = (parameters_of(b, design.bank.D) for b in (design.bank, self.parameters))
-            given = {item: row for item, row in new.items() if item not in exempt}
-            for name in self.parameters.lacks:  # whose default would replace what was calibrated
-                at = {"a": 2, "c": 4}[name]
-                if reset := [i for i, row in given.items() if own.get(i, row)[at] != row[at]]:
-                    raise CutscoreError(f"bank: gives no {name}, which {reset[0]} has; add it")
-            rows = self._merged({row[0]: row for row in standing}, given)
-            return tuple(rows[item] for item, row in own.items() if rows.get(item, row) != row)
+    def _spelt_as_in(self, design: Design) -> Self:
+        """Spell the items as a design does: 0.1.0 stored ids without normalising them."""
+        spellings, bank = defaultdict(list), self.parameters
+        for item in design.item_ids:
+            spellings[normalised(item)].append(item)
 
-        return recalibrated
+        def spelt(item: str) -> str:
+            return alike[0] if len(alike := spellings[normalised(item)]) == 1 else item
+
+        for item in (*(item for _, item in self.scores), *(bank.ids if bank else ())):
+            if len(twins := spellings[item]) > 1:
+                raise CutscoreError(
+                    f"{design.name} has the items {twins!a}, which a table cannot tell apart"
+                )
+        return replace(
+            self,
+            dropped=frozenset(map(spelt, self.dropped)),
+            scores={(who, spelt(item)): score for (who, item), score in self.scores.items()},
+            keys={spelt(item): right for item, right in self.keys.items()},
+            spans={spelt(item): span for item, span in self.spans.items()},
+            parameters=bank and replace(bank, ids=tuple(map(spelt, bank.ids))),
+        )
 
     def _scores(
         self, state: State, earlier_sessions: Sequence[str], items: set[str]
@@ -129,6 +158,18 @@ class Correction:
         if self.undo:
             return {item: value for item, value in standing.items() if item not in given}
         return standing | given
+
+
+def _on_theta(design: Design, passing_scores: tuple[float, ...]) -> tuple[float, ...]:
+    """Return the cutscores that give these passing scores on a design's scale."""
+    if (scale := design.scale) is None:
+        advice = f"{design.name} ({design.digest}) has no scale; give a θ with "
+        raise CutscoreError(advice, Setting("cutscores", ...))
+    low, high = scale.range or map(scale.score_at, design.estimation.range)
+    if outside := [score for score in passing_scores if not low < score <= high]:
+        limits = f"above {low:g} and at most {high:g}, got {outside[0]:g}"
+        raise CutscoreError(f"a passing score in {design.name} must be {limits}")
+    return tuple(map(scale.theta_of, passing_scores))
 
 
 class Change(StrEnum):

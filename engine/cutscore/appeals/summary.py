@@ -70,8 +70,13 @@ def summary(design: Design, state: State, outcome: Outcome | None, closure: str)
 
 def cause(design: Design, reason: Reason, closure: str) -> str:
     """Say why a test ended, to follow "because"."""
-    is_precise = reason == "rule" and design.stopping.target_se
-    return closure if reason == "closed" else CAUSES["precision" if is_precise else reason]
+    reason = "precision" if is_precise(design, reason) else reason
+    return closure if reason == "closed" else CAUSES[reason]
+
+
+def is_precise(design: Design, reason: Reason) -> bool:
+    """Whether a test ended because its standard error had met a target."""
+    return reason == "precision" or (reason == "rule" and bool(design.stopping.target_se))
 
 
 def closure(design: Design, before: State, time_ms: int) -> str:

@@ -1,6 +1,7 @@
 """Explain one session, or rescore many under a correction, and return what is found as data."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
@@ -19,17 +20,18 @@ from cutscore.arguments import (
     OneOrMany,
     advice_as_keywords,
     file_errors,
+    file_or_table,
     file_path,
     listed,
     milliseconds,
 )
-from cutscore.audit.findings import Finding, Verdict
+from cutscore.audit.findings import Finding
 from cutscore.audit.seals import PublicKeys, Receipts
 from cutscore.design.design import Design
 from cutscore.files.answers.corrections import read_scores
 from cutscore.files.csv_writer import write_rows
 from cutscore.files.disk import refuse_overwriting, refuse_read_only
-from cutscore.outcome import Outcome, time_taken
+from cutscore.outcome import time_taken
 from cutscore.public.banks import load_bank
 from cutscore.public.results import TabularResult, first_findings
 from cutscore.records.archives import as_source
@@ -38,106 +40,59 @@ from cutscore.reports.explanation import candidate_page, explanation_page, headi
 from cutscore.table import Table
 from cutscore.wording import timestamp
 from cutscore_schemas.design.bank import Bank
-from cutscore_schemas.errors import CutscoreError
+from cutscore_schemas.errors import CutscoreError, Setting, joined
 from cutscore_schemas.validation import expect, whole_number
 
 FaultTime = str | date | Mapping[str, str | date] | None  # for all items, or for each
 
-ITEM_COLUMNS = {
-    "position": int,
-    "item": object,
-    "score": float,
-    "skipped": bool,
-    "theta": float,
-    "se": float,
-    "lower": float,
-    "upper": float,
-    "why": object,
-    "runner_up": object,
-    "runner_up_value": float,
-    "change": object,
-    "duration_ms": float,
-    "response": object,
-}
-
-
 CorrectedScores = FileName | Mapping[Any, int] | Any
 
 
-@dataclass(frozen=True, repr=False)
 class ExplainResult(TabularResult):
-    """What `explain` found."""
+    """What `explain` found.
 
-    finding: Finding
-    explanation: Explanation | None  # None if the log is altered or cannot be read
+    Attributes:
+        verdict: The audit's verdict on the session, such as "verified".
+        is_sound: Whether the session passed audit. If not, what is shown is only what the log
+            records.
+        decision: The decision and its grounds, in a sentence or two.
+        outcome: The outcome of record, for a session that has ended and passes audit.
+        continued_as: The sessions in the same source that went on from this one. The last has the
+            result.
+        notes: What set the session apart, and why its score is not what θ gives, if it is not.
+        used_ms: The time that the examinee used, up to the last event.
+        allowed_ms: The time allowed, with all that was added; None if the design has no limit.
+        timeline: A row for each break, pause, extension, continuation and stretch of time given
+            back.
+        amendments: A row for each amendment: `time`, `by`, `note`, the label as it `was`, and
+            `label`.
+    """
 
-    @property
-    def verdict(self) -> Verdict:
-        """The audit's verdict on the session, such as "verified"."""
-        return self.finding.verdict
-
-    @property
-    def is_sound(self) -> bool:
-        """Whether the session passed audit. If not, what is shown is only what the log records."""
-        return self.verdict.is_sound
-
-    @property
-    def decision(self) -> str | None:
-        """The decision and its grounds, in a sentence or two."""
-        return self.explanation.decision if self.explanation else None
-
-    @property
-    def outcome(self) -> Outcome | None:
-        """The outcome of record, for a session that has ended and passes audit."""
-        return self.explanation.outcome if self.explanation else None
-
-    @property
-    def continued_as(self) -> tuple[str, ...]:
-        """The sessions in the same source that went on from this one. The last has the result."""
-        return self.explanation.continued_as if self.explanation else ()
-
-    @property
-    def notes(self) -> list[str]:
-        """What set the session apart, and why its score is not what θ gives, if it is not."""
-        return self.explanation.notes if self.explanation else []
-
-    @property
-    def used_ms(self) -> int | None:
-        """The time that the examinee used, up to the last event."""
-        return self._time_taken()[0]
-
-    @property
-    def allowed_ms(self) -> int | None:
-        """The time allowed, with all that was added; None if the design has no limit."""
-        return self._time_taken()[1]
-
-    @cached_property
-    def timeline(self) -> Table:
-        """A row for each break, pause, extension, continuation and stretch of time given back."""
-        moments = self.explanation.timeline if self.explanation else []
-        rows = ((timestamp(time_ms), what) for time_ms, what in moments)
-        return Table.typed({"time": object, "what": object}, rows)
-
-    @cached_property
-    def amendments(self) -> Table:
-        """A row for each amendment: `time`, `by`, `note`, the label as it `was`, and `label`."""
-        events = self.explanation.state.history if self.explanation else ()
-        rows = ((timestamp(e.time_ms), e.by, e.note, e.was, e.label) for e in events)
-        return Table.typed(dict.fromkeys(("time", "by", "note", "was", "label"), object), rows)
+    def __init__(self, finding: Finding, it: Explanation | None) -> None:
+        self.finding, self.explanation = finding, it  # None if the log is altered or unreadable
+        self.verdict, self.is_sound = finding.verdict, finding.verdict.is_sound
+        self.decision = it.decision if it else None
+        self.outcome = it.outcome if it else None
+        self.continued_as, self.notes = (it.continued_as, it.notes) if it else ((), [])
+        times: Sequence[int | None] = time_taken(it.design, it.state) if it else (None, None)
+        self.used_ms, self.allowed_ms = times
+        moments, history = (it.timeline, it.state.history) if it else ([], ())
+        self.timeline = _texts(("time", "what"), ((timestamp(ms), what) for ms, what in moments))
+        changes = ((timestamp(e.time_ms), e.by, e.note, e.was, e.label) for e in history)
+        self.amendments = _texts(("time", "by", "note", "was", "label"), changes)
 
     @cached_property
     def items(self) -> Table:
         """A row for each item issued. Several cutscores add `statistic_2` and so on."""
-        if self.explanation is None:
-            return Table.typed(ITEM_COLUMNS, [])
-        n = len(self.explanation.design.cutscores)
-        statistics = {f"statistic_{k + 1}" if k else "statistic": float for k in range(n)}
-        table = Table.typed(
-            ITEM_COLUMNS | statistics, (_item_row(it, n) for it in self.explanation.items)
-        )
-        names = list(ITEM_COLUMNS)
-        at = names.index("lower")
-        return Table({name: table[name] for name in [*names[:at], *statistics, *names[at:]]})
+        it = self.explanation
+        count = len(it.design.cutscores) if it else 0
+        statistics = [f"statistic_{k + 1}" if k else "statistic" for k in range(count)]
+        types = {"position": int, "item": object, "score": float, "skipped": bool}
+        types |= dict.fromkeys(("theta", "se", *statistics, "lower", "upper"), float)
+        types |= {"why": object, "runner_up": object, "runner_up_value": float, "change": object}
+        types |= {"duration_ms": float, "response": object}
+        rows = (_item_fields(item, statistics) for item in (it.items if it else ()))
+        return Table.typed(types, (map(row.get, types) for row in rows))
 
     def page(self) -> str:
         """Return the printable HTML page, with charts, that `cutscore explain --html` writes."""
@@ -147,15 +102,23 @@ class ExplainResult(TabularResult):
         """Return the page for the candidate: no item is named, and no result that fails audit."""
         return candidate_page(self.finding, self.explanation)
 
-    def _time_taken(self) -> tuple[int | None, int | None]:
-        found = self.explanation
-        return time_taken(found.design, found.state) if found else (None, None)
-
     def _summary(self) -> str:
         return "\n".join(heading_lines(self.finding, self.explanation))
 
     def _table(self) -> Table:
         return self.items
+
+
+def _texts(names: Iterable[str], rows: Iterable[Row]) -> Table:
+    return Table.typed(dict.fromkeys(names, object), rows)
+
+
+def _item_fields(item: ExplainedItem, statistics: list[str]) -> dict[str, Any]:
+    fields: dict[str, Any] = {"why": item.why, "change": item.change}
+    fields |= zip(("runner_up", "runner_up_value"), item.runner_up or (), strict=False)
+    for event in filter(None, (item.estimate, item.answer, item.issued)):
+        fields |= vars(event)
+    return fields | dict(zip(statistics, fields.get("statistics", ()), strict=False))
 
 
 def explain(
@@ -180,19 +143,6 @@ def explain(
     """
     expect(str, session, "give one session's id; cutscore.audit_export lists them")
     return ExplainResult(*explain_session(as_source(path, public_key, receipts), session))
-
-
-def _item_row(item: ExplainedItem, cutscores: int) -> tuple[Any, ...]:
-    answer, estimate = item.answer, item.estimate
-    statistics = [*(estimate.statistics if estimate else ()), *[None] * cutscores]
-    return (
-        *(item.issued.position, item.issued.item),
-        *((answer.score, answer.skipped) if answer else (None, False)),
-        *(getattr(estimate, name, None) for name in ("theta", "se", "lower", "upper")),
-        *(item.why, *(item.runner_up or (None, None)), item.change),
-        *(answer.duration_ms if answer else None, item.response),
-        *statistics[:cutscores],
-    )
 
 
 @dataclass(frozen=True, repr=False)
@@ -275,16 +225,18 @@ def rescore(
     Raises:
         CutscoreError: If a file is missing or of the wrong kind, or a correction matches nothing.
     """
-    keys = listed(public_key)
-    csv = None if out is None else _output(out, [*listed(path), scores, bank, *keys])
-    corrections = correct, drop, scores, bank, D, cutscores, passing_scores
-    rescoring = rescoring_for(*corrections, since, before, columns=columns)
-    name = None if design is None else name_or_digest(design)
-    source = as_source(path, keys)
-    faults, kept = list[Finding](), []
+    keys, csv = listed(public_key), None if out is None else file_path(out, "out")
+    if csv:
+        inputs = [*listed(path), scores, bank, *keys]
+        refuse_overwriting([csv], [Path(n) for n in inputs if isinstance(n, str | PathLike)])
+        refuse_read_only(csv)
+    faults, kept = list[Finding](), list[Row]()
+    given = correct, drop, scores, columns, bank, D, cutscores, passing_scores, since, before
+    rescoring = Rescoring(read_correction(*given), on_fault or faults.append)
+    name, source = None if design is None else name_or_digest(design), as_source(path, keys)
 
     def rows() -> Iterator[Row]:
-        for row in rescoring.rows(source, name, on_fault or faults.append):
+        for row in rescoring.rows(source, name):
             if not changed_only or row[CHANGE] != Change.SAME:
                 kept.append(row)
             yield row
@@ -293,19 +245,9 @@ def rescore(
         with file_errors():
             write_rows(csv, list(COLUMNS), rows())
     else:
-        for _ in rows():
-            pass
-    table, counts = Table.typed(COLUMNS, kept), dict(rescoring.counts)
-    return RescoreResult(
-        table, counts, faults, not rescoring.faults, str(rescoring), rescoring.unmarked
-    )
-
-
-def _output(out: FileName, inputs: list[Any]) -> Path:
-    path = file_path(out, "out")
-    refuse_overwriting([path], [Path(name) for name in inputs if isinstance(name, str | PathLike)])
-    refuse_read_only(path)
-    return path
+        deque(rows(), maxlen=0)
+    found = dict(rescoring.counts), faults, rescoring.is_sound, str(rescoring), rescoring.unmarked
+    return RescoreResult(Table.typed(COLUMNS, kept), *found)
 
 
 def _numbers(given: object, argument: str) -> tuple[float, ...]:
@@ -315,45 +257,39 @@ def _numbers(given: object, argument: str) -> tuple[float, ...]:
     return tuple(map(float, values))
 
 
-def rescoring_for(
+def read_correction(
     correct: Any,
     drop: Any,
     scores: Any,
+    columns: Mapping[str, str] | None,
     bank: Any,
     D: float | None,
     cutscores: Any,
     passing_scores: Any,
     since: FaultTime,
     before: FaultTime,
-    *,
-    columns: Mapping[str, str] | None = None,
     set_aside: bool = False,
     undo: bool = False,
-) -> Rescoring:
+) -> Correction:
     """Check and read the corrections that `rescore` and the command `amend` take."""
     thetas, passing = _numbers(cutscores, "cutscores"), _numbers(passing_scores, "passing_scores")
     items, keys = listed(drop), _right_responses(correct or {})
     if not (items or keys or thetas or passing or set_aside) and scores is None and bank is None:
-        raise CutscoreError(
-            "name a correction: correct, drop, scores, bank, cutscores or passing_scores"
-        )
+        kinds = "correct", "drop", "scores", "bank", "cutscores", "passing_scores"
+        raise CutscoreError("name a correction: ", joined(" or ", (Setting(k, ...) for k in kinds)))
     if thetas and passing:
         raise CutscoreError("give cutscores or passing scores, not both")
     for item in items:
         expect(str, item, "give each id to drop as text")
-    if isinstance(bank, Bank) and D not in (None, bank.D):
-        raise CutscoreError(f"D: this bank was loaded with D = {bank.D:g}; leave D out")
-    parameters = bank if bank is None or isinstance(bank, Bank) else _new_bank(bank, D)
     corrected = {} if scores is None else _corrected_scores(scores, columns)
     span, spans = _spans(since, before)
     if set_aside and (spans or before):
         raise CutscoreError("a result is set aside from one time on: give only that, as since")
-    correction = Correction(
-        frozenset(items), corrected, parameters, thetas, keys, set_aside, undo, span, spans
-    )
+    what = frozenset(items), corrected, _new_bank(bank, D), thetas, keys, set_aside, undo
+    correction = Correction(*what, span, spans, passing)
     if strangers := sorted(map(str, spans.keys() - correction.items)):
         raise CutscoreError(f"{strangers[0]!r:.80} is given a time, but no correction")
-    return Rescoring(correction, passing)
+    return correction
 
 
 def _spans(since: FaultTime, before: FaultTime) -> tuple[Span, dict[str, Span]]:
@@ -379,9 +315,11 @@ def _right_responses(correct: Any) -> dict[str, frozenset[str]]:
     return {item: frozenset(right) for item, right in keys.items()}
 
 
-def _new_bank(bank: Any, D: float | None) -> Bank:
+def _new_bank(bank: Any, D: float | None) -> Bank | None:
+    if isinstance(bank, Bank) and D not in (None, bank.D):
+        raise CutscoreError(f"D: this bank was loaded with D = {bank.D:g}; leave D out")
     try:
-        return load_bank(bank, D=D)
+        return bank if bank is None or isinstance(bank, Bank) else load_bank(bank, D=D)
     except CutscoreError as error:
         raise CutscoreError(
             error.message,
@@ -393,8 +331,8 @@ def _new_bank(bank: Any, D: float | None) -> Bank:
 def _corrected_scores(
     scores: CorrectedScores, columns: Mapping[str, str] | None
 ) -> dict[tuple[str, str], int]:
-    if (is_file := isinstance(scores, str | PathLike)) or hasattr(scores, "columns"):
-        read = read_scores(file_path(scores, "scores") if is_file else scores, columns)
+    if isinstance(scores, str | PathLike) or hasattr(scores, "columns"):
+        read = read_scores(file_or_table(scores, "scores"), columns)
         return {(session or EVERYONE, item): score for (session, item), score in read.items()}
     if not isinstance(scores, Mapping) or not scores:
         raise CutscoreError("scores: expected a file, a table or a dict like {(session, item): 1}")

@@ -12,7 +12,7 @@ from cutscore.audit.findings import Finding
 from cutscore.audit.logs import Designs, audit_events
 from cutscore.audit.seals import Trust
 from cutscore.design.design import Design
-from cutscore.outcome import time_taken
+from cutscore.outcome import score_of_record, time_taken
 from cutscore.state import Adjustments, Clock, Ending, State, evolve
 from cutscore_schemas.session.events import Event, SessionStarted
 from cutscore_schemas.stored.amendments import all_records
@@ -25,8 +25,8 @@ class Keep(IntEnum):
     """What a reader needs of each session, besides its finding."""
 
     FINDING = 0
-    ANSWERS = 1  # a transcript, with the moment of each answer
-    TIMES = 2  # and with how long each took
+    ANSWERS = 1  # a transcript, with its score
+    TIMES = 2  # a transcript, with how long each answer took
     LOG = 3  # the log and the state, which are too large to be worth sharing between workers
 
 
@@ -49,6 +49,7 @@ class Transcript(NamedTuple):
     moments_ms: tuple[int, ...]  # of each answer, and then of the last event
     recorded_scores: bytes  # as the platform gave them
     # The rest serves only to rescore it.
+    score: int | float | None  # of record
     first_record: bytes
     in_order: int  # how many answers come before the first unanswered item
     is_interrupted: bool
@@ -136,6 +137,7 @@ def _transcript(
         dict(state.responses),
         (*map(moments.__getitem__, _answered(state)), clock.time_ms),
         bytes(state.recorded_scores),
+        score_of_record(design, state) if keep is Keep.ANSWERS else None,
         log.records[0],
         len(state.scores),
         clock.is_interrupted,

@@ -1,18 +1,11 @@
 """One session as a printable page: in full for an auditor, or as its candidate may be given it."""
 
 from collections.abc import Collection, Iterator
-from math import nan
 from typing import Any
 
 import numpy as np
 
-from cutscore.appeals.explanation import (
-    INTERVAL_Z,
-    UNCONFIRMED,
-    ExplainedItem,
-    Explanation,
-    figures,
-)
+from cutscore.appeals.explanation import INTERVAL_Z, UNCONFIRMED, Explanation, figures
 from cutscore.appeals.grounds import amendment_grounds, cutscore_name
 from cutscore.appeals.summary import amendment
 from cutscore.audit.findings import Finding, Verdict
@@ -30,7 +23,6 @@ from cutscore.pages.charts import MUTED, Axis, Chart
 from cutscore.reports.phrases import stopping_rule
 from cutscore.wording import counted, duration, exact, local_time, printable
 from cutscore_schemas.arrays import Floats
-from cutscore_schemas.session.events import EstimateUpdated
 
 WIDEST_MARGIN = 2.0  # of θ, that the ability chart gives to intervals
 LARGEST_DRAWN = 1e9  # a log that fails audit may record any number
@@ -41,21 +33,14 @@ IN_PLAIN_WORDS = {"Log": "Your record", "Design": "The exam's rules", "Bank": "I
 WEAKEST_FIRST = ("below", "near", "above")
 
 
-def explanation_page(finding: Finding, explanation: Explanation | None, header: str = "") -> str:
+def explanation_page(finding: Finding, it: Explanation | None, header: str = "") -> str:
     """Render the auditor's page. `header` is the console's markup, if it is shown there."""
-    context: dict[str, Any] = {"headline": UNCONFIRMED, "inputs": inputs(explanation)}
-    if explanation:
-        design = explanation.design
-        context |= {
-            "headline": explanation.headline,
-            "facts": facts(explanation),
-            "sections": sections(explanation),
-            "charts": _charts(explanation),
-            "steps": [(item, figures(design, item.estimate)) for item in explanation.items],
-        }
-    return render_page(
-        __package__, "explanation.html", finding=finding, it=explanation, top=header, **context
-    )
+    context: dict[str, Any] = {"finding": finding, "it": it, "headline": UNCONFIRMED, "inputs": []}
+    if it:
+        steps = [(item, figures(it.design, item.estimate)) for item in it.items]
+        context |= {"headline": it.headline, "facts": facts(it), "sections": sections(it)}
+        context |= {"charts": _charts(it), "steps": steps, "inputs": inputs(it)}
+    return render_page(__package__, "explanation.html", top=header, **context)
 
 
 def heading_lines(finding: Finding, explanation: Explanation | None) -> list[str]:
@@ -70,10 +55,8 @@ def heading_lines(finding: Finding, explanation: Explanation | None) -> list[str
     return list(map(printable, lines))
 
 
-def inputs(explanation: Explanation | None) -> list[Input]:
+def inputs(explanation: Explanation) -> list[Input]:
     """Name the log, the design and the bank. A log's head covers every event in it."""
-    if explanation is None:
-        return []
     design, started, head = explanation.design, explanation.started, explanation.head
     log = [Input("Log", counted(head.length, "event"), head.digest.hex(), "head")] if head else []
     bank = Input("Bank", counted(len(design.bank), "item"), started.bank)
@@ -94,7 +77,9 @@ def facts(explanation: Explanation) -> dict[str, str]:
     labels = [f" for “{label}”" * (len(design.labels) > 2) for label in design.labels[1:]]
     passing = [n + to for n, to in zip(standards_text(design).values(), labels, strict=True)]
     cutscores = [f"θ = {exact(n)}{to}" for n, to in zip(design.cutscores, labels, strict=True)]
-    estimate = state.estimate and _estimate(design, state.estimate)
+    theta, se, interval, *_ = figures(design, state.estimate)
+    method = design.estimation.method.upper()
+    estimate = f"θ = {theta} ({method}), standard error {se}, 95% interval {interval}"
     listed = {
         "Score": score,
         "Passing score": score and ", ".join(passing),
@@ -102,12 +87,10 @@ def facts(explanation: Explanation) -> dict[str, str]:
         "Continues": ", which continues ".join(state.earlier_sessions),
         "Continued as": ", and then as ".join(explanation.continued_as),
         "Design": f"{design.name} ({started.design[:16]})",
-        "Started": local_time(started.time_ms),
-        "Ended": state.outcome and local_time(explanation.last_ms),
-        "Time used": _time_used(explanation),
+        **_times(explanation),
         "Cutscores": ", ".join(cutscores),
         "Stopping rule": stopping_rule(design),
-        "Estimate at the test" if state.amendments else "Estimate": estimate,
+        "Estimate at the test" if state.amendments else "Estimate": state.estimate and estimate,
     }
     return {name: value for name, value in listed.items() if value}
 
@@ -144,21 +127,19 @@ def _areas(explanation: Explanation) -> tuple[AreaResult, ...]:
     return outcome.areas if outcome and shown_score(explanation.standard, explanation.state) else ()
 
 
-def _time_used(explanation: Explanation, digits: int = 0) -> str:
+def _times(explanation: Explanation, digits: int = 0) -> dict[str, str]:
     used_ms, allowed_ms = time_taken(explanation.design, explanation.state)
     allowed = "" if allowed_ms is None else f" of the {duration(allowed_ms)} allowed"
-    return duration(round(used_ms, digits)) + allowed
+    return {
+        "Started": local_time(explanation.started.time_ms),
+        "Ended": local_time(explanation.last_ms) if explanation.state.outcome else "",
+        "Time used": duration(round(used_ms, digits)) + allowed,
+    }
 
 
 def _aligned(rows: Collection[tuple[str, str]]) -> list[str]:
     width = max(len(name) for name, _ in rows) + 2
     return [f"{name + ':':<{width}}{value}" for name, value in rows]
-
-
-def _estimate(design: Design, estimate: EstimateUpdated) -> str:
-    theta, se, interval, *_ = figures(design, estimate)
-    method = design.estimation.method.upper()
-    return f"θ = {theta} ({method}), standard error {se}, 95% interval {interval}"
 
 
 def _charts(explanation: Explanation) -> list[Chart]:
@@ -178,10 +159,11 @@ def _charts(explanation: Explanation) -> list[Chart]:
     ability = Chart("Ability after each item", _ITEMS, _theta_axis(design, theta, se), note)
     ability.band(x, theta - INTERVAL_Z * se, theta + INTERVAL_Z * se, "95% interval", style=0)
     ability.line(x, theta, "Estimate", style=0)
-    kinds = np.array(list(map(_kind_of_answer, items)))
+    kinds = ["Score above 0" if item.answer and item.answer.score else "Score 0" for item in items]
+    shown = np.where([item.issued.role == "pretest" for item in items], "Not scored", kinds)
     tips = np.array([f"{item.issued.item}: score {item.score}" for item in items])
     for kind, style in (("Score above 0", 0), ("Score 0", 1), ("Not scored", MUTED)):
-        if (has := kinds == kind).any():
+        if (has := shown == kind).any():
             ability.points(x[has], theta[has], kind, style, tips[has].tolist())
     for cutscore in design.cutscores:
         ability.horizontal(cutscore)
@@ -209,36 +191,20 @@ def _theta_axis(design: Design, theta: Floats, se: Floats) -> Axis:
     shown = np.append(theta, design.cutscores)
     margin = min(float(np.median(reach)) * 1.5, WIDEST_MARGIN)
     low, high = float(shown.min()) - margin, float(shown.max()) + margin
-    return Axis(
-        "θ",
-        low if (theta - reach).min() < low else None,
-        high if (theta + reach).max() > high else None,
-    )
+    is_below, is_above = (theta - reach).min() < low, (theta + reach).max() > high
+    return Axis("θ", low if is_below else None, high if is_above else None)
 
 
-def _kind_of_answer(item: ExplainedItem) -> str:
-    if item.issued.role == "pretest":
-        return "Not scored"
-    return "Score above 0" if item.answer and item.answer.score else "Score 0"
-
-
-def _drawn(values: list[float | None]) -> Any:
-    return np.array(
-        [nan if value is None or abs(value) > LARGEST_DRAWN else value for value in values]
-    )
+def _drawn(values: list[float | None]) -> Floats:
+    drawn = np.array(values, float)
+    return np.where(abs(drawn) > LARGEST_DRAWN, np.nan, drawn)
 
 
 def candidate_page(finding: Finding, explanation: Explanation | None, header: str = "") -> str:
     """Render the candidate's page. A log that fails audit gets no result, and no details."""
     result = _for_candidate(explanation) if explanation and finding.verdict.is_sound else None
-    return render_page(
-        __package__,
-        "candidate.html",
-        session=finding.session,
-        is_unsigned=finding.verdict is Verdict.CONSISTENT,
-        result=result,
-        top=header,
-    )
+    about = {"session": finding.session, "is_unsigned": finding.verdict is Verdict.CONSISTENT}
+    return render_page(__package__, "candidate.html", result=result, top=header, **about)
 
 
 def _for_candidate(explanation: Explanation) -> dict[str, Any]:
@@ -253,13 +219,8 @@ def _for_candidate(explanation: Explanation) -> dict[str, Any]:
     ]
     if len(judged) == 1 < len(areas):  # with nothing to set beside it, it would steer all study
         judged = []
-    facts = {
-        "Candidate's reference": started.reference,
-        "Started": local_time(started.time_ms),
-        "Ended": state.outcome and local_time(explanation.last_ms),
-        "Time used": _time_used(explanation, digits=-3),
-        "Session": started.session,
-    }
+    times = _times(explanation, digits=-3)
+    facts = {"Candidate's reference": started.reference, **times, "Session": started.session}
     return {
         "exam": design.name,
         "headline": explanation.headline,

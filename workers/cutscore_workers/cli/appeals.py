@@ -1,10 +1,11 @@
 """Explanations, rescorings and amendments for a terminal."""
 
+from collections import Counter
 from math import isnan
 from typing import Any
 
 from cutscore.appeals.corrections import Rescoring
-from cutscore.appeals.explanation import EstimateText, ExplainedItem, Explanation, figures
+from cutscore.appeals.explanation import Explanation, figures
 from cutscore.appeals.rescoring import Change
 from cutscore.audit.findings import Finding
 from cutscore.reports.explanation import heading_lines
@@ -30,9 +31,12 @@ def print_explanation(finding: Finding, explanation: Explanation | None) -> None
         return
     design, items = explanation.design, explanation.items
     print()
-    print_table(
-        "Items", HEADINGS, (_row(item, figures(design, item.estimate)) for item in items), 2
+    shown = (figures(design, item.estimate) for item in items)
+    rows = (
+        (str(item.issued.position), printable(item.issued.item), item.score, theta, *evidence)
+        for item, (theta, _, *evidence) in zip(items, shown, strict=True)
     )
+    print_table("Items", HEADINGS, rows, 2)
     for item in items:
         said = {
             "Chosen": item.why + (f" Runner-up: {item.rival}." if item.runner_up else ""),
@@ -42,13 +46,6 @@ def print_explanation(finding: Finding, explanation: Explanation | None) -> None
         }
         lines = (f"    {name}: {words}" for name, words in said.items() if words)
         print(*map(printable, (f"{item.issued.position}. {item.issued.item}", *lines)), sep="\n")
-
-
-def _row(item: ExplainedItem, shown: EstimateText) -> tuple[str, ...]:
-    return (
-        *(str(item.issued.position), printable(item.issued.item), item.score),
-        *(shown.theta, shown.interval, shown.statistics, shown.bounds),
-    )
 
 
 def rescored_line(row: dict[str, Any]) -> str:
@@ -67,11 +64,9 @@ def print_proposals(amending: Amending, rescoring: Rescoring) -> None:
     listed = (p for p in amending.proposals if p.effect not in (Effect.SAME, Effect.ELSEWHERE))
     for line in (*rescoring.unmarked_lines(), *map(_proposed_line, listed)):
         print(line)
-    counts = amending.counts
+    counts = Counter(proposal.effect for proposal in amending.proposals)
     for effect in filter(counts.get, Effect):
-        print(
-            f"{counts[effect]:>9,} {effect}" + (f". {ADVICE[effect]}" if effect in ADVICE else "")
-        )
+        print(f"{counts[effect]:>9,} {effect}", *filter(None, [ADVICE.get(effect)]), sep=". ")
     for why, count in (+rescoring.counts).items():
         print(f"{count:>9,} {why}")
 

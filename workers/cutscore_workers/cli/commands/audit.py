@@ -84,9 +84,8 @@ def explain(
 
     if html and candidate and html.resolve() == candidate.resolve():
         raise CutscoreError("--html and --candidate name the same file; choose another for one")
-    refuse_overwriting(
-        [html, candidate], [*(file or ()), key, *(public_key or ()), *(receipts or ())]
-    )
+    read = [*(file or ()), key, *(public_key or ()), *(receipts or ())]
+    refuse_overwriting([html, candidate], read)
     credentials = Credentials.from_options(data, key, public_key, receipts, file)
     with open_source(file, data, beside_files(context, redis, file), credentials) as source:
         result = cutscore.explain(source, session)
@@ -140,11 +139,10 @@ def replay(
         "ahead": [{"position": at, "score": score} for at, score in state.ahead],
         "clock": state.clock._asdict(),
     }
-    for name in ("swaps", "withdrawn_at", "responses", "adjustments", "unamended"):
-        del fields[name]  # they are for the engine, and the events show them plainly
-    for name in ("amendments", "earlier_amendments"):
-        if not fields[name]:
-            del fields[name]
+    # These are for the engine, and the events show them plainly.
+    hidden = ["swaps", "withdrawn_at", "responses", "adjustments", "unamended"]
+    for name in hidden + [n for n in ("amendments", "earlier_amendments") if not fields[n]]:
+        del fields[name]
     print(json.dumps(fields, default=lambda event: event.model_dump(), indent=2))
     if not audited.finding.verdict.is_sound:
         raise typer.Exit(DIFFERENCE_FOUND)

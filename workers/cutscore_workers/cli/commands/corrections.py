@@ -61,9 +61,6 @@ FaultBefore = Annotated[
     list[str] | None,
     typer.Option(metavar="[ITEM=]TIME", help="Only answers before then (UTC). Repeat for items."),
 ]
-NO_CORRECTION = (
-    "name a correction: --correct, --drop, --scores, --bank, --cutscore or --passing-score"
-)
 
 
 def rescore(
@@ -94,8 +91,6 @@ def rescore(
     from cutscore_workers.cli.appeals import rescored_line
     from cutscore_workers.sources import Credentials, StoreSource, open_source
 
-    if not (correct or drop or scores or bank or cutscore or passing_score):
-        raise CutscoreError(NO_CORRECTION)
     require_csv_name(out)
     refuse_overwriting([out], [*(file or ()), key, *(public_key or ())])
     credentials = Credentials.from_options(data, key, public_key, export=file)
@@ -160,7 +155,8 @@ def amend(
     key: Key = None,
 ) -> None:
     """Make a correction's outcomes the results of record, each in a signed amendment."""
-    from cutscore.public.appeals import rescoring_for
+    from cutscore.appeals.corrections import Rescoring
+    from cutscore.public.appeals import read_correction
     from cutscore.records.archives import note_path
     from cutscore.records.exports import ExportFile
     from cutscore.records.sources import SessionFilter
@@ -174,8 +170,6 @@ def amend(
     from cutscore_workers.signing.keyring import require_key
     from cutscore_workers.sources import Credentials, open_store_source
 
-    if not (correct or drop or scores or bank or cutscore or passing_score or set_aside):
-        raise CutscoreError(f"{NO_CORRECTION}; or give --set-aside")
     if set_aside and not session:
         raise CutscoreError("--set-aside: name each session with --session")
     if design and session:
@@ -184,30 +178,21 @@ def amend(
         raise CutscoreError("--note: say why")
     said = {"by": by or login_name(), "note": note, "needs_more": needs_more}
     asked = validate(AmendResult, said | {"time_ms": now_ms()}, OPTIONS)
-    own_key, faults = require_key(data, key), list[object]()
-    corrections = _right_responses(correct), drop, scores, bank, D, cutscore, passing_score
+    what = _right_responses(correct), drop, scores, _columns(column), bank, D, cutscore
+    when = _times(since, "--since"), _times(before, "--before")
+    with advice_as_options():
+        rescoring = Rescoring(read_correction(*what, passing_score, *when, set_aside, undo), print)
+    own_key = require_key(data, key)
     with (
         advice_as_options(),
         open_store_source(data, redis, Credentials(own_key), workers, writes=True) as source,
     ):
         signer = signer_beside_workers(source.store, own_key)
-        rescoring = rescoring_for(
-            *corrections,
-            _times(since, "--since"),
-            _times(before, "--before"),
-            columns=_columns(column),
-            set_aside=set_aside,
-            undo=undo,
-        )
         archive = ExportFile(file, source.trust) if file else None
         if archive is None:
             _name_archives(source.store, "Amend")
         amending = Amending(source, signer, asked, allow_lower, archive)
-        try:
-            amending.propose(rescoring, SessionFilter(design, ids=session or None), faults.append)
-        finally:  # a failed audit may be why there is nothing to amend
-            for fault in faults:
-                print(fault)
+        amending.propose(rescoring, SessionFilter(design, ids=session or None))
         print_proposals(amending, rescoring)
         count, missed = len(amending.amendments), []
         if count and not (dry_run or yes) and sys.stdin.isatty():
@@ -223,7 +208,7 @@ def amend(
             say(f"Keep {note_path(file)} with every copy of the archive: it withholds them there.")
     if missed:
         say(printable(f"These changed meanwhile, so run this again: {', '.join(missed)}"))
-    if faults or missed:
+    if missed or not rescoring.is_sound:
         raise typer.Exit(DIFFERENCE_FOUND)
 
 
