@@ -13,7 +13,6 @@ from cutscore.irt import models
 from cutscore.kernels.simulation import BLOCK
 from cutscore.monitoring import simulated
 from cutscore.monitoring.analysis import Analysis
-from cutscore.monitoring.blocks import periods_of
 from cutscore.monitoring.exam import Exam
 from cutscore.records.exports import DesignsInMemory, ExportWriter
 from cutscore.session.reducer import decide
@@ -87,7 +86,7 @@ def blocks_of(exam, seed, *stages):
                 last = first + len(block.rows)
                 own, log_seconds = np.split(log_seconds, [len(block.rows)])
                 block.moments_ms[:] = HOUR_MS * np.arange(first, last)[:, None]
-                blocks += [block._replace(log_seconds=own, period=periods_of(first, last, count))]
+                blocks += [block._replace(log_seconds=own)]
                 first = last
     return blocks, count
 

@@ -3,7 +3,8 @@
 Only `costs` writes logs. The rest hand simulated answers straight to the statistics.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,11 +13,12 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from cutscore.monitoring import drift, session_checks
-from cutscore.monitoring.blocks import count_periods, periods_of
 from cutscore.monitoring.estimates import estimate
 from cutscore.monitoring.exam import Exam, log_likelihoods, posteriors
 from cutscore.monitoring.figures import ACCURACY, DECISIONS, Figure
+from cutscore.monitoring.next_version import KEPT, SENT_BACK, next_version
 from cutscore.simulation import AS_THE_BANK_SAYS as USUAL
+from cutscore.simulation import Behaviour, curves_of
 from tests.benchmarks.harness import Row, command_cost
 from tests.designs import make_design, varied_bank
 from tests.live_exams import (
@@ -34,6 +36,7 @@ from tests.live_exams import (
 )
 
 LICENSURE = licensure()
+KINDS = "drifted", "leaked together to 50%", "leaked alone to 20%", "leaked alone to 50%"
 TEN = most_used(LICENSURE, 10)
 
 
@@ -122,12 +125,8 @@ def delay(runs=3, clean=5000):
                 exam.is_scored[blocks[last].rows.ravel()],
                 len(answers),
             )
-            so_far = [
-                (block._replace(period=periods_of(end - len(own), end, ends[last])), own)
-                for (block, own), end in zip(weighed[: last + 1], ends, strict=False)
-            ]
-            screen = drift.Screen(exam, so_far, count_periods(ends[last]), exam.is_scored, True)
-            tested = screen.is_tested.sum() + len(exam.pretest_rows)
+            screen = drift.Screen(exam, weighed[: last + 1], ends[last], exam.is_scored, True)
+            tested = screen.is_tested.sum() + len(exam.pretest)
             for item in screen.suspects(drift.evidence_limit(tested)):
                 shown.setdefault(item, answers[item])
             if shown.keys() >= {*TEN}:
@@ -147,7 +146,7 @@ def pretest(runs=8):
             exam = Exam([design])
             blocks, count = blocks_of(exam, seed, (people(seed, 4000), USUAL))
             limit = drift.evidence_limit(len(exam.ids))
-            found = estimate(exam, observed(exam, blocks), (), count_periods(count), limit)
+            found = estimate(exam, observed(exam, blocks), (), count, limit)
             for name, pairs in pretest_errors(design, found.pretest).items():
                 errors[name] += pairs.tolist()
         for name, pairs in errors.items():
@@ -155,29 +154,59 @@ def pretest(runs=8):
                 yield bias(f"Pretest {name}, {kinds[0]}", pairs)
 
 
-def drifted(runs=10):
-    """Of the most used items, 12 become 0.7 easier as the mean θ rises by 0.5, and later 3 leak."""
+def drifted(runs=15):
+    """Plant drift and leaks in the most used items, and follow each item through two next banks."""
     for kinds, rule in (("2PL", "aci"), ("3PL", "aci"), ("2PL", "sprt")):
-        pairs, flags, stopping = [], Counter(), {"method": rule, "min_items": 25, "max_items": 40}
-        for seed in range(runs):
-            bank, exposure = varied_bank(seed, 150, (kinds,), (1, 1.8)), {"max_rate": 0.4}
-            exposure["method"] = "eligibility"
-            design = make_design(bank=bank, stopping=stopping, exposure=exposure)
-            items = np.random.default_rng(seed).permutation(most_used(design, 30))
-            easier = drifting(design, items[:12], -0.7)
-            cohorts = people(seed, 1000, 0), people(seed, 1400, 0.5), people(seed, 1600, 0.5)
-            behaviours = USUAL, easier, leaking(design, items[12:15], 0.5, easier)
-            stages = zip(cohorts, behaviours, strict=True)
-            found = analysed(design, seed, *stages)
-            flags.update(change.flag for change in found.changes if change.item in items[:12])
-            new = found.estimates.drifted
-            rows = zip(new.ids, new.b, new.attributes["se_b"], strict=True) if new else ()
-            for item, (b,), se in rows:
-                at = design.bank.index[item]
-                pairs += [(b - design.bank.b[at, 0] + 0.7, float(se))] * (at in items[:12])
-        doubted = flags[drift.EITHER] + flags[drift.LEAKED]
-        case = f"Drifted b, {kinds}, {rule}: {12 * runs} items, {doubted} removed as maybe leaked"
-        yield bias(case, pairs)
+        pairs, fates = [], defaultdict(Counter)
+        for seed in range(100, 100 + runs):
+            design, planted, truth = planted_year(seed, kinds, rule)
+            stages = (people(seed, 500, 0), USUAL), (people(seed, 1500, 0.2), truth(design))
+            first = next_version(design, found := analysed(design, seed, *stages))
+            again = analysed(first.design, seed + 1, (people(seed, 2000), truth(first.design)))
+            second = next_version(first.design, again)
+            for kind, items in planted.items():
+                fates[kind].update(fate(item, first, second) for item in items)
+            new, old = found.estimates.drifted, design.bank
+            for item, (b,), se in zip(new.ids, new.b, new.attributes["se_b"], strict=True):
+                gap = b - old.b[old.index[item], 0] + 0.7
+                pairs += [(gap, float(se))] * (item in planted["drifted"])
+        for kind, counts in fates.items():
+            said = [f"{count} {what}" for what, count in counts.most_common()]
+            yield Row(
+                f"{counts.total()} items {kind}, {kinds}, {rule}", said[0], "; ".join(said[1:])
+            )
+        yield bias(f"Drifted b, {kinds}, {rule}", pairs)
+
+
+def planted_year(seed, kinds, rule):
+    """Return a design, the ids of each kind of changed item, and how a version is then answered."""
+    design = make_design(
+        bank=varied_bank(seed, 150, (kinds,), (1, 1.8)),
+        cutscores=[0.2],
+        stopping={"method": rule, "min_items": 25, "max_items": 40},
+        exposure={"method": "eligibility", "max_rate": 0.4},
+    )
+    bank, used = design.bank, np.random.default_rng(seed).permutation(most_used(design, 30))
+    easiest = [bank.ids[item] for item in bank.b[:, 0].argsort()[:4]]
+    parts = dict(zip(KINDS, np.split(used[:14], [8, 11, 13]), strict=True))
+    b, c = bank.b.copy(), bank.c.copy()
+    b[used[:8]] -= 0.7
+    c[used[11:14]] += (1 - c[used[11:14]]) * [0.2, 0.2, 0.5]  # each is known to its own people
+    planted = {kind: [bank.ids[item] for item in items] for kind, items in parts.items()}
+
+    def truth(version):
+        curves = curves_of(replace(bank, b=b, c=c).only(version.bank.ids))
+        leaked = np.isin(version.bank.ids, planted[KINDS[1]])
+        return Behaviour(curves=curves, leaked=leaked, known_to=0.5)
+
+    return design.revised(pretest={"items": easiest, "count": 4}), planted, truth
+
+
+def fate(item, first, second):
+    """Say what the first bank did with an item and, if that left it open, what the second did."""
+    now, later = (version.actions.get(item, "") for version in (first, second))
+    now, later = now.partition(":")[0], "added" if "is ready" in later else later.partition(":")[0]
+    return f"{now}, then {later}" if now in (KEPT, SENT_BACK) else now
 
 
 def margins(runs=40):

@@ -11,10 +11,11 @@ from cutscore.irt import models
 from cutscore.monitoring import session_checks
 from cutscore.monitoring.analysis import Analysis
 from cutscore.monitoring.exam import Exam, Peaks, log_likelihoods
-from cutscore.monitoring.figures import ACCURACY, DECISIONS, PRECISION, BlueprintCheck, Figure
+from cutscore.monitoring.figures import ACCURACY, DECISIONS, PRECISION, Figure
 from cutscore.monitoring.groups import Groups, showable
 from cutscore.monitoring.session_checks import fit_times
 from cutscore.simulation import AS_THE_BANK_SAYS as USUAL
+from cutscore.studies.blueprint import range_checks
 from tests.blueprints import attributed_items, blueprinted
 from tests.designs import inline_bank, make_design, varied_bank
 from tests.live_exams import (
@@ -171,7 +172,8 @@ def test_a_test_meets_a_blueprints_rules_just_when_a_plain_count_says_so():
                 1 <= len({item["passage"] for item in own} - {""}) <= 2,
             ]
         )
-    assert BlueprintCheck(design.programme).met(tests).tolist() == expected
+    met = [held for _, held in range_checks(design.programme, tests)]
+    assert np.transpose(met).tolist() == expected
     assert np.ptp(np.array(expected, int), axis=0).all()
 
 
@@ -233,7 +235,7 @@ def test_a_wrong_key_is_no_dif_and_a_leak_only_if_uneven(known_in_town, flagged,
     for at, block in enumerate(blocks):
         period = np.array([next(hours) for _ in block.rows])
         block.moments_ms[:] = HOUR_MS * period[:, None]
-        blocks[at] = block._replace(references=[next(references) for _ in period], period=period)
+        blocks[at] = block._replace(references=[next(references) for _ in period])
     (path := tmp_path / "groups.csv").write_text("reference,home\ntown,town\ncountry,country")
     analysis = Analysis(exam, blocks, count, Groups(path))
     assert {change.item for change in analysis.changes} == set(POPULAR[:2])
@@ -259,6 +261,6 @@ def test_a_pretest_item_that_cannot_be_calibrated_is_left_out_with_the_reason(sl
     stopping = {"method": "fixed", "max_items": 24}
     design = make_design(bank=inline_bank(*items), pretest=pretest, stopping=stopping)
     wrong_key = miskeying(design, 19)
-    bank, _, notes, _ = analysed(design, 12, (people(1000), wrong_key)).estimates
+    bank, _, notes, *_ = analysed(design, 12, (people(1000), wrong_key)).estimates
     assert bank.ids == ("M21",) and "check its key" in notes["M20"]
     assert "no clear link" in notes["coin"] and notes["steps"] == "nobody scored 2"

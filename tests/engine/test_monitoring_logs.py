@@ -17,7 +17,7 @@ from cutscore.appeals.rescoring import Correction, rescore
 from cutscore.audit.logs import read_events
 from cutscore.audit.seals import NO_TRUST
 from cutscore.compiler.admission import encode_chances, in_255ths
-from cutscore.monitoring import remedies
+from cutscore.monitoring import drift, remedies
 from cutscore.outcome import outcome_of
 from cutscore.preparation.designs import prepared
 from cutscore.records.exports import ExportFile
@@ -83,6 +83,38 @@ def test_a_leak_is_found_from_logs_with_the_decisions_that_rescoring_changes(wat
     assert dict(zip(listed["session"], listed["change"], strict=True)) == {
         row["session"]: row["if_corrected"] for row in result.sessions if row["if_corrected"]
     }
+
+
+def test_the_command_for_a_leak_takes_no_pass_away(watched):
+    result = watched[2]
+    assert result.review.remedies.lowered.total() and "--allow-lower" not in str(result)
+    assert "--drop" in result.review.amend[0] and "that would go down" in str(result)
+
+
+def test_an_item_in_doubt_changes_no_result_unless_it_is_known_to_have_leaked(tmp_path):
+    items = [{"a": 2.0, "b": n / 10 - 0.3} for n in range(7)]
+    design = make_design(bank=inline_bank(*items), stopping={"method": "fixed", "max_items": 6})
+    p = 1 / (1 + np.exp(2 * (design.bank.b[:, 0] - 0.7 * (np.arange(7) == 3))))  # all at θ = 0
+    export = write_export(tmp_path / "e", [design], [sat(design, n, p.item) for n in range(200)])
+    result = cutscore.monitor(export)
+    assert [(row["item"], row["flag"]) for row in result.flagged_items] == [("M4", drift.EITHER)]
+    assert result.flagged_items[0]["decisions_changed"] > 0
+    assert not (result.review.amend or result.review.rescore or result.review.withdraw)
+    assert not result.sessions["if_corrected"].any()
+    assert np.isnan(result.sessions["preknowledge"]).all()
+    assert "1 item back to pretest" in str(result) and "gains one unscored item" in result.page()
+    assert asked_by(cutscore.monitor(export, compromised="M4"))["drop"] == ["M4"]
+
+
+def test_embedded_sessions_are_predicted_without_counts_of_exposure(tmp_path):
+    design = SMALL.revised(exposure={"method": "eligibility", "max_rate": 0.2})
+    sessions = [Session(design, seed) for seed in range(150)]
+    for session, theta in zip(sessions, np.linspace(-1, 1, 150), strict=True):
+        while session.item:
+            session.respond(int(theta > design.bank.b[design.bank.index[session.item], 0]))
+    export = write_export(tmp_path / "export", [design], [session.events for session in sessions])
+    (overlap,) = cutscore.monitor(export).figures.where(figure="Scored items that two tests share")
+    assert overlap["predicted"] == pytest.approx(overlap["observed"], abs=0.015)
 
 
 def test_the_list_of_sessions_leads_with_the_passes_that_preknowledge_may_have_made(watched):
@@ -226,7 +258,7 @@ def test_the_page_opens_with_what_needs_action_and_keeps_users_text_as_text(watc
     page.goto((watched[0] / "out" / "report.html").as_uri())
     assert page.locator("h2").first.inner_text() == "What needs action"
     assert page.locator("main b, main i").count() == 0 and HOSTILE[1] in page.inner_text("main")
-    assert page.locator("figure").count() == 2 * len(HOSTILE) + 2
+    assert page.locator("figure").count() == 2 * len(HOSTILE) + 1
     page.close()
 
 

@@ -11,7 +11,7 @@ from cutscore.calibration.items import ItemModel
 from cutscore.calibration.people import People
 from cutscore.irt import models
 from cutscore.monitoring import session_checks
-from cutscore.monitoring.exam import NO_ANSWER, Exam, Peaks, log_likelihoods, posteriors
+from cutscore.monitoring.exam import Exam, Peaks, log_likelihoods, posteriors
 from cutscore.monitoring.fairness import residual_dif
 from cutscore.monitoring.figures import agreement
 from cutscore.monitoring.session_checks import TimeModel
@@ -53,9 +53,8 @@ def test_person_fit_is_snijders_statistic(oracle):
 
 def test_preknowledge_is_sinharays_statistic(oracle):
     found, exam, rows = oracle("aberrance")
-    is_compromised = np.broadcast_to(np.arange(30) < 10, rows.shape)
-    secure = log_likelihoods(exam, np.where(is_compromised, NO_ANSWER, rows))
-    gain = session_checks.preknowledge(exam, rows, is_compromised, secure)
+    secure = log_likelihoods(exam, rows[:, 10:])
+    gain = session_checks.preknowledge(exam, rows[:, :10], secure)
     assert gain == pytest.approx(column(found["preknowledge"], "L_S"), abs=1e-3)
 
 

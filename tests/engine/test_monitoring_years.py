@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 from cutscore import load_bank, load_design
+from cutscore.calibration.extension import extended
 from cutscore.design.design import Design
 from cutscore.files.banks.attributes import AttributeFile
+from cutscore.monitoring.drift import CLEAR_LEAD
 from cutscore.monitoring.next_version import ACTION, BANK_FILE, DESIGN_FILE, next_version
 from cutscore.preparation.designs import prepared
 from cutscore.reports.standard import moved_standard
@@ -68,12 +70,13 @@ def test_five_years_of_publishing_what_monitor_writes_keep_the_standard(tmp_path
         listed = [*design.pretest.items, *new[year]] if year else new[0]
         design = with_placeholders(design, list(dict.fromkeys(listed)))
         ids, popular = design.bank.ids, random.permutation(most_used(design, 30))
-        sound = Behaviour(curves=curves_of(world.only(ids)))
+        known = [at for at, item in enumerate(ids) if item in gone]  # a leak lasts
+        sound = leaking(design, known, 0.6, Behaviour(curves=curves_of(world.only(ids))))
         b = world.b.copy()
         b[[world.index[ids[item]] for item in popular[:8]]] -= 0.7
         world = replace(world, b=b)
-        drifted = Behaviour(curves=curves_of(world.only(ids)))
-        faulty = leaking(design, popular[8:11], 0.6, drifted)
+        drifted = replace(sound, curves=curves_of(world.only(ids)))
+        faulty = leaking(design, [*known, *popular[8:11]], 0.6, drifted)
         faulty = miskeying(design, popular[11], faulty) if year == 1 else faulty
         gone |= {ids[item] for item in popular[8 : 12 if year == 1 else 11]}
         cohorts = (people(n, 0.15 * year + n / 10_000, year) for n in (400, 600, 1000))
@@ -92,8 +95,9 @@ def test_five_years_of_publishing_what_monitor_writes_keep_the_standard(tmp_path
 
 def with_placeholders(design, pretest):
     bank, fresh = design.bank, [item for item in pretest if item not in design.bank.index]
-    rows = [{"id": i, "a": a, "b": b} for i, a, (b,) in zip(bank.ids, bank.a, bank.b, strict=True)]
-    bank = load_bank([*rows, *({"id": item, "a": 1, "b": 0} for item in fresh)], D=bank.D)
+    if fresh:
+        new = load_bank([{"id": item, "a": 1, "b": 0} for item in fresh], D=bank.D)
+        bank = extended(bank, new, (), ()).only([*bank.ids, *fresh])
     return design.revised(bank, pretest={"items": pretest, "count": design.pretest_count})
 
 
@@ -113,13 +117,54 @@ def test_a_drifted_item_gets_its_true_difficulty_though_the_candidates_got_abler
     assert abs(z.mean()) < 3 / 10**0.5 and 0.4 < z.std() < 1.7
 
 
-@pytest.mark.parametrize(("leaked", "flag"), [([19], "easier or leaked"), ([], "easier")])
-def test_an_item_that_gets_easier_just_as_another_leaks_is_not_trusted(leaked, flag):
-    items = [{"a": 1.2, "b": n / 10 - 1} for n in range(20)]
+def test_items_that_the_same_people_know_have_leaked_though_each_alone_could_be_drift():
+    items = [{"a": 1.2, "b": n / 50 - 0.2} for n in range(20)]
     design = make_design(bank=inline_bank(*items), stopping={"method": "fixed", "max_items": 20})
-    faulty = leaking(design, leaked, 0.5, drifting(design, [12], -0.7))
-    found = analysed(design, 1, (people(500), USUAL), (people(450), faulty))
-    assert {c.item: c.flag for c in found.changes} == {12: flag} | dict.fromkeys(leaked, "leaked")
+    faulty = leaking(design, [3, 4], 0.4, drifting(design, [12, 13], -0.7))
+    found = analysed(design, 1, (people(600) / 5, faulty))  # too alike to show a curve's shape
+    flags = {3: "leaked", 4: "leaked", 12: "easier or leaked", 13: "easier or leaked"}
+    assert {change.item: change.flag for change in found.changes} == flags
+    assert all(abs(change.lead) < CLEAR_LEAD for change in found.changes)
+
+
+@pytest.mark.parametrize(
+    ("has_leaked", "action"), [(False, "added"), (True, "removed: it has likely leaked")]
+)
+def test_an_item_in_doubt_goes_back_to_pretest_and_the_next_year_decides(
+    has_leaked, action, tmp_path
+):
+    items = [{"a": 1.6, "b": n / 15 - 1} for n in range(31)]
+    design = make_design(
+        bank=inline_bank(*items),
+        stopping={"method": "aci", "min_items": 20, "max_items": 25},
+        content={"opening": ["M16"]},
+    )
+    truth = leaking(design, [15], 0.4) if has_leaked else drifting(design, [15], -0.6)
+    version = next_version(design, analysed(design, 1, (people(500) / 8, truth)))
+    assert version.actions["M16"].startswith("back to pretest: easier or leaked")
+    following = published(version, tmp_path)
+    assert following.pretest.items == ("M16",) and not following.content.opening
+    assert following.scored_lengths == design.scored_lengths
+    assert following.bank.b[15, 0] == pytest.approx(-0.6, abs=0.2)
+
+    truth = replace(truth, curves=truth.curves or curves_of(design.bank))
+    following = following.revised(pretest={"items": ["M16", "coin"], "count": 1})
+    early = next_version(following, analysed(following, 2, (people(100), truth)))
+    assert early.actions["M16"].startswith("on trial") and early.bank.b[15] == following.bank.b[15]
+    assert early.bank.attributes["doubted_shift"] == version.bank.attributes["doubted_shift"]
+    last = next_version(following, analysed(following, 2, (people(2000), truth)))
+    assert last.actions["M16"] == action and "doubted_shift" not in last.bank.attributes
+    if not has_leaked:
+        assert (last.bank.a[15], last.bank.b[15, 0]) == pytest.approx((1.6, -0.6), abs=0.15)
+
+
+def test_a_pretest_item_with_an_imprecise_estimate_stays_on_trial():
+    items = [{"a": 0.45, "b": -3}, *({"a": 1 + n % 3 / 4, "b": n / 10 - 1} for n in range(20))]
+    pretest = {"items": ["M1", "M12", "coin"], "count": 1}
+    stopping = {"method": "fixed", "max_items": 16}
+    design = make_design(bank=inline_bank(*items), pretest=pretest, stopping=stopping)
+    actions = next_version(design, analysed(design, 1, (people(1500), USUAL))).actions
+    assert actions["M12"] == "added" and "standard error of its difficulty" in actions["M1"]
 
 
 def test_drift_makes_nobody_a_suspect_of_preknowledge():
@@ -134,7 +179,7 @@ def test_a_pretest_item_whose_key_was_mended_is_calibrated_on_what_followed(wron
     pretest, stopping = {"items": ["M11", "M12"], "count": 2}, {"method": "fixed", "max_items": 20}
     design = make_design(bank=inline_bank(*items), pretest=pretest, stopping=stopping)
     stages = (people(wrong_for), miskeying(design, 10)), (people(1200 - wrong_for, seed=1), USUAL)
-    bank, _, notes, (change,) = analysed(design, 1, *stages).estimates
+    bank, _, notes, (change,), _ = analysed(design, 1, *stages).estimates
     assert (change.item, change.flag, notes) == (10, "key mended", {})
     assert change.since_ms / HOUR_MS == pytest.approx(wrong_for, abs=30)
     assert bank.b[0, 0] == pytest.approx(-0.29, abs=3 * float(bank.attributes["se_b"][0]))

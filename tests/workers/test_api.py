@@ -96,7 +96,7 @@ def test_a_loaded_design_is_published_as_its_settings_are(client):
 def test_a_version_that_moves_the_standard_must_be_accepted(client):
     client.publish(EXAM | {"name": "shifting"})
     lenient = EXAM | {"name": "shifting", "stopping": EXAM["stopping"] | {"beta": 0.0001}}
-    with pytest.raises(ApiError, match="accept_shift = true") as refusal:
+    with pytest.raises(ApiError, match=r"\?accept_shift=true") as refusal:
         client.publish(lenient)
     assert refusal.value.status == 409
     assert "as you accepted" in client.publish(lenient, accept_shift=True).changes[-1]

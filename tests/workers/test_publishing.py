@@ -115,7 +115,7 @@ def test_a_restart_keeps_the_version_in_use_rather_than_move_the_standard(
 def test_the_api_compares_too(site):
     assert background.publish(site, json.dumps(exam()).encode()).changes == []
     shifted = json.dumps(exam(0.5)).encode()
-    with pytest.raises(ConflictError, match="accept_shift = true"):
+    with pytest.raises(ConflictError, match=r"\?accept_shift=true"):
         background.publish(site, shifted)
     assert "Scale: moved by +0.50 at θ = 0.5." in background.publish(site, shifted, True).changes
 

@@ -17,7 +17,6 @@ def publish(
     designs: DesignStore,
     design: Design,
     source: DesignFile | None = None,
-    *,
     accept_shift: bool = False,
     restore: bool = False,
 ) -> list[str]:

@@ -49,9 +49,9 @@ class Calibrator:
         self._batches, self._progress = batches, progress
         self._groups = population if isinstance(population, Populations) else None
         self.nodes = population.grid() if isinstance(population, Populations) else population
-        self._totals = np.zeros(self.first_rows[-1], np.int64)
+        self.totals = np.zeros(self.first_rows[-1], np.int64)
         for people in batches:
-            self._totals[people.rows] += np.bitwise_count(people.bits).sum(axis=1, dtype=np.int64)
+            self.totals[people.rows] += np.bitwise_count(people.bits).sum(axis=1, dtype=np.int64)
         self._fits: list[ItemFit] = []
         self._anchors: Anchors | None = None
 
@@ -66,7 +66,7 @@ class Calibrator:
         members: dict[ItemModel, list[int]] = {}
         for item, item_model in sorted(item_models.items()):
             members.setdefault(item_model, []).append(item)
-        self._fits = [ItemFit(*kind, self.first_rows, self._totals) for kind in members.items()]
+        self._fits = [ItemFit(*kind, self.first_rows, self.totals) for kind in members.items()]
         self._anchors = anchors
         for fit in self._fits:
             for values, item in zip(fit.values, fit.members, strict=True):

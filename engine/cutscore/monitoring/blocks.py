@@ -18,8 +18,6 @@ from cutscore_schemas.arrays import Flags, Floats, Ints
 T = TypeVar("T")
 
 BLOCK_SESSIONS = 250  # who are taken to come from one population
-MOST_PERIODS = 40
-PERIOD_SESSIONS = 50  # at least
 
 
 class DiskList(Generic[T]):
@@ -28,17 +26,13 @@ class DiskList(Generic[T]):
     The file is this process's alone, so pickle is safe.
     """
 
-    def __init__(self, values: Iterable[T] = ()) -> None:
+    def __init__(self, values: Iterable[T]) -> None:
         self._file = TemporaryFile()  # noqa: SIM115
         self._ends = [0]
         finalize(self, self._file.close)
         for value in values:
-            self.append(value)
-
-    def append(self, value: T) -> None:
-        self._file.seek(self._ends[-1])
-        pickle.dump(value, self._file, pickle.HIGHEST_PROTOCOL)
-        self._ends.append(self._file.tell())
+            pickle.dump(value, self._file, pickle.HIGHEST_PROTOCOL)
+            self._ends.append(self._file.tell())
 
     def __iter__(self) -> Iterator[T]:
         for start in self._ends[:-1]:
@@ -54,7 +48,6 @@ class SessionBlock(NamedTuple):
     moments_ms: Floats  # [session, position]: when each answer came
     responses: NDArray[np.int32]  # [session, position], as the `Exam` numbers them
     version: Ints
-    period: Ints
     category: Ints  # NONE if there is none
     reason: Ints
     theta: Floats  # the last estimate; NaN if nothing was answered
@@ -78,16 +71,6 @@ class SessionBlock(NamedTuple):
         return np.asarray(np.count_nonzero(self.rows != NO_ANSWER, axis=1))
 
 
-def count_periods(sessions: int) -> int:
-    """Return into how many periods, of as many sessions each, the span of time is cut."""
-    return min(max(sessions // PERIOD_SESSIONS, 1), MOST_PERIODS)
-
-
-def periods_of(first: int, last: int, sessions: int) -> Ints:
-    """Return the period of each session numbered from `first` up to `last`, out of `sessions`."""
-    return np.arange(first, last) * count_periods(sessions) // sessions
-
-
 def block_bounds(sessions: int) -> Iterator[tuple[int, int]]:
     """Cut the sessions into blocks of about one size."""
     count = max(round(sessions / BLOCK_SESSIONS), 1)
@@ -100,39 +83,32 @@ def recorded_blocks(
     """Turn `count` transcripts, which are in order of start, into blocks."""
     remaining = iter(transcripts)
     versions = {design.digest: number for number, design in enumerate(exam.versions)}
-    first_rows = np.concatenate(exam.first_rows)
-    offsets = np.cumsum([0, *map(len, exam.first_rows)])
     for first, last in block_bounds(count):
         some = list(islice(remaining, last - first))
         version = np.array([versions[transcript.design] for transcript in some])
-        lengths = np.array([len(transcript.scores) for transcript in some])
-        items = np.frombuffer(b"".join(transcript.items for transcript in some), np.int32)
-        scores = np.frombuffer(b"".join(transcript.scores for transcript in some), np.uint8)
-        times_ms = np.frombuffer(b"".join(transcript.times_ms for transcript in some), np.float32)
-        is_answer = np.arange(max(lengths.max(), 1)) < lengths[:, None]
-        rows = np.full(is_answer.shape, NO_ANSWER, np.int32)
-        rows[is_answer] = first_rows[np.repeat(offsets[version], lengths) + items] + scores
-        log_seconds = np.full(is_answer.shape, np.nan, np.float32)
-        log_seconds[is_answer] = np.log(times_ms / 1000)
-        moments_ms, responses = np.zeros(rows.shape), np.full_like(rows, NO_RESPONSE)
-        remarked = np.zeros(rows.shape, np.int8)
-        for at, (transcript, length) in enumerate(zip(some, lengths, strict=True)):
-            moments_ms[at, :length] = transcript.moments_ms[:length]
+        shape = len(some), max(1, *(len(transcript.scores) for transcript in some))
+        rows, responses = (np.full(shape, blank, np.int32) for blank in (NO_ANSWER, NO_RESPONSE))
+        times_ms, moments_ms = np.full(shape, np.nan, np.float32), np.zeros(shape)
+        remarked = np.zeros(shape, np.int8)
+        for at, transcript in enumerate(some):
+            design, items = exam.versions[version[at]], np.frombuffer(transcript.items, np.int32)
+            own, scores = np.s_[at, : len(items)], np.frombuffer(transcript.scores, np.uint8)
+            rows[own] = exam.first_rows[version[at]][items] + scores
+            times_ms[own] = np.frombuffer(transcript.times_ms, np.float32)
+            moments_ms[own] = transcript.moments_ms[: len(items)]
             if texts := transcript.responses:
-                ids = (exam.ids[item] for item in exam.item[rows[at, :length]].tolist())
-                responses[at, :length] = [exam.response_number(texts.get(i, "")) for i in ids]
+                ids = (design.item_ids[item] for item in items.tolist())
+                responses[own] = [exam.response_number(texts.get(item, "")) for item in ids]
             if texts and transcript.adjusted:
-                first_marks = transcript.state(exam.versions[version[at]]).recorded_scores
-                remarked[at, :length] = np.subtract([*transcript.scores], first_marks)
+                remarked[own] = np.subtract(scores, transcript.state(design).recorded_scores)
         endings = filter(None, (transcript.ending for transcript in some))  # they all have one
         categories, _, reasons, thetas, errors = zip(*endings, strict=True)
         yield SessionBlock(
             rows,
-            log_seconds,
+            np.log(times_ms / 1000),
             moments_ms,
             responses,
             version,
-            periods_of(first, last, count),
             np.array([NONE if category is None else category for category in categories]),
             np.array([REASONS.index(reason) for reason in reasons]),
             np.array(thetas, float),

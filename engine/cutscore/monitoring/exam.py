@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from cutscore.design.design import Design
 from cutscore.irt import models
+from cutscore.studies.versions import scored_ids
 from cutscore_schemas.arrays import Floats, Ints
 from cutscore_schemas.design.bank import Bank
 
@@ -67,52 +68,40 @@ class Exam:
         margin, self.reach = max(ceil(MARGIN / self.spacing), 2), ceil(REACH / self.spacing)
         self.in_range = slice(margin, margin + intervals + 1)
         beyond = margin + self.reach
-        self._wide_nodes = low + self.spacing * np.arange(-beyond, intervals + beyond + 1)
-        self.nodes: Floats = self._wide_nodes[self.reach : -self.reach]
+        self.wide_nodes = low + self.spacing * np.arange(-beyond, intervals + beyond + 1)
+        self.nodes: Floats = self.wide_nodes[self.reach : -self.reach]
 
     def _lay_rows(self) -> None:
-        """Give rows to each bank's items, and then to the pretest items, which have no curves."""
-        banks = list(dict.fromkeys(design.bank for design in self.versions))
-        entries = [
-            (item, top) for b in banks for item, top in zip(b.ids, b.top_scores, strict=True)
-        ]
-        scored = len(entries)
-        pretest = dict.fromkeys(
-            (design.item_ids[item], design.pool.top_scores[item])
-            for design in self.versions
-            for item in design.pool.pretest
-        )
-        entries += pretest
-        self._sizes = np.array([1, *(top + 1 for _, top in entries)])
+        """Give rows to each bank's scored items, and to the pretest items, which have no curves."""
+        pools = [_entries(design) for design in self.versions]
+        entries = dict.fromkeys(entry for pool in pools for entry in pool)
+        self._sizes = np.array([1, *(top + 1 for _, _, top in entries)])
         self._first = np.cumsum(self._sizes) - self._sizes
-        self.item = self._by_row([0, *(self.index[item] for item, _ in entries)])
+        self._starts = dict(zip(entries, self._first[1:].tolist(), strict=True))
+        # [version][item of its pool]
+        self.first_rows = [np.array([self._starts[entry] for entry in pool]) for pool in pools]
+        self.item = self._by_row([0, *(self.index[item] for _, item, _ in entries)])
         self.top = self._by_row(self._sizes - 1)
         self.score = np.arange(len(self.top)) - self._by_row(self._first)
-        self.is_pretest = self._by_row(np.arange(len(self._sizes)) > scored)
-        self.is_scored = (self.top > 0) & ~self.is_pretest
-        self.pretest_rows = dict(zip(pretest, self._first[scored + 1 :].tolist(), strict=True))
-        starts = dict(zip(banks, np.cumsum([1, *map(len, banks)]), strict=False))
-        self.first_rows: list[Ints] = []  # [version][item of its pool]
-        for design in self.versions:
-            pool, start = design.pool, starts[design.bank]
-            first = np.zeros(len(pool.ids), np.int64)
-            first[: len(design.bank)] = self._first[start : start + len(design.bank)]
-            for item in pool.pretest:
-                first[item] = self.pretest_rows[pool.ids[item], pool.top_scores[item]]
-            self.first_rows.append(first)
-        self.slope = np.zeros(len(self.top))
-        self.wide_p = np.ones((len(self.top), len(self._wide_nodes)), np.float32)
-        self.log_p = np.zeros((len(self.top), len(self.nodes)), np.float32)
-        self.gradient = np.zeros_like(self.log_p)
-        for bank, start in starts.items():
-            self._fill(self._first[start] + np.arange(models.first_rows(bank)[-1]), bank)
+        self.is_pretest = self._by_row([False, *(bank is None for bank, _, _ in entries)])
+        self.is_scored = np.zeros(len(self.top), np.bool_)
+        # The top score of each pretest item, as it last stood.
+        self.pretest = {self.index[item]: top for bank, item, top in entries if bank is None}
+        self.slope = np.zeros(len(self.ids))  # [item], likewise
+        self.wide_p = np.ones((len(self.top), len(self.wide_nodes)), np.float32)
+        self.log_p, self.gradient = np.zeros((2, len(self.top), len(self.nodes)), np.float32)
+        for bank in dict.fromkeys(design.bank for design in self.versions):
+            self._fill(bank, bank.only([item for own, item, _ in entries if own == bank]))
 
-    def _fill(self, rows: Ints, bank: Bank) -> None:
-        log_p, gradient = models.curves(bank, self._wide_nodes)
+    def _fill(self, owner: Bank | None, items: Bank) -> None:
+        """Give curves to the rows of these items, in a bank or as pretest items."""
+        tops = zip(items.ids, items.top_scores.tolist(), strict=True)
+        rows = [self._starts[owner, item, top] + k for item, top in tops for k in range(top + 1)]
+        log_p, gradient = models.curves(items, self.wide_nodes)
         log_p, inner = log_p.clip(LEAST_LOG_P), slice(self.reach, -self.reach)
         self.wide_p[rows], self.log_p[rows] = np.exp(log_p), log_p[:, inner]
-        self.gradient[rows] = gradient[:, inner]
-        self.slope[rows] = np.repeat(bank.D * bank.a, bank.top_scores + 1)
+        self.gradient[rows], self.is_scored[rows] = gradient[:, inner], True
+        self.slope[[self.index[item] for item in items.ids]] = items.D * items.a
 
     def with_pretest(self, bank: Bank) -> Self:
         """Return a copy in which the pretest items of `bank` count as scored."""
@@ -121,10 +110,7 @@ class Exam:
             setattr(filled, name, getattr(self, name).copy())
         for name in ("score_moments", "fit_moments"):
             vars(filled).pop(name, None)
-        items = zip(bank.ids, bank.top_scores.tolist(), strict=True)
-        rows = np.concatenate([self.pretest_rows[i, top] + np.arange(top + 1) for i, top in items])
-        filled._fill(rows, bank)
-        filled.is_scored[rows] = True
+        filled._fill(None, bank)
         return filled
 
     def shares_below(self, thetas: Floats) -> Floats:
@@ -150,6 +136,13 @@ class Exam:
 
     def _by_row(self, values: ArrayLike) -> NDArray[Any]:
         return np.repeat(values, self._sizes, axis=0)
+
+
+def _entries(design: Design) -> list[tuple[Bank | None, str, int]]:
+    """Return the bank, id and top score of each item of the pool. A pretest item has no bank."""
+    banks = dict.fromkeys(scored_ids(design), design.bank)
+    items = zip(design.item_ids, design.pool.top_scores, strict=True)
+    return [(banks.get(item), item, top) for item, top in items]
 
 
 def log_likelihoods(exam: Exam, rows: NDArray[np.int32]) -> Floats:

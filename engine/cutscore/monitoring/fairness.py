@@ -49,13 +49,9 @@ def residual_sums(
     A leak or a wrong key flatters the less able group, and would pass for it too. So answers under
     a wrong key are left out, and those to a leaked item are held against its curve with the leak.
     """
-    leaks = [change for change in changes if change.known_to > 0]
+    leaks = [change for change in changes if change.known_to > 0 and change.flag != drift.EASIER]
     miskeys = [change for change in changes if change.flag == drift.MISKEYED]
-    miskeys += [
-        change._replace(since_ms=-np.inf, until_ms=change.since_ms)
-        for change in changes
-        if change.flag == drift.MENDED
-    ]
+    miskeys += [change.before for change in changes if change.flag == drift.MENDED]
     leaking, miskeyed, changed = (Stretches(exam, c) for c in (leaks, miskeys, leaks + miskeys))
     known_to = np.zeros(len(exam.ids))
     known_to[[leak.item for leak in leaks]] = [leak.known_to for leak in leaks]

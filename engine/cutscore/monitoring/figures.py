@@ -1,20 +1,19 @@
 """The figures of an annual report. Real and simulated sessions go through the same sums."""
 
 from collections import Counter
-from functools import cache
 from math import sqrt
 from typing import NamedTuple
 
 import numpy as np
 
 from cutscore.blueprints.pool import Pool
-from cutscore.blueprints.programme import NO_UNIT, Programme
 from cutscore.design.design import Design
 from cutscore.kernels.data import ABANDONED, NONE, OTHER_ENDINGS, REASONS, TIME_LIMIT
 from cutscore.monitoring.blocks import SessionBlock
 from cutscore.monitoring.exam import NO_ANSWER, Exam
 from cutscore.outcome import reported_scores
 from cutscore.state import Ending
+from cutscore.studies.blueprint import range_checks
 from cutscore_schemas.arrays import Flags, Floats, Ints
 
 BAND = 0.25  # of θ̂, for conditional standard errors
@@ -36,6 +35,7 @@ class Figure(NamedTuple):
     section: str
     name: str
     is_share: bool = True
+    theta: float = 0.0  # the middle of its band, for a standard error
 
 
 class Value(NamedTuple):
@@ -58,43 +58,6 @@ def agreement(chances: Floats, placed: Ints) -> tuple[Floats, Floats]:
     return chances[np.arange(len(placed)), placed], (chances**2).sum(axis=1)
 
 
-class BlueprintCheck:
-    """Checks many finished tests at once against a blueprint, as one sparse product."""
-
-    def __init__(self, programme: Programme) -> None:
-        from scipy.sparse import csr_array  # slow to import, and only a blueprint needs it
-
-        self._programme = programme
-        self._rows = rows = [row for row in programme.rows if row.source >= 0]
-        self.names = [requirement.name for requirement in programme.requirements.ranges]
-        self._sources = np.array([row.source for row in rows], np.int64)
-        self._weights = csr_array(
-            (
-                np.concatenate([[], *(row.weights for row in rows)]),
-                np.concatenate([np.empty(0, np.int64), *(row.units for row in rows)]),
-                np.cumsum([0, *(len(row.units) for row in rows)]),
-            ),
-            shape=(len(rows), programme.units),
-        )
-        self._bounds = cache(self._bounds_at)
-
-    def met(self, items: Ints) -> Flags:
-        """Return [test, rule], given [test, place] of scored items, with −1 in other places."""
-        programme, (tests, places) = self._programme, np.nonzero(items >= 0)
-        chosen = np.zeros((programme.units + 1, len(items)))
-        for units in (programme.carriers, programme.leads):
-            chosen[units[items[tests, places]], tests] = 1
-        totals = (self._weights @ chosen[:NO_UNIT]).T
-        bounds = np.array([self._bounds(length) for length in (items >= 0).sum(axis=1).tolist()])
-        tests, rows = np.nonzero((totals < bounds[..., 0]) | (totals > bounds[..., 1]))
-        is_met = np.ones((len(items), len(self.names)), np.bool_)
-        is_met[tests, self._sources[rows]] = False
-        return is_met
-
-    def _bounds_at(self, length: int) -> Floats:
-        return np.array([row.bounds(length) for row in self._rows], float).reshape(-1, 2)
-
-
 class AnnualFigures:
     """Running sums over blocks of sessions, from which the annual figures are read."""
 
@@ -102,7 +65,6 @@ class AnnualFigures:
         self._exam = exam
         self._sums: dict[Figure, Floats] = {}  # each mean's count, total and sum of squares
         self._chances = Counter[str]()  # the expected number of people who belong under a label
-        self._rules = [d.programme and BlueprintCheck(d.programme) for d in exam.versions]
         self._endings = dict(enumerate(_ENDINGS)) | {
             OTHER_ENDINGS[key]: _OTHER_ENDINGS[key]
             for design in exam.versions
@@ -110,7 +72,6 @@ class AnnualFigures:
         }
         self.sessions = 0
         self.answers = np.zeros(len(exam.top), np.int64)  # [row]
-        self._bands: dict[float, Figure] = {}
 
     def add(self, block: SessionBlock, posterior: Floats) -> None:
         self.sessions += len(block.rows)
@@ -132,8 +93,7 @@ class AnnualFigures:
             self._mean(Figure(LENGTH, "Minutes with extra time", False), minutes[is_extended])
         bands = np.round(block.theta / BAND) * BAND
         for band in np.unique(bands[~np.isnan(bands)]).tolist():
-            self._bands[band] = Figure(PRECISION, f"θ = {band:z.2f}", False)
-            self._mean(self._bands[band], block.se[bands == band])
+            self._mean(Figure(PRECISION, f"θ = {band:z.2f}", False, band), block.se[bands == band])
 
     def _add_scores(self, design: Design, block: SessionBlock, own: Flags) -> None:
         own = own & ~np.isnan(block.theta)
@@ -171,11 +131,11 @@ class AnnualFigures:
         items = np.where(exam.is_scored[rows], item_of[rows - exam.score[rows]], NONE)
         if design.content.targets:
             self._add_targets(design.pool, items, is_finished)
-        if (rules := self._rules[version]) and rules.names and is_finished.any():
-            is_met = rules.met(items[is_finished])
-            self._mean(Figure(BLUEPRINT, EVERY_RULE), np.asarray(is_met.all(axis=1)))
-            for name, own in zip(rules.names, is_met.T, strict=True):
-                self._mean(Figure(BLUEPRINT, f"… that met {name}"), own)
+        if (programme := design.programme) and (rules := programme.requirements.ranges):
+            is_met = [held for _, held in range_checks(programme, items[is_finished])]
+            self._mean(Figure(BLUEPRINT, EVERY_RULE), np.asarray(np.all(is_met, axis=0)))
+            for rule, own in zip(rules, is_met, strict=True):
+                self._mean(Figure(BLUEPRINT, f"… that met {rule.name}"), own)
 
     def _add_targets(self, pool: Pool, items: Ints, is_finished: Flags) -> None:
         areas = np.where(items == NONE, NONE, pool.areas[items])
@@ -198,19 +158,14 @@ class AnnualFigures:
         exam = self._exam
         return np.bincount(exam.item, self.answers * rows, len(exam.ids)) / self.sessions
 
-    def conditional_errors(self) -> dict[float, Figure]:
-        """Return the figure for each band of θ̂ in which sessions enough have ended."""
-        bands = sorted(self._bands.items())
-        return {band: figure for band, figure in bands if self._sums[figure][0] >= FEWEST_IN_BAND}
-
     def values(self) -> dict[Figure, Value]:
-        """Return each figure that any session has contributed to."""
-        values, means = dict[Figure, Value](), (f for f in self._sums if f.section != PRECISION)
-        for figure in (*means, *self.conditional_errors().values()):
-            n, total, squares = self._sums[figure].tolist()
+        """Return each figure that sessions enough have contributed to, by section."""
+        values = dict[Figure, Value]()
+        for figure, sums in self._sums.items():
+            n, total, squares = sums.tolist()
             if n and figure.is_share:
                 values[figure] = Value.of_share(total / n, n)
-            elif n:
+            elif n >= (FEWEST_IN_BAND if figure.section == PRECISION else 1):
                 sd = sqrt(max(squares - total**2 / n, 0) / (n - 1)) if n > 1 else np.nan
                 values[figure] = Value(total / n, Z * sd / sqrt(n), int(n))
                 if figure.section == SCORES and n > 1:
@@ -228,4 +183,5 @@ class AnnualFigures:
             ("Scored items that two tests share", (rates**2).sum() / max(rates.sum(), 1e-12)),
         ):
             values[Figure(EXPOSURE, name)] = Value.of_share(share, self.sessions)
-        return values
+        order = sorted(values, key=lambda figure: (SECTIONS.index(figure.section), figure.theta))
+        return {figure: values[figure] for figure in order}

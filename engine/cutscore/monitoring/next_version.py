@@ -5,8 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from cutscore.blueprints.conditions import find_column, parse_condition
 from cutscore.calibration.analysis import SCALING_COLUMN
 from cutscore.calibration.extension import extended
@@ -16,8 +14,10 @@ from cutscore.files.banks.attributes import AttributeFile, without_enemies
 from cutscore.files.banks.writer import write_bank
 from cutscore.files.settings.design_writer import save_design
 from cutscore.monitoring.analysis import Analysis
+from cutscore.monitoring.drift import EITHER, LEAKED
+from cutscore.monitoring.estimates import LIKELY_LEAKED, UNFIT, Doubt
 from cutscore.studies.standard import standards
-from cutscore_schemas.cells import STORED_NONE
+from cutscore_schemas.cells import STORED_NONE, parse_number
 from cutscore_schemas.design.bank import Bank
 from cutscore_schemas.design.bank_source import BankSource
 from cutscore_schemas.errors import CutscoreError
@@ -25,6 +25,8 @@ from cutscore_schemas.errors import CutscoreError
 BANK_FILE, DESIGN_FILE = "next_bank.csv", "next_design.toml"
 ACTION = "monitor_action"  # the column that says what was done: one of these, and then any reason
 KEPT, ESTIMATED, ADDED, ON_TRIAL, REMOVED = "kept", "re-estimated", "added", "on trial", "removed"
+SENT_BACK = "back to pretest"
+WIDEST_SE = 0.5  # of a new item's difficulty; past this, its 95% margin is over 1 on θ
 GIVE_ATTRIBUTES = ", which --attributes can give"
 HEADING = """The design that was monitored, with its next bank.
 Put new items in pretest.items, and publish this file."""
@@ -59,25 +61,18 @@ def next_version(
 
     Every item that has not changed keeps its very parameters, and those hold the scale.
     """
-    old, estimates, ids = design.bank, analysis.estimates, analysis.exam.ids
+    old, estimates = design.bank, analysis.estimates
     pretest = design.pretest.items if design.pretest else ()
-    actions = dict.fromkeys(design.item_ids, KEPT)
-    for change in analysis.changes:
-        if ids[change.item] in pretest and np.isnan(change.known_to):
-            continue  # it has since been put on trial again, which mends all but a leak
-        if change.is_unusable:
-            actions[ids[change.item]] = f"{REMOVED}: {change.flag}"
-        elif change.has_drifted and (note := estimates.notes.get(ids[change.item])):
-            actions[ids[change.item]] = f"{REMOVED}: {change.flag}, and since then {note}"
-        elif change.has_drifted:
-            actions[ids[change.item]] = f"{ESTIMATED}: {change.flag}"
+    actions = dict.fromkeys(design.item_ids, KEPT) | dict(_on_changes(analysis, pretest))
     actions |= {i: f"{REMOVED}: withdrawn" for i in withdrawn if REMOVED not in actions.get(i, "")}
     actions |= dict.fromkeys(compromised, f"{REMOVED}: compromised")
     actions = {item: actions[item] for item in design.item_ids}
     removed = {item for item, action in actions.items() if action.startswith(REMOVED)}
+    doubted = [item for item, action in actions.items() if action.startswith(SENT_BACK)]
     if removed.issuperset(old.ids):
         return NextVersion(actions, obstacle="none of the bank's items is left")
 
+    # An item in doubt gets its new difficulty too, in case a design of the user's own scores it.
     bank, listed = old, [item for item in pretest if item not in removed]
     for new, wanted in ((estimates.drifted, old.index), (estimates.pretest, set(listed))):
         if new and (own := [item for item in new.ids if item in wanted]):
@@ -87,28 +82,50 @@ def next_version(
     for name, cells in attributes.columns(bank.ids).items() if attributes else ():
         pairs = zip(bank.ids, columns.get(name, [""] * len(bank)), cells, strict=True)
         columns[name] = tuple(was or (cell if item in pretest else "") for item, was, cell in pairs)
-    bank = replace(bank, attributes=columns)
 
-    waiting = _still_on_trial(design, analysis, bank, listed)
-    actions |= {
-        item: f"{ON_TRIAL}: {waiting[item]}" if item in waiting else ADDED for item in listed
-    }
+    waiting = _still_on_trial(design, analysis, replace(bank, attributes=columns), listed, doubted)
+    actions |= {i: f"{ON_TRIAL}: {waiting[i]}" if i in waiting else ADDED for i in listed}
+    cleared = estimates.pretest.index if estimates.pretest else {}
+    unsettled = {*doubted, *(item for item in listed if item not in cleared)}
+    for at, name in enumerate(Doubt._fields):
+        own_cells = dict(zip(bank.ids, columns.pop(name, ()), strict=False))
+        own_cells |= {item: f"{doubt[at]:.4f}" for item, doubt in estimates.doubts.items()}
+        if any(cells := tuple(own_cells.get(i, "") * (i in unsettled) for i in bank.ids)):
+            columns[name] = cells
     columns[SCALING_COLUMN] = (f"{bank.D:.10g}",) * len(bank)
     bank = replace(bank, attributes=columns | {ACTION: tuple(actions[item] for item in bank.ids)})
     try:
-        settings = _settings(design, bank, removed, [item for item in listed if item in waiting])
+        settings = _settings(design, bank, [item for item in listed if item in waiting] + doubted)
         return NextVersion(actions, bank, _unnamed(design, design.revised(bank, **settings)))
     except CutscoreError as error:
-        obstacle = str(error).removeprefix(f"{design.name}: ")
-        if lost := sorted(removed.intersection(_listed_in_stages(design))):
+        obstacle, stages = str(error).removeprefix(f"{design.name}: "), design.stages
+        lists = (stages.form, *(stages.modules or {}).values()) if stages else ()
+        placed = (item for items in lists if isinstance(items, tuple) for item in items)
+        if lost := sorted(removed.union(doubted).intersection(placed)):
             obstacle = f"[stages] needs items of like difficulty in place of {', '.join(lost)}"
         return NextVersion(actions, bank, obstacle=obstacle)
 
 
-def _listed_in_stages(design: Design) -> list[str]:
-    stages = design.stages
-    lists = (stages.form, *(stages.modules or {}).values()) if stages else ()
-    return [item for items in lists if isinstance(items, tuple) for item in items]
+def _on_changes(analysis: Analysis, pretest: Collection[str]) -> Iterator[tuple[str, str]]:
+    """Yield what to do with each item that cannot be scored as it stands.
+
+    One that may have leaked is neither trusted nor lost: it goes back to pretest, where it costs
+    nobody anything, and next year's answers decide.
+    """
+    notes = analysis.estimates.notes
+    for change in analysis.changes:
+        item, flag = analysis.exam.ids[change.item], change.flag
+        if not change.is_lasting or (item in pretest and flag != LEAKED):
+            continue  # to put it on trial again mends all but a leak
+        if change.is_fault:
+            yield item, f"{REMOVED}: {flag}"
+        elif flag == EITHER:
+            yield item, f"{SENT_BACK}: {flag}, so it is unscored until its answers tell which"
+        elif item in notes:
+            yield item, f"{SENT_BACK}: {flag}, and since then {notes[item]}"
+        else:
+            yield item, f"{ESTIMATED}: {flag}"
+    yield from ((i, f"{REMOVED}: {notes[i]}") for i in pretest if notes.get(i) == LIKELY_LEAKED)
 
 
 def _unnamed(old: Design, new: Design) -> Design:
@@ -133,15 +150,19 @@ def _unnamed(old: Design, new: Design) -> Design:
 
 
 def _still_on_trial(
-    design: Design, analysis: Analysis, bank: Bank, listed: list[str]
+    design: Design, analysis: Analysis, bank: Bank, listed: list[str], doubted: list[str]
 ) -> dict[str, str]:
     """Say of each listed pretest item that cannot yet be scored why that is."""
     estimates, ids = analysis.estimates, analysis.exam.ids
     calibrated = estimates.pretest.index if estimates.pretest else {}
     why = {i: estimates.notes.get(i, "it has no answers") for i in listed if i not in calibrated}
     for change in estimates.changes:
-        if change.is_unusable:
+        if change.flag in UNFIT:
             why.setdefault(ids[change.item], f"it is flagged as {change.flag}")
+    for name, errors in bank.attributes.items():
+        for item, se in zip(bank.ids, errors, strict=True) if name.startswith("se_b") else ():
+            if item in calibrated and (parse_number(se) or 0) > WIDEST_SE:
+                why.setdefault(item, f"the standard error of its difficulty is over {WIDEST_SE}")
     if design.stages and not isinstance(design.stages.form, int):
         return dict.fromkeys(listed, "its module has it in a pretest item's place") | why
     for name in _needed_columns(design):
@@ -158,7 +179,7 @@ def _still_on_trial(
     is_ready = {item for unit in ready for item in unit}
     why = {i: why.get(i, "the rest of its set is not ready") for i in listed if i not in is_ready}
     # Fewer pretest items in a test would change how many are scored, and so the decisions.
-    while ready and len(why) < design.pretest_count:
+    while ready and len(why) + len(doubted) < design.pretest_count:
         why |= dict.fromkeys(
             ready.pop(), "it is ready, but fills a place until new items are listed"
         )
@@ -178,18 +199,21 @@ def _needed_columns(design: Design) -> Iterator[str]:
             yield name
 
 
-def _settings(design: Design, bank: Bank, removed: set[str], on_trial: list[str]) -> dict[str, Any]:
+def _settings(design: Design, bank: Bank, on_trial: list[str]) -> dict[str, Any]:
     """Return the settings without the items that have left, and what was prepared for the old."""
-    settings = design.settings()
-    settings["content"]["opening"] = [i for i in design.content.opening if i not in removed]
+    settings, scored = design.settings(), bank.index.keys() - on_trial
+    settings["content"]["opening"] = [item for item in design.content.opening if item in scored]
     for key in ("admission", "prices", "calibrated_for"):
         settings.get("exposure", {}).pop(key, None)
-    if pretest := settings.get("pretest"):
-        pretest["items"] = on_trial
-        if isinstance(tops := pretest.get("top_score"), dict):
-            pretest["top_score"] = {item: tops[item] for item in on_trial if item in tops}
-    stopping = settings["stopping"]
-    if design.stopping.shortest < design.stopping.longest == design.available:  # the whole bank
-        left = len(bank.index.keys() - on_trial) + design.pretest_count
-        stopping["max_items"] = min(left, design.available)
+    rule, stopping, count = design.stopping, settings["stopping"], design.pretest_count
+    if on_trial and not count:  # a place is added for them, so that no fewer items are scored
+        count, stopping["min_items"], stopping["max_items"] = 1, rule.shortest + 1, rule.longest + 1
+        if design.stages and isinstance(design.stages.form, int):
+            settings["stages"]["form"] += 1
+    if count:
+        stated = design.pretest.top_scores.items() if design.pretest else ()
+        tops = {i: top for i, top in stated if top > 1 and i in on_trial and i not in bank.index}
+        settings["pretest"] = {"items": on_trial, "count": count, "top_score": tops or None}
+    if rule.shortest < rule.longest == design.available:  # the whole bank
+        stopping["max_items"] = min(len(scored) + count, rule.longest)
     return settings

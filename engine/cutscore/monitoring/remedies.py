@@ -29,15 +29,19 @@ class Remedies:
     """
 
     def __init__(self, analysis: Analysis, transcripts: Iterable[Transcript]) -> None:
-        ids, changes = analysis.exam.ids, analysis.changes
-        self.correction = _correction({ids[change.item]: change for change in changes})
-        by_need = [change.item for change in sorted(changes, key=lambda change: change.is_drift)]
-        work = accumulate(sum(band[0] for band in analysis.profiles[i].values()) for i in by_need)
+        changes = {analysis.exam.ids[change.item]: change for change in analysis.changes}
+        self.correction = _correction(changes)
+        # An item that may merely have drifted gets a new difficulty, and changes no result.
+        self._faults = {item for item, change in changes.items() if change.is_fault}
+        # A key is sure if the platform has itself marked by it, before the fault or since.
+        self._sure = {
+            i for i in self.correction.keys if changes[i].is_dated or changes[i].has_ended
+        }
+        by_need = sorted(analysis.changes, key=lambda change: not change.is_fault)
+        work = accumulate(len(analysis.screen.answers[c.item].since(c).scores) for c in by_need)
         budget = RESCORINGS + RESCORINGS_PER_ANSWER * analysis.observed.answers.sum()
         tried = max(bisect(list(work), budget), 1)
-        self.alone = {ids[item]: Counter[Change]() for item in by_need[:tried]}
-        # Drift is mended by a new difficulty. To drop such an item too would only shorten tests.
-        self._faults = {ids[change.item] for change in changes if not change.is_drift}
+        self.alone = {analysis.exam.ids[c.item]: Counter[Change]() for c in by_need[:tried]}
         self.uncorrected: set[str] = set()  # the faults on which some result still rests
         self.together = Counter[Change]()
         # One who needs more items goes up or down by the answers given.
@@ -77,6 +81,14 @@ class Remedies:
                 is_lower = category < (transcript.ending.category or 0)
                 (self.lowered if is_lower else self.raised)[result.change] += 1
 
+    @property
+    def may_lower(self) -> bool:
+        """Whether `amend` is told to lower results: only if every answer's right mark is known.
+
+        To leave an item unscored also takes it from those who answered it honestly.
+        """
+        return bool(self.lowered.total()) and self.uncorrected <= self._sure
+
     def command(self, verb: str, options: Sequence[str], designs: Iterable[Design]) -> str:
         """Return `rescore` or `amend` for the items of these designs, since it refuses any other.
 
@@ -90,7 +102,7 @@ class Remedies:
             words += (f"--{end}={item}={_exact(int(ms))}" for end, ms in ends if 0 < ms < inf)
         if words and verb == "amend":  # without these it would leave some of those counted alone
             words += ["--needs-more=decide"] * bool(self.together[Change.NEEDS_MORE])
-            words += [*["--allow-lower"] * bool(self.lowered.total()), f"--note={NOTE}"]
+            words += [*["--allow-lower"] * self.may_lower, f"--note={NOTE}"]
         return shlex.join(["cutscore", verb, *options, *words]) * bool(words)
 
 
@@ -100,7 +112,7 @@ def _correction(changes: Mapping[str, ItemChange]) -> Correction:
     for item, change in changes.items():
         if (key := change.key) and key == key.strip() and not set(key) & set(",="):
             keys[item] = frozenset([key])
-        before_ms = inf if change.may_have_leaked else change.until_ms  # nothing undoes a leak
+        before_ms = inf if change.is_lasting else change.until_ms
         spans[item] = Span(change.since_ms * change.is_dated, before_ms)
     return Correction(frozenset(changes.keys() - keys), keys=keys, spans=spans)
 

@@ -15,21 +15,20 @@ from cutscore.audit.findings import Finding
 from cutscore.design.design import Design
 from cutscore.files.banks.attributes import AttributeFile
 from cutscore.files.banks.writer import write_bank
-from cutscore.files.csv_writer import csv_line, write_blocks, write_columns
+from cutscore.files.csv_writer import write_blocks, write_columns
 from cutscore.kernels.data import NONE
-from cutscore.monitoring import session_checks
+from cutscore.monitoring import drift, session_checks
 from cutscore.monitoring.analysis import Analysis
-from cutscore.monitoring.blocks import DiskList, recorded_blocks
-from cutscore.monitoring.drift import MISKEYED, ItemChange
+from cutscore.monitoring.blocks import DiskList, SessionBlock, recorded_blocks
 from cutscore.monitoring.exam import Exam
-from cutscore.monitoring.figures import LENGTH, SECTIONS, Figure, Value
+from cutscore.monitoring.figures import LENGTH, Figure, Value
 from cutscore.monitoring.groups import Groups
-from cutscore.monitoring.next_version import ACTION, ESTIMATED, REMOVED, next_version
+from cutscore.monitoring.next_version import ACTION, next_version
 from cutscore.monitoring.remedies import Remedies, withdrawal
 from cutscore.records.exports import ExportFile
 from cutscore.records.sources import SessionFilter, SessionSource, Sittings, sittings_on_disk
 from cutscore.records.transcripts import Keep
-from cutscore.studies.versions import Succession
+from cutscore.studies.versions import Succession, scored_ids
 from cutscore.table import Table
 from cutscore.wording import number, timestamp
 from cutscore_schemas.errors import CutscoreError, NewerReleaseError, some_of
@@ -40,6 +39,7 @@ SESSION_COLUMNS = (
     *(column for column, _ in session_checks.CHECKS.values()),
     *("chance_too_high", "if_corrected"),
 )
+IN_USE = "in use"
 LISTED_SESSIONS = 25
 MAX_FAULTS_KEPT = 1000
 TABLES = ("items", "sessions", "pretest", "responses", "figures", "groups", "dif")
@@ -80,11 +80,12 @@ class Review:
             sittings.finish()
             self.left_out = dict(sittings.left_out)
             self.versions, self.amended = Counter[str](), 0  # in order of first use
-            self.first_used_ms: dict[str, int] = {}
+            self.first_used_ms, lasts = dict[str, int](), {}
             for last in sittings.by_start():
                 self.versions[last.design] += 1
                 self.first_used_ms.setdefault(last.design, last.started_ms)
                 self.amended += bool(last.amendments)
+                lasts[last.design] = last
             designs = {digest: design for own in read.values() for digest, design in own.items()}
             versions = [designs[digest] for digest in self.versions]
             self.exam = exam = self._exam(versions, sources)
@@ -93,21 +94,19 @@ class Review:
             self.unlisted = sum(groups.unlisted(b.references) for b in blocks) if groups else 0
             if groups and self.unlisted == sittings.count:
                 raise CutscoreError(f"{groups.path}: lists the reference of none of the sessions")
-            self.analysis = Analysis(exam, blocks, sittings.count, groups, compromised)
+            starts = {digest: own.state(designs[digest]).started for digest, own in lasts.items()}
+            admissions = {digest: start.admission for digest, start in starts.items() if start}
+            self.analysis = Analysis(exam, blocks, sittings.count, groups, compromised, admissions)
             self.remedies = Remedies(self.analysis, sittings.as_read())
         self.rescore, self.amend = self._corrections(read, key_options, in_use)
         # Of an export, the last session knows best. So too if the scale has since been moved.
         self.in_use = in_use = in_use or InUse(designs[last.design], last.withdrawn)
         current = in_use.design if _share_scale(exam.latest, in_use.design) else exam.latest
         self.next = next_version(current, self.analysis, in_use.withdrawn, compromised, attributes)
-        self.in_service = list(filter(self._is_in_service, self.analysis.changes))
-        unusable = [exam.ids[change.item] for change in self.in_service if change.is_unusable]
+        self.in_service = [c for c in self.analysis.changes if self.status(c) == IN_USE]
+        unusable = [exam.ids[change.item] for change in self.in_service if change.is_fault]
         self.withdraw = withdrawal(self.name, unusable, in_use.options)
-        self.period_starts_ms: dict[int, int] = {}
-        for block in blocks:
-            for period, at in zip(*np.unique(block.period, return_index=True), strict=True):
-                self.period_starts_ms.setdefault(int(period), block.started_ms[at])
-        self.first_ms, self.last_ms = self.period_starts_ms[0], block.started_ms[-1]
+        self.first_ms, self.last_ms = min(self.first_used_ms.values()), last.started_ms
         self._count_flags()
 
     def _read(self, source: SessionSource, sittings: Sittings) -> dict[str, Design]:
@@ -121,16 +120,20 @@ class Review:
                 self.faults.append(audited.finding)
         return {digest: source.designs(digest) for digest in digests}
 
-    def _is_in_service(self, change: ItemChange) -> bool:
-        """Whether a changed item is still being scored as it was when it changed."""
-        item = self.exam.ids[change.item]
-        action = self.next.actions.get(item, "")
-        if item in self.in_use.withdrawn or not action.startswith((REMOVED, ESTIMATED)):
-            return False
+    def status(self, change: drift.ItemChange) -> str:
+        """Say whether a changed item is still scored as it was then, or how it was dealt with."""
+        item, design = self.exam.ids[change.item], self.in_use.design
+        if item not in design.item_ids:
+            return "out of the bank"
+        if item in self.in_use.withdrawn:
+            return "withdrawn"
+        if item not in scored_ids(design):
+            return "on trial"
         begun = [v for v in self.exam.versions if self.first_used_ms[v.digest] <= change.since_ms]
-        banks = begun[-1].bank, self.in_use.design.bank
+        banks = begun[-1].bank, design.bank
         difficulties = {bank.b[bank.index[item], 0] for bank in banks if item in bank.index}
-        return change.is_unusable or len(difficulties) == 1
+        is_unmended = change.is_lasting and (change.is_fault or len(difficulties) == 1)
+        return IN_USE if is_unmended else "mended, and kept"
 
     def _corrections(
         self,
@@ -244,7 +247,9 @@ class Review:
         analysis, exam, screen = self.analysis, self.exam, self.analysis.screen
         size, observed = len(exam.ids), analysis.observed
         flag, since, until, key = np.full((4, size), "", object)
-        shift, known_to = screen.overall_shifts(), np.full(size, np.nan)
+        shift, known_to = np.full((2, size), np.nan)
+        tested = np.flatnonzero(screen.is_tested).tolist()
+        shift[tested] = [screen.explain(item).shift for item in tested]
         evidence, changes = screen.evidence.copy(), {c.item: c for c in analysis.changes}
         changes |= {c.item: c for c in analysis.estimates.changes if c.item not in changes}
         for at, change in changes.items():
@@ -252,7 +257,7 @@ class Review:
             until[at] = timestamp(int(change.until_ms)) if change.has_ended else ""
             shift[at], known_to[at], evidence[at] = change.shift, change.known_to, change.evidence
             key[at] = change.key or ""
-        shift[flag == MISKEYED] = np.nan
+        shift[flag == drift.MISKEYED] = known_to[flag == drift.EASIER] = np.nan
         rescored = np.full((2, size), None)
         for item, counts in self.remedies.alone.items():
             rescored[:, exam.index[item]] = counts[Change.CHANGED], counts[Change.NEEDS_MORE]
@@ -263,14 +268,13 @@ class Review:
         in_last_role = exam.is_pretest == is_pretest[exam.item]
         answers = np.bincount(exam.item, given := observed.answers * in_last_role, size)
         points = given * exam.score / exam.top.clip(1)
-        scored = screen.answers.sum(axis=0, dtype=float)
         with np.errstate(invalid="ignore"):
             figures = {
                 "shift": shift,
                 "known_to": known_to,
                 "evidence": evidence.astype(float),
                 "mean_score": np.bincount(exam.item, points, size) / answers,
-                "expected_score": screen.expected.sum(axis=0) / scored,
+                "expected_score": screen.totals[drift.EXPECTED] / screen.totals[drift.COUNT],
                 "exposure": observed.rates(in_last_role),
                 "predicted_exposure": analysis.predicted.rates(in_last_role),
                 "seconds": np.full(size, np.nan),
@@ -300,12 +304,9 @@ class Review:
     def figures(self) -> dict[Figure, tuple[Value, Value]]:
         """Each figure as observed and as predicted, by section."""
         observed, predicted = self.analysis.observed.values(), self.analysis.predicted.values()
-        found = {figure: (own, predicted.get(figure, Value())) for figure, own in observed.items()}
-        return {
-            figure: found[figure]
-            for figure in sorted(found, key=lambda figure: SECTIONS.index(figure.section))
-            if figure.section != LENGTH or any(own.value > 0 for own in found[figure])
-        }
+        pairs = ((figure, own, predicted.get(figure, Value())) for figure, own in observed.items())
+        # A way of ending that neither happened nor was predicted is not worth a line.
+        return {f: (o, p) for f, o, p in pairs if f.section != LENGTH or o.value or p.value > 0}
 
 
 def _share_scale(earlier: Design, later: Design) -> bool:
@@ -340,20 +341,16 @@ def write_tables(review: Review, folder: Path) -> None:
 
 
 def _write_responses(review: Review, path: Path) -> None:
-    """Write a row for each session and a column for each item that anyone answered.
-
-    Most cells are blank and there are millions, so rows are put together as bytes.
-    """
+    """Write a row for each session and a column for each item that anyone answered."""
     exam = review.exam
     (items,) = np.nonzero(review.analysis.observed.rates())
-    write_blocks(path, ["session", *(exam.ids[item] for item in items)], ())
-    column = np.searchsorted(items, exam.item)
-    column[exam.top == 0] = len(items)  # a spare one, for the padding
-    cells = np.char.add(b",", exam.score.astype(bytes)).astype("S4")
-    with path.open("ab") as file:
-        for block in review.analysis.blocks:
-            table = np.full((len(block.rows), len(items) + 1), b",", cells.dtype)
-            np.put_along_axis(table, column[block.rows], cells[block.rows], axis=1)
-            table[:, -1] = b"\r\n"
-            for session, row in zip(block.sessions, table, strict=True):
-                file.write(csv_line([session]).encode() + row.tobytes().translate(None, b"\0"))
+    column = np.where(exam.top > 0, np.searchsorted(items, exam.item), -1)  # padding goes last
+    texts = exam.score.astype(str).astype(object)
+
+    def columns(block: SessionBlock) -> list[Any]:
+        table = np.full((len(block.rows), len(items) + 1), "", object)
+        np.put_along_axis(table, column[block.rows], texts[block.rows], axis=1)
+        return [block.sessions, *table.T[:-1]]
+
+    header = ["session", *(exam.ids[item] for item in items)]
+    write_blocks(path, header, map(columns, review.analysis.blocks))

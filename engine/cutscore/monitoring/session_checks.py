@@ -5,6 +5,8 @@ are normal. Those of the answers are not, so their limits come from simulated an
 """
 
 from collections.abc import Iterable, Sequence
+from itertools import compress
+from math import sqrt
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -12,15 +14,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cutscore.monitoring.blocks import SessionBlock
-from cutscore.monitoring.exam import NO_ANSWER, Exam, Peaks, log_likelihoods
-from cutscore_schemas.arrays import Flags, Floats, Ints
+from cutscore.monitoring.exam import Exam, Peaks, log_likelihoods
+from cutscore_schemas.arrays import Floats, Ints
 
 FEWEST_TIMES = 20  # of an item, for it to have a usual time
 FEWEST_TIMED_ANSWERS = 5  # of a session, for it to have a speed
 FEWEST_TIMED_SESSIONS = 100
 TIME_MODEL_PASSES = 4
 LEAST_SD = 0.05  # of log time; people vary far more, so below this a program set the pace
-_EDGES = np.linspace(-12, 12, 12_001)  # of the histograms of speed and of fit
 
 FLAGGED_SHARE = 0.01  # of ordinary sessions, shared equally between the checks that can be made
 FEWEST_FOR_FIT = 5  # scored answers
@@ -62,11 +63,6 @@ class TimeModel(NamedTuple):
     median_fit: float = 0.0  # of the sessions' z
     fit_sd: float = 1.0  # wider than the model says, since real people differ in steadiness
 
-    @property
-    def relative_times(self) -> Floats:
-        """Each item's e^β, or the usual one if it has none."""
-        return np.exp(np.nan_to_num(self.intensity, nan=float(np.nanmean(self.intensity))))
-
     def fit(self, items: Ints, log_seconds: Floats) -> TimeFit:
         """Estimate the speed of each row of times, and how well one speed explains them."""
         gaps = self.intensity[items] - log_seconds
@@ -87,54 +83,36 @@ def fit_times(exam: Exam, blocks: Iterable[SessionBlock]) -> TimeModel | None:
     size = len(exam.ids)
     model = TimeModel(np.zeros(size), np.ones(size))
     for done in range(TIME_MODEL_PASSES):
-        sums, (speeds, fits) = np.zeros((4, size)), np.zeros((2, len(_EDGES) + 1))
+        sums, speeds, fits = np.zeros((4, size)), list[float](), list[float]()
         for block in blocks:
             items, log_seconds = exam.item[block.rows], block.log_seconds.astype(float)
             fit = model.fit(items, log_seconds)
             own = log_seconds + (fit.speed if done else 0 * fit.speed)[:, None]
             sessions, places = np.nonzero(~np.isnan(own))
             own, items = own[sessions, places], items[sessions, places]
-            for total, terms in zip(
-                sums, (None, own, own**2, 1 / fit.answers[sessions]), strict=True
-            ):
-                total += np.bincount(items, terms, size)
-            usual = fit.speed[~block.has_extra_time & ~np.isnan(fit.speed)]
-            np.add.at(speeds, np.searchsorted(_EDGES, usual), 1)
-            np.add.at(fits, np.searchsorted(_EDGES, fit.z[~np.isnan(fit.speed)]), 1)
-        if speeds.sum() < FEWEST_TIMED_SESSIONS or sums[0].max() < FEWEST_TIMES:
+            terms = None, own, own**2, 1 / fit.answers[sessions]
+            sums += [np.bincount(items, term, size) for term in terms]
+            speeds += fit.speed[~block.has_extra_time & ~np.isnan(fit.speed)].tolist()
+            fits += fit.z[~np.isnan(fit.speed)].tolist()
+        if len(speeds) < FEWEST_TIMED_SESSIONS or sums[0].max() < FEWEST_TIMES:
             return None
-        model = _from_sums(sums, speeds, fits)
-    return model if model.residual_sd > LEAST_SD else None
-
-
-def _median_and_sd(histogram: Floats, middle: float) -> tuple[float, float]:
-    """Return the median, and an SD from the `middle` share alone to keep outliers out."""
-    shares = 0.5 + middle * np.array([-0.5, 0, 0.5])
-    places = np.searchsorted(np.cumsum(histogram), histogram.sum() * shares)
-    low, median, high = _EDGES[places.clip(0, len(_EDGES) - 1)].tolist()
-    return median, max((high - low) / 2 / NormalDist().inv_cdf(shares[2]), _EDGES[1] - _EDGES[0])
-
-
-def _from_sums(sums: Floats, speeds: Floats, fits: Floats) -> TimeModel:
-    """Estimate the model from each item's sums, and the histograms of speed and of fit."""
-    count, total, squares, spent = np.where(sums[0] >= FEWEST_TIMES, sums, np.nan)
-    # A degree of freedom goes to the item's mean, and a share of one to each person's speed.
-    scatter, degrees = squares - total**2 / count, count - 1 - spent
-    pooled = max(np.nansum(scatter) / np.nansum(degrees), LEAST_SD**2)
-    variance = (scatter + FEWEST_TIMES * pooled) / (degrees + FEWEST_TIMES)
+        count, total, squares, spent = np.where(sums[0] >= FEWEST_TIMES, sums, np.nan)
+        # A degree of freedom goes to the item's mean, and a share of one to each person's speed.
+        scatter, degrees = squares - total**2 / count, count - 1 - spent
+        pooled = max(np.nansum(scatter) / np.nansum(degrees), LEAST_SD**2)
+        variance = (scatter + FEWEST_TIMES * pooled) / (degrees + FEWEST_TIMES)
+        model = TimeModel(total / count, np.nan_to_num(1 / variance))
     median, sd = _median_and_sd(speeds, 0.5)
     median_fit, fit_sd = _median_and_sd(fits, 0.3)  # a leak can make a third of the sessions uneven
-    error = pooled * np.nansum(spent) / np.nansum(count)
-    return TimeModel(
-        total / count,
-        np.nan_to_num(1 / variance),
-        median,
-        sd,
-        float(np.sqrt(max(sd**2 - error, 0))),
-        float(np.sqrt(pooled)),
-        median_fit,
-        max(fit_sd, 1),
-    )
+    speed_sd = sqrt(max(sd**2 - pooled * np.nansum(spent) / np.nansum(count), 0))
+    usual = median, sd, speed_sd, sqrt(pooled), median_fit, max(fit_sd, 1)
+    return TimeModel(model.intensity, model.precision, *usual) if pooled > LEAST_SD**2 else None
+
+
+def _median_and_sd(values: list[float], middle: float) -> tuple[float, float]:
+    """Return the median, and an SD from the `middle` share alone to keep outliers out."""
+    low, median, high = np.quantile(values, [0.5 - middle / 2, 0.5, 0.5 + middle / 2]).tolist()
+    return median, max((high - low) / 2 / NormalDist().inv_cdf(0.5 + middle / 2), 0.002)
 
 
 def person_fit(exam: Exam, rows: NDArray[np.int32], log_likelihood: Floats) -> Floats:
@@ -152,21 +130,15 @@ def person_fit(exam: Exam, rows: NDArray[np.int32], log_likelihood: Floats) -> F
     return np.asarray(excess / np.sqrt(np.where(is_enough, left, np.nan)))
 
 
-def preknowledge(
-    exam: Exam, rows: NDArray[np.int32], is_compromised: Flags, secure: Floats
-) -> Floats:
+def preknowledge(exam: Exam, rows: NDArray[np.int32], secure: Floats) -> Floats:
     """Return Sinharay's signed likelihood ratio: sign(θ̂c − θ̂s)·√(2(ℓ̂c + ℓ̂s − ℓ̂)).
 
-    `secure` is ℓ of the other answers. It is NaN for a session that lacks either kind.
+    `rows` are the compromised answers and `secure` is ℓ of the rest. Without both, it is NaN.
     """
-    if not is_compromised.any():
-        return np.full(len(rows), np.nan)
-    most = is_compromised.sum(axis=1).max()
-    own = np.sort(np.where(is_compromised, rows, NO_ANSWER), axis=1)[:, -most:]
-    compromised = log_likelihoods(exam, own)
+    compromised = log_likelihoods(exam, rows)
     c, s, both = (Peaks(exam, part) for part in (compromised, secure, compromised + secure))
     ratio = np.sign(c.theta - s.theta) * np.sqrt(2 * (c.height + s.height - both.height).clip(0))
-    return np.where(is_compromised.any(axis=1) & secure.any(axis=1), ratio, np.nan)
+    return np.where(compromised.any(axis=1) & secure.any(axis=1), ratio, np.nan)
 
 
 def timing(exam: Exam, block: SessionBlock, times: TimeModel | None) -> tuple[Floats, Floats]:
@@ -209,7 +181,4 @@ def past_limits(values: Floats, limits: Floats) -> Floats:
 
 def flags(excess: Floats) -> Sequence[str]:
     """Name the checks that each session fails, given `past_limits`."""
-    named = [""] * len(excess)
-    for session in np.flatnonzero((excess > 0).any(axis=1)):
-        named[session] = "; ".join(np.array(list(CHECKS))[excess[session] > 0])
-    return named
+    return ["; ".join(compress(CHECKS, fails)) for fails in (excess > 0).tolist()]

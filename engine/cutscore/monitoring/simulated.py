@@ -1,10 +1,12 @@
 """Sessions in which nothing is wrong: to predict the annual figures, and to learn what is rare."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 
-from cutscore.kernels.data import NONE
+from cutscore.compiler.admission import admission_now, decode_chances
+from cutscore.kernels.data import ABANDONED, NONE
 from cutscore.kernels.simulation import CohortResults
 from cutscore.monitoring.blocks import SessionBlock, block_bounds
 from cutscore.monitoring.drift import Observed
@@ -21,11 +23,12 @@ SEED = 1
 
 
 def simulated(
-    exam: Exam, population: Floats, times: TimeModel | None, clock_seconds: float
+    exam: Exam, population: Floats, pace: Behaviour, admissions: Mapping[str, str | None]
 ) -> Iterator[SessionBlock]:
     """Give the design to people like those who came, of whom `population` has [version, node].
 
-    `clock_seconds` is the mean time on the examinee's clock for an item of intensity 0.
+    `admissions` has the chances that each version's last session began with. Embedded sessions
+    all begin with those of a first session, since nothing counts their exposure.
     """
     random = np.random.default_rng(SEED)
     has_blueprint = any(design.assembled for design in exam.versions)
@@ -38,14 +41,33 @@ def simulated(
     thetas = exam.nodes[nodes] + exam.spacing * random.uniform(-0.5, 0.5, size)
     for version in np.unique(versions).tolist():
         design, own = exam.versions[version], random.permutation(thetas[versions == version])
-        pace = AS_THE_BANK_SAYS
-        if times and clock_seconds:
-            usual = times.relative_times[[exam.index[item] for item in design.item_ids]]
-            median = clock_seconds / np.exp((times.speed_sd**2 + times.residual_sd**2) / 2)
-            spreads = times.speed_sd, times.residual_sd
-            pace = Behaviour(seconds=median * usual, speed_sd=spreads[0], residual_sd=spreads[1])
-        paths = simulate_cohort(design, SEED + version, 0, own, behaviour=pace, keep_paths=True)
+        items, last = [exam.index[item] for item in design.item_ids], admissions.get(design.digest)
+        uncounted = decode_chances(design, last) if last and last == admission_now(design) else None
+        timed = pace if pace.seconds is None else replace(pace, seconds=pace.seconds[items])
+        paths = simulate_cohort(
+            design, SEED + version, 0, own, behaviour=timed, keep_paths=True, admission=uncounted
+        )
         yield from blocks_of(exam, version, paths)
+
+
+def usual_pace(exam: Exam, blocks: Iterable[SessionBlock], times: TimeModel | None) -> Behaviour:
+    """Return how long examinees take over each of the exam's items, on their own clocks.
+
+    Answers' times may be the platform's, which leave out what passes between items. Time limits
+    and the annual figures go by the clock, so simulated examinees must too.
+    """
+    if times is None:
+        return AS_THE_BANK_SAYS
+    usual = np.exp(np.nan_to_num(times.intensity, nan=float(np.nanmean(times.intensity))))
+    seconds = expected = 0.0
+    for block in blocks:
+        rows = block.rows[own := ~block.has_extra_time & (block.reason != ABANDONED)]
+        seconds += 60 * block.minutes[own].sum()
+        expected += usual[exam.item[rows[rows != NO_ANSWER]]].sum()
+    if not (seconds and expected):
+        return AS_THE_BANK_SAYS
+    medians = usual * seconds / expected / np.exp((times.speed_sd**2 + times.residual_sd**2) / 2)
+    return Behaviour(seconds=medians, speed_sd=times.speed_sd, residual_sd=times.residual_sd)
 
 
 def blocks_of(exam: Exam, version: int, paths: CohortResults) -> Iterator[SessionBlock]:
@@ -61,7 +83,6 @@ def blocks_of(exam: Exam, version: int, paths: CohortResults) -> Iterator[Sessio
             np.zeros(rows.shape),
             np.full_like(rows, NO_RESPONSE),
             np.full(size, version),
-            np.zeros(size, np.int64),
             paths.category[some],
             paths.reason[some],
             paths.theta[some] * has_estimate,

@@ -38,13 +38,7 @@ def rule_tallies(programme: Programme, results: CohortResults) -> tuple[Floats, 
     is_whole = np.isin(results.reason, (BY_RULE, MAX_ITEMS, *OTHER_ENDINGS.values()))
     items = results.items[is_whole].astype(np.int64)
     items[np.append(programme.pool.areas < 0, True)[items]] = NONE  # pretest items
-    paths = {False: items, True: _sets_given(programme, items)}
-    sizes = {False: len(programme.leads), True: len(programme.requirements.sizes)}
-    lengths = {of_sets: (path != NONE).sum(axis=1) for of_sets, path in paths.items()}
-    found = [
-        _figures(rule, paths[rule.of_sets], lengths[rule.of_sets], sizes[rule.of_sets])
-        for rule in programme.requirements.ranges
-    ]
+    found = range_checks(programme, items)
     if programme.requirements.is_sized:
         found.append(_set_sizes(programme, items))
     if programme.requirements.order_in_sets:
@@ -62,6 +56,17 @@ def rule_tallies(programme: Programme, results: CohortResults) -> tuple[Floats, 
             own[-1] = (~_is_within(rule, figures)).sum()
     extremes = [[(sign * f).max(initial=-np.inf) for sign in (1.0, -1.0)] for f, _ in found]
     return np.reshape(sums, (-1, 4)).astype(float), np.reshape(extremes, (-1, 2))
+
+
+def range_checks(programme: Programme, items: Ints) -> list[tuple[Floats, Flags]]:
+    """Return each range's figures and whether each test met it, from paths of scored items."""
+    paths = {False: items, True: _sets_given(programme, items)}
+    sizes = {False: len(programme.leads), True: len(programme.requirements.sizes)}
+    lengths = {of_sets: (path != NONE).sum(axis=1) for of_sets, path in paths.items()}
+    return [
+        _figures(rule, paths[rule.of_sets], lengths[rule.of_sets], sizes[rule.of_sets])
+        for rule in programme.requirements.ranges
+    ]
 
 
 def set_exposure(programme: Programme, results: CohortResults) -> Ints:
@@ -123,7 +128,9 @@ def _figures(rule: Requirement, paths: Ints, lengths: Ints, size: int) -> tuple[
         return 100 * counts[lengths > 0] / lengths[lengths > 0], held
     if rule.values is not None:
         figures = total(rule.values)
-        figures = figures[counts > 0] / counts[counts > 0] if rule.kind == "mean" else figures
+    if rule.kind == "mean":
+        figures = figures / counts.clip(1)
+        return figures[counts > 0], (counts == 0) | _is_within(rule, figures)
     return figures, _is_within(rule, figures)
 
 

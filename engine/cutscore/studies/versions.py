@@ -43,12 +43,12 @@ class Succession:
     @cached_property
     def link(self) -> Link:
         """The link through scored items. A pretest item's parameters may be placeholders."""
-        return link_between(self.earlier.bank.only(_scored(self.earlier)), self.later.bank)
+        return link_between(self.earlier.bank.only(scored_ids(self.earlier)), self.later.bank)
 
     @property
     def steepened(self) -> float | None:
         """The factor by which slopes have changed together, if no stretch of θ explains it."""
-        ratio = slope_ratio(self.earlier.bank.only(_scored(self.earlier)), self.later.bank)
+        ratio = slope_ratio(self.earlier.bank.only(scored_ids(self.earlier)), self.later.bank)
         is_usual = 1 / MOST_STEEPENED < ratio * (1 + self.link.stretch) < MOST_STEEPENED
         return None if is_usual else ratio
 
@@ -122,14 +122,15 @@ class Succession:
         return None
 
 
-def _scored(design: Design) -> list[str]:
+def scored_ids(design: Design) -> list[str]:
+    """List the items that are not pretest items."""
     return list(np.delete(np.array(design.item_ids, object), design.pool.pretest))
 
 
 def _only_in(design: Design, other: Design) -> list[str]:
     """List the items that one design scores and the other does not."""
-    others = set(_scored(other))
-    return [item for item in _scored(design) if item not in others]
+    others = set(scored_ids(other))
+    return [item for item in scored_ids(design) if item not in others]
 
 
 def _forecast(design: Design, thetas: Floats, deserved: Floats) -> Forecast:

@@ -19,7 +19,7 @@ from cutscore.design.design import Design
 from cutscore.files.settings.design import parse_design
 from cutscore.files.settings.reader import parse_settings
 from cutscore.files.settings.study import parse_study
-from cutscore_schemas.errors import ConflictError, CutscoreError
+from cutscore_schemas.errors import ConflictError, CutscoreError, Setting
 from cutscore_schemas.http.api import PublishedVersion, StudyProgress
 from cutscore_workers.errors import BusyError, UnavailableError
 from cutscore_workers.store.connection import StoreError, shared_client
@@ -93,9 +93,17 @@ def publish(
     if "name" not in settings:  # the default name could replace another exam
         raise CutscoreError("design: name is required")
     design = _prepared(store, settings, "design")
-    with store.replication.confirmed():  # here, since each process follows failovers by itself
-        said = publishing.publish(store.designs, design, accept_shift=accept_shift, restore=restore)
+    try:
+        with store.replication.confirmed():  # here, since each process follows failovers by itself
+            said = publishing.publish(store.designs, design, None, accept_shift, restore)
+    except CutscoreError as error:
+        error.word_setting = _as_query
+        raise
     return PublishedVersion(name=design.name, design=design.digest, changes=said)
+
+
+def _as_query(setting: Setting) -> str:
+    return f"?{setting.key}=true"
 
 
 def configure_section(store: Store, configuration: bytes) -> str:
