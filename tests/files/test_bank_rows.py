@@ -67,6 +67,11 @@ def test_equal_repeats_are_one_item_with_the_attributes_of_each(read):
     assert bank.attributes == {"booklet": ("red;tan", "red", "tan"), "enemies": ("M2;M3", "", "")}
 
 
+def test_a_mean_is_left_out_by_its_cells_and_a_letter_among_others_stays(read):
+    assert read("id,a,b A,1.2,-0.5 B,1,0.1 C,0.8,0.7 M,1.0,0.1 SD,0.2,0.6").bank.ids == tuple("ABC")
+    assert read("id,b L,-1 M,0 O,1 P,2 Q,-2").bank.ids == tuple("LMOPQ")
+
+
 def test_ids_that_look_the_same_are_one_id(read):
     with pytest.raises(CutscoreError, match="row 3, column id: the id repeats that of row 2"):
         read("id,b É1,0 E\u03011\u200b,1")

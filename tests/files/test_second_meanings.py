@@ -103,6 +103,48 @@ def test_a_set_is_the_same_in_any_letter_case():
     assert read.programme.set_names == ["P1", "P1", None, None]
 
 
+def test_a_set_has_one_name_in_the_bank_and_in_its_table():
+    sets = {"attribute": "passage", "attributes": {"id": ["1.00", "p2", "1.10"]}}
+    read = design({"sets": sets}, passage=["1", "1.0", "P2", "1.10"])
+    assert read.programme.set_names == ["1", "1", "P2", "1.10"]
+
+
+@pytest.mark.parametrize("lone", ["0", "FALSE", "standalone"])
+def test_a_set_that_may_stand_for_none_is_asked_about(lone):
+    def names(**keys):
+        sets = {"attribute": "passage", **keys}
+        return design({"sets": sets}, passage=[lone, lone, "7", "7"]).programme.set_names
+
+    with pytest.raises(CutscoreError, match=f'set sets.standalone = "{lone}"; if they form one'):
+        names()
+    assert names(standalone=lone) == [None, None, "7", "7"]
+    assert names(standalone="") == names(attributes={"id": [lone, "7"]}) == [lone, lone, "7", "7"]
+
+
+def test_a_passage_whose_two_tables_disagree_is_refused():
+    def read(words, own):
+        sets = {"attribute": "passage", "attributes": {"id": ["P", "Q"], "words": own}}
+        tables = {"sets": sets} | rules({"of": "sets", "exclude": "words > 1000"})
+        return design(tables, passage=list("PPQQ"), words=words)
+
+    with pytest.raises(CutscoreError, match="P has the words '200', but '1500' in the bank"):
+        read([1500, 1500, 300, 300], ["200", "300"])
+    with pytest.raises(CutscoreError, match=r"sets\.attributes: .*for Q, the column words .*#REF!"):
+        read([15, 20, 30, 30], ["200", "#REF!"])
+    assert read([200, 200, 300, 300], ["200.0", "300"]).sets
+    assert read([15, 20, 30, 30], ["200", "300"]).sets  # these are the items' own words
+
+
+def test_a_column_that_a_rule_names_is_an_attribute_unless_it_is_likely_a_parameter():
+    def read(name, cells):
+        tables = {"bank": {"items": ITEMS | {name: cells}, "D": 1}}
+        return design(tables | rules({"exclude": f"{name} > 0.85"}))
+
+    assert "share" in read("share", [0.9, 0.4, 0.3, 0.6]).bank.attributes
+    with pytest.raises(CutscoreError, match=r'columns\.a = "alpha"'):
+        read("alpha", [0.9, 0.4, 0.3, 0.6])
+
+
 def test_a_rule_that_matches_too_few_is_named_with_the_other_faults():
     with pytest.raises(CutscoreError, match=r"matches only 1 scored items\n.*no column 'dok'"):
         design(rules({"where": 'id == "A"', "count": 2}, {"exclude": "dok == 1"}))

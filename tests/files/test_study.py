@@ -145,6 +145,7 @@ def test_a_file_of_thetas_is_read_however_it_was_saved(tmp_path, text):
     [
         ("theta\n1\nhigh\n", "row 3"),
         ("theta,n\n-1,3\n1,2\n", 'count_column = "n".*count_column = ""'),
+        ("theta,Anzahl\n-1,3\n0.5,7\n", 'count_column = "Anzahl"'),
         ("theta\n500\n", "row 2"),
         ("id,theta\na,\n", "row 2"),
         ("id,theta\na,1,5\n", "row 2"),

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import compress, islice, takewhile
+from itertools import compress, islice
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -308,10 +308,3 @@ def _summarises(label: str, row: int, run: list[int], columns: Sequence[Coded]) 
                     f for f in fitting if is_shown and abs(f(others) * unit - shown) <= rounding
                 ]
     return is_shown and bool(fitting)
-
-
-def rows_before_summaries(labels: Sequence[str], columns: Sequence[Coded]) -> int:
-    """Count the rows that come before a table's totals and means, if it ends with any."""
-    last = takewhile(lambda row: names_statistic(labels[row]), reversed(range(len(labels))))
-    rows = summary_rows({row: labels[row] for row in last}, columns)
-    return rows[0] if len(labels) - 1 in rows else len(labels)

@@ -17,7 +17,7 @@ from cutscore.files.banks.items import PLAIN_TABLE, RowReader, assemble_bank, dr
 from cutscore.files.banks.layouts import Layout, choose_layout, supposed_difficulty
 from cutscore.files.banks.writer import is_clean_form
 from cutscore.files.disk import locate
-from cutscore.files.table import rows_before_summaries
+from cutscore.files.table import names_statistic, summary_rows
 from cutscore_schemas import cells
 from cutscore_schemas.design.bank import Bank
 from cutscore_schemas.design.bank_source import MAX_BANK_ITEMS, BankSource
@@ -134,8 +134,13 @@ class _Reader:
     def _chosen_rows(self, seen: Columns, ids: list[str]) -> list[int]:
         labels, where = seen.cells("id") or seen.table.column(0), self.source.where
         parameters = [seen.table.columns[seen.roles[role]] for role in seen.parameters]
-        rows = list(range(rows_before_summaries(labels, parameters)))
-        if summaries := labels[len(rows) :]:
+        last = len(ids) - 3  # above the last rows, M and N are letters of the alphabet
+        labelled = {
+            r: t for r, t in enumerate(labels) if (t[1:] or r >= last) and names_statistic(t)
+        }
+        gone = summary_rows(labelled, parameters)
+        rows = [row for row in range(len(ids)) if row not in gone]
+        if summaries := [labels[row] for row in gone]:
             self.notes.append(f"Left out, as summaries of the other rows: {some_of(summaries)}.")
         if where is not None:
             rows = [

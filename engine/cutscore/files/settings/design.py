@@ -1,21 +1,22 @@
 """Read a design and its bank, and make them agree on how names are spelt and what cells say."""
 
 import logging
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, lru_cache
+from functools import cache, lru_cache, reduce
 from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
-from cutscore.blueprints.cell_checks import SETS, asked_by, for_rules
+from cutscore.blueprints.cell_checks import SETS, Asked, asked_by, for_rules
 from cutscore.blueprints.conditions import Comparison, find_column, renamed
 from cutscore.blueprints.pool import make_pool
 from cutscore.blueprints.requirements import named_rules, read_requirements
 from cutscore.design.design import Design, design_from
-from cutscore.files.banks.reader import load_bank
+from cutscore.files.banks.reader import load_bank, read_bank
 from cutscore.files.disk import locate
 from cutscore.files.settings.constraints import read_constraints, read_sets
 from cutscore.files.settings.reader import read_settings, settings_path
@@ -26,12 +27,17 @@ from cutscore_schemas.design.blueprint import Blueprint, BlueprintRule, Sets, St
 from cutscore_schemas.design.constraints import Content
 from cutscore_schemas.design.selection import SECONDS
 from cutscore_schemas.design.settings import DesignFile, parse_written
-from cutscore_schemas.errors import CutscoreError, Message, gathered, refuse
+from cutscore_schemas.errors import CutscoreError, Message, Setting, gathered, refuse
+from cutscore_schemas.study.settings import dotted, with_setting
 from cutscore_schemas.validation import Section, validate
 
 _LISTS = ("content", "pretest", "exposure")  # name items, areas and columns
 _CONDITIONS = ("blueprint", "sets", "stages")  # hold such names inside longer texts too
-_FILES = {"blueprint": "file", "sets": "attributes"}  # each of which may be a data frame
+_RULE_FILES = ("blueprint.file", "sets.attributes")  # each of which may be a data frame
+FILE_KEYS = ("bank.file", "bank.attributes", "bank.sfile", *_RULE_FILES)
+_LIKE_NO_SET = ("0", "false", "no", "standalone", "discrete")
+
+Cells = Mapping[str, Sequence[str]]  # of each column of a table
 
 
 class Rules(Section):
@@ -47,6 +53,12 @@ class Rules(Section):
         """Check these tables apart from the rest of a design."""
         return validate(cls, {k: v for k, v in settings.items() if k in cls.model_fields}, source)
 
+    def asked(self) -> Asked:
+        """List what the blueprint and the sets ask of the columns."""
+        asked = [(name, asked_by(rule)) for name, rule in named_rules(self.blueprint)]
+        grouped = [Comparison(self.sets.attribute, SETS)] if self.sets else []
+        return [*asked, ("sets.attribute", grouped)]
+
 
 def load_design(design: str | PathLike[str] | Mapping[str, Any]) -> Design:
     """Load a design from a TOML or JSON file, or from a dict with the same keys.
@@ -61,10 +73,7 @@ def load_design(design: str | PathLike[str] | Mapping[str, Any]) -> Design:
 
 def design_files(path: Path) -> list[Path]:
     """List a design's file, and those that it names."""
-    settings = read_settings(path)
-    read = with_files_read(settings, str(path), path.parent)
-    bank = parse_written(DesignFile, read, str(path)).bank
-    return [path, *(path.parent / name for name in (*bank.files.values(), *files_named(settings)))]
+    return [path, *(path.parent / name for name in files_named(read_settings(path)))]
 
 
 def parse_design(settings: Mapping[str, Any], source: str, folder: Path | None) -> Design:
@@ -90,40 +99,34 @@ def _warn_once(name: str, notes: tuple[str, ...]) -> None:
 
 
 def files_named(settings: Mapping[str, Any]) -> list[str]:
-    """List the files that a design's `[blueprint]` and `[sets]` name."""
-    return [str(given) for given in _files(settings).values() if isinstance(given, str | PathLike)]
+    """List the files that a design names."""
+    named = (value for key, value in dotted(settings, 1).items() if key in FILE_KEYS)
+    return [str(name) for name in named if isinstance(name, str | PathLike)]
 
 
 def with_files_read(
     settings: Mapping[str, Any], source: str, folder: Path | None
 ) -> dict[str, Any]:
     """Return a design's settings, with the rules and the table of sets in place of their files."""
-    read, files, faults = dict(settings), _files(settings), list[Message]()
-    frames = {key: given for key, given in files.items() if hasattr(given, "columns")}
-    given = Rules.of(read | {key: {**read[key], _FILES[key]: "frame"} for key in frames}, source)
+    read, flat, faults = dict(settings), dotted(settings, 1), list[Message]()
+    frames = {key: flat[key] for key in _RULE_FILES if hasattr(flat.get(key), "columns")}
+    given = Rules.of(reduce(lambda own, key: with_setting(own, key, "frame"), frames, read), source)
 
     def table(key: str, name: str, instead: str) -> Any:
-        return (
-            frames[key] if key in frames else locate(folder, f"{key}.{_FILES[key]}", name, instead)
-        )
+        return frames[key] if key in frames else locate(folder, key, name, instead)
 
     if (sets := given.sets) and isinstance(sets.attributes, str):
         with gathered(faults):
-            cells = read_sets(table("sets", sets.attributes, "each column's cells"), sets.attribute)
-            read["sets"] = sets.model_dump(exclude_none=True) | {"attributes": cells}
+            found = table("sets.attributes", sets.attributes, "each column's cells")
+            read = with_setting(read, "sets.attributes", read_sets(found, sets.attribute))
     if (blueprint := given.blueprint) and blueprint.file:
         with gathered(faults):
-            more = read_constraints(table("blueprint", blueprint.file, "the rules"), faults)
+            more = read_constraints(table("blueprint.file", blueprint.file, "the rules"), faults)
             rules = [rule.model_dump(exclude_none=True) for rule in (*blueprint.rules, *more)]
             read["blueprint"] = {"rules": rules}
             faults += _faults_with_bank(read, source, folder) if faults else []
     refuse([(f"{source}: ", fault) for fault in faults])
     return read
-
-
-def _files(settings: Mapping[str, Any]) -> dict[str, Any]:
-    tables = {key: settings.get(key) for key in _FILES}
-    return {key: own.get(_FILES[key]) for key, own in tables.items() if isinstance(own, Mapping)}
 
 
 def _faults_with_bank(
@@ -148,8 +151,9 @@ def read_bank_of(
     if "design" in settings and "bank" not in settings:
         raise CutscoreError(f"{source}: this is a study; give the design that it names")
     written = parse_written(DesignFile, settings, source).bank
+    used = [each.column for _, own in Rules.of(settings, source).asked() for each in own]
     try:
-        return written, load_bank(written, folder)
+        return written, read_bank(written, folder, used).bank
     except CutscoreError as error:
         raise CutscoreError(f"{source}: ", error.message) from None
 
@@ -162,67 +166,105 @@ def reconciled(settings: Mapping[str, Any], bank: Bank, source: str) -> tuple[di
         own = [_with_plain_id(rule, bank) for rule in rules.blueprint.rules]
         settings["blueprint"] = rules.blueprint.model_dump(exclude_none=True) | {"rules": own}
         rules = Rules.of(settings, source)
-    content, sets = rules.content, rules.sets
-    asked = [(name, asked_by(rule)) for name, rule in named_rules(rules.blueprint)]
-    asked += [("sets.attribute", [Comparison(sets.attribute, SETS)])] if sets else []
-    columns = [comparison.column for _, own in asked for comparison in own]
-    sought = set(map(str.casefold, columns))
+    content, sets, stages, asked = rules.content, rules.sets, rules.stages, rules.asked()
+    # The areas keep their names, if a rule reads their column too.
     areas = Comparison(content.attribute, "%in%", tuple(map(str.casefold, content.targets)))
-    try:
-        # The areas keep their names, if a rule reads their column too.
-        used = for_rules(
-            {**bank.attributes, "id": bank.ids},
-            [*asked, ("content.targets", [areas]), ("", [Comparison(SECONDS, "sum")])],
+    others = [("content.targets", [areas]), ("", [Comparison(SECONDS, "sum")])]
+    place = f"{source}: {dotted(settings, 1).get('bank.file') or 'bank'}: "
+    attributes = _as_stored(bank.attributes, bank.ids, "index", asked, others, place)
+    if sets and (key := _column(attributes, sets.attribute)):
+        attributes[key], ids, table = _named_alike(attributes[key], sets, source)
+        table = {name: with_decimal_mark(cells, bank.decimal) for name, cells in table.items()}
+        table = _as_stored(
+            table, ids, "stindex", asked, [], place := f"{source}: sets.attributes: "
         )
-        used.pop("id", None)
-        if sets and isinstance(table := sets.attributes, Mapping):
-            table = {name: with_decimal_mark(cells, bank.decimal) for name, cells in table.items()}
-            table = {**table, **for_rules(table, asked)}
-            table |= _row_numbers(
-                "stindex", sought, table, max(map(len, table.values()), default=0)
-            )
-            settings["sets"] = sets.model_dump(exclude_none=True) | {"attributes": table}
-    except CutscoreError as error:
-        raise CutscoreError(f"{source}: ", error.message) from None
-    attributes = {**bank.attributes, **_row_numbers("index", sought, bank.attributes, len(bank))}
-    for column in columns:
-        with suppress(CutscoreError):  # it may be a column of the sets
-            name = find_column(column, list(used))
-            attributes[name] = used[name]
-    if sets and (name := sets.attribute.lower()) in attributes:  # P1 and p1 are one, as in a rule
-        firsts = dict[str, str]()
-        attributes[name] = tuple(firsts.setdefault(c.casefold(), c) for c in attributes[name])
-    if rules.stages and (name := (rules.stages.attribute or "").lower()) in attributes:
-        attributes[name] = _modules_or_blanks(attributes[name], rules.stages)
+        refuse(
+            [place + clash for clash in _clashes(rules, attributes[key], attributes, ids, table)]
+        )
+        settings = with_setting(settings, "sets.attributes", table) if sets.attributes else settings
+    if stages and (name := (stages.attribute or "").lower()) in attributes:
+        modules = {module for panel in stages.panels or () for stage in panel for module in stage}
+        cells = attributes[name]  # a panel may have a module named None
+        attributes[name] = tuple("" if is_missing(c) and c not in modules else c for c in cells)
     return settings, bank if attributes == bank.attributes else replace(bank, attributes=attributes)
+
+
+def _as_stored(
+    table: Cells, ids: Sequence[str], index: str, asked: Asked, others: Asked, place: str
+) -> dict[str, tuple[str, ...]]:
+    """Respell the columns that are `asked` for. As in TestDesign, `index` numbers the rows.
+
+    The columns that only `others` read are checked, but stay as they were written.
+    """
+    faults, stored = list[Message](), {name: tuple(cells) for name, cells in table.items()}
+    with gathered(faults):
+        numbers = {index: tuple(str(row + 1) for row in range(len(ids)))}
+        used = {} if index in map(str.casefold, table) else numbers
+        used |= for_rules({"id": ids, **table}, [*asked, *others])
+    refuse([(place, fault) for fault in faults])
+    for column in (each.column for _, own in asked for each in own):
+        if (name := _column(used, column)) not in ("", "id"):
+            stored[name] = used[name]
+    return stored
+
+
+def _column(table: Iterable[str], name: str) -> str:
+    """Find the column that a rule means, or give "". The design reports one that is nowhere."""
+    with suppress(CutscoreError):
+        return find_column(name, list(table))
+    return ""
+
+
+def _named_alike(
+    cells: Sequence[str], sets: Sets, source: str
+) -> tuple[tuple[str, ...], Sequence[str], Cells]:
+    """Give each set one spelling. Return each item's set, each row's in the table, and that."""
+    spelt = {_set_key(sets.standalone or ""): ""}
+    names = tuple(spelt.setdefault(_set_key(cell), cell) for cell in cells)
+    ids: Sequence[str] = ()
+    table = dict(sets.attributes) if isinstance(sets.attributes, Mapping) else {}
+    if own := _column(table, sets.attribute) or _column(table, "id"):
+        ids = table[own] = tuple(spelt.get(_set_key(name)) or name for name in table[own])
+    for name in map(spelt.get, _LIKE_NO_SET if sets.standalone is None else ()):
+        if name and name not in ids:
+            asked = f"{source}: are the items whose {sets.attribute} is {name!r} in no set? If so, "
+            otherwise = "; if they form one, ", Setting("sets.standalone", "")
+            raise CutscoreError(asked, "set ", Setting("sets.standalone", name), otherwise)
+    return names, ids, table
+
+
+def _clashes(
+    rules: Rules, names: Sequence[str], attributes: Cells, ids: Sequence[str], table: Cells
+) -> Iterator[str]:
+    """Name each value that a rule of sets reads, where the bank gives those sets another.
+
+    In TestDesign such a rule reads only the sets' table, so there the two may differ.
+    """
+    own = (rule for _, rule in named_rules(rules.blueprint) if rule.of and not rule.dialect)
+    for column in sorted({each.column.lower() for rule in own for each in asked_by(rule)}):
+        given = dict(zip(ids, table.get(column, ()), strict=False))
+        pairs = [p for p in zip(names, attributes.get(column, ()), strict=False) if p[0] in given]
+        is_about_sets = len(pairs) > len(set(pairs)) == len(dict(pairs))  # and not about each item
+        for name, cell in dict(pairs).items() if is_about_sets else ():
+            if cell and _set_key(cell) != _set_key(given[name]):
+                yield f"{name} has the {column} {given[name]!r}, but {cell!r} in the bank; keep one"
+
+
+def _set_key(name: str) -> str:
+    """Give P1 and p1 one spelling, and 1 and 1.0. The passages 1.1 and 1.10 stay two."""
+    return re.sub(r"^(\d+)[.,]0+$", r"\1", name.casefold())
 
 
 def _with_plain_id(rule: BlueprintRule, bank: Bank) -> dict[str, Any]:
     """Write `id` where a rule names the column that the bank's ids were read from."""
 
     def is_id(name: str) -> bool:
-        with suppress(CutscoreError):
-            return find_column(name, [bank.id_column, *bank.attributes]) == bank.id_column
-        return False
+        return _column([bank.id_column, *bank.attributes], name) == bank.id_column
 
     keys = rule.model_dump(exclude_none=True)
     if rule.condition and not (rule.of or rule.size):
         keys["where" if rule.where else rule.kind] = renamed(rule.condition, is_id, "id")
     return keys | ({"order": "id"} if rule.order and not rule.of and is_id(rule.order) else {})
-
-
-def _row_numbers(
-    name: str, sought: set[str], table: Mapping[str, Any], rows: int
-) -> dict[str, tuple[str, ...]]:
-    """Number a table's rows from 1, as TestDesign does, if a rule reads a column that it lacks."""
-    is_needed = name in sought and name not in map(str.casefold, table)
-    return {name: tuple(str(row + 1) for row in range(rows))} if is_needed else {}
-
-
-def _modules_or_blanks(cells: tuple[str, ...], stages: Stages) -> tuple[str, ...]:
-    """Blank each cell that has no value, unless a panel has a module of that name."""
-    modules = {name for panel in stages.panels or () for stage in panel for name in stage}
-    return tuple("" if is_missing(cell) and cell not in modules else cell for cell in cells)
 
 
 def _spelt_as_in_bank(settings: Mapping[str, Any], bank: Bank) -> dict[str, Any]:

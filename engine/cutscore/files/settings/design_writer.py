@@ -2,7 +2,6 @@
 
 import json
 import os
-from math import isnan
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +19,7 @@ from cutscore_schemas.validation import expect
 
 MOST_INLINE = 4  # keys of a table within a section, such as a prior
 MOST_IN_ROW = 6  # values of a list
-ONE_TO_A_LINE = ("breaks", "rules", "notes", "witnesses", "prices")
+ONE_TO_A_LINE = ("items", "boundaries", "breaks", "rules", "notes", "witnesses", "prices")
 
 
 def save_design(cell: Cell | Design, path: str | os.PathLike[str], heading: str = "") -> None:
@@ -50,30 +49,19 @@ def design_settings(cell: Cell | Design, folder: Path) -> dict[str, Any]:
     if cell.source is None:
         raise CutscoreError("only a cell of a loaded study knows where its bank is")
     settings = (design := cell.design).settings()
-    if _leaves_estimator_unnamed(cell):
-        settings["estimation"] = _unnamed(settings["estimation"])
+    # To name an estimator is to ask for its standard, even in place of a live exam's.
+    written, estimator = dotted(cell.written), ("method", "prior")
+    is_named = any(key.startswith(("estimation.method", "estimation.prior")) for key in written)
+    unnamed = {key: value for key, value in settings["estimation"].items() if key not in estimator}
+    is_open = (written or design.set_aside) and not is_named
+    if is_open and design.revised(estimation=unnamed) == design:
+        settings["estimation"] = unnamed
     if design.content == type(design.content)():
         del settings["content"]
-    if scores := dotted(cell.written).get("scale.cutscores"):  # as its author gave them
+    if scores := written.get("scale.cutscores"):  # as its author gave them
         settings["scale"]["cutscores"] = list(scores)
         del settings["cutscores"]
     return {"bank": _bank_table(cell.source, folder), **settings}
-
-
-def _leaves_estimator_unnamed(cell: Cell) -> bool:
-    """Tell whether the author named no estimator, and the design needs none named.
-
-    To name one is to ask for its standard, even in place of a live exam's.
-    """
-    design, named = cell.design, dotted(cell.written)
-    is_named = any(key.startswith(("estimation.method", "estimation.prior")) for key in named)
-    if is_named or not (cell.written or design.set_aside):
-        return False
-    return design.revised(estimation=_unnamed(design.settings()["estimation"])) == design
-
-
-def _unnamed(estimation: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in estimation.items() if key not in ("method", "prior")}
 
 
 def _bank_table(source: BankSource, folder: Path) -> dict[str, Any]:
@@ -83,19 +71,13 @@ def _bank_table(source: BankSource, folder: Path) -> dict[str, Any]:
         table[key] = os.path.relpath(file.parent.resolve() / file.name, folder.resolve())
     for key in ("items", "attributes"):
         if isinstance(rows := getattr(source, key), tuple):  # of a data frame, with its own types
-            table[key] = [
-                {name: _plain(value) for name, value in row.items() if not _is_blank(value)}
-                for row in rows
-            ]
+            plain = json.loads(json.dumps(rows, default=_plain), parse_constant={"NaN": None}.get)
+            table[key] = [{k: v for k, v in row.items() if v is not None} for row in plain]
     return table
 
 
-def _is_blank(value: Any) -> bool:
-    return value is None or (isinstance(value, float) and isnan(value))
-
-
 def _plain(value: Any) -> Any:
-    return value.tolist() if hasattr(value, "tolist") else value
+    return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
 def _toml(settings: dict[str, Any], heading: str) -> str:
@@ -113,29 +95,20 @@ def _toml(settings: dict[str, Any], heading: str) -> str:
 
 
 def _laid_out(key: str, value: Any) -> Any:
-    if key == "boundaries":
-        pairs = tomlkit.array()
-        pairs.add_line(comment="fail below and pass above these, after so many scored answers")
-        for answers, pair in enumerate(value, 1):
-            pairs.add_line(pair, comment=str(answers))
-        pairs.add_line(indent="")
-        return pairs
-    if isinstance(value, dict) and (
-        key == "recipe" or (len(value) <= MOST_INLINE and key != "attributes")
-    ):
-        return _inline(value)
-    if (
-        isinstance(value, list)
-        and value
-        and (key in ("items", *ONE_TO_A_LINE) or len(value) > MOST_IN_ROW)
-    ):
-        rows = tomlkit.array()
-        width = 1 if key in ONE_TO_A_LINE or isinstance(value[0], dict) else MOST_IN_ROW
-        for first in range(0, len(value), width):
-            rows.add_line(*map(_inline, value[first : first + width]))
-        rows.add_line(indent="")
-        return rows
-    return value
+    if isinstance(value, dict):
+        is_small = key == "recipe" or (len(value) <= MOST_INLINE and key != "attributes")
+        return _inline(value) if is_small else value
+    if not isinstance(value, list) or len(value) <= (0 if key in ONE_TO_A_LINE else MOST_IN_ROW):
+        return value
+    rows, is_bounds = tomlkit.array(), key == "boundaries"
+    if is_bounds:
+        rows.add_line(comment="fail below and pass above these, after so many scored answers")
+    width = 1 if key in ONE_TO_A_LINE or isinstance(value[0], dict) else MOST_IN_ROW
+    for first in range(0, len(value), width):
+        comment = str(first + 1) if is_bounds else None
+        rows.add_line(*map(_inline, value[first : first + width]), comment=comment)
+    rows.add_line(indent="")
+    return rows
 
 
 def _inline(value: Any) -> Any:

@@ -38,8 +38,9 @@ THETA_NAMES = ("true_theta", "theta", "θ")  # in order of preference
 MAX_ANSWERS = 5 * 10**8  # people × items, a byte each
 
 _COUNTS = re.compile(
-    r"(?i)n|counts?|freq(uency)?|w|wt|weights?|proportion|density|people|examinees|candidates"
+    r"(?i)n|counts?|freq(uency)?|w|wt|weights?|proportion|density|people|examinees"
 )
+_ROUND = np.arange(-20 * MAX_THETA, 20 * MAX_THETA + 1) / 20
 
 log = logging.getLogger("cutscore")
 
@@ -67,21 +68,26 @@ def read_thetas(given: Path | Any, settings: ExamineeSource) -> Floats:
     table = _table_of_thetas(given)
     names = [name.lower() for name in table.names]
     at = next(names.index(name) for name in THETA_NAMES if name in names)
-    thetas, labels = table.columns[at].numbers(), labels_in(table.columns)
-    is_person = np.ones(len(thetas), bool)
-    for row in summary_rows(labels, [table.columns[at]]):
-        log.warning("Left out, as not a person: %s.", labels[row])
-        is_person[row] = False
-    table, thetas = table.only(is_person), thetas[is_person]
-    counts, faults = np.ones(len(thetas)), list[Message]()
+    if summaries := summary_rows(labels := labels_in(table.columns), [table.columns[at]]):
+        log.warning("Left out, as not people: %s.", ", ".join(map(labels.__getitem__, summaries)))
+        table = table.only(np.delete(np.arange(len(table.numbers)), summaries))
+    thetas, counts, faults = (
+        table.columns[at].numbers(),
+        np.ones(len(table.numbers)),
+        list[Message](),
+    )
+    # Rising round values are those of a frequency table, whatever its counts are called.
+    is_grid = len(thetas) > 1 and (np.diff(thetas) > 0).all() and np.isin(thetas, _ROUND).all()
+    for other, name in enumerate(table.names) if settings.count_column is None else ():
+        is_count = is_grid and other > at and (table.columns[other].numbers() % 1 == 0).all()
+        if is_count or _COUNTS.fullmatch(name):
+            asked = f"{table.source}: does {name!r} count the people at each θ? If so, set "
+            otherwise = "; if each row is one person, set ", Setting("count_column", "")
+            faults.append((asked, Setting("count_column", name), otherwise))
     expected = [(at, ~(np.abs(thetas) <= MAX_THETA), f"a θ within ±{MAX_THETA}")]
     if settings.count_column:
         counts = table.columns[at := table.find(settings.count_column)].numbers()
         expected.append((at, (counts < 0) | (counts % 1 != 0), "a whole number of people"))
-    for name in filter(_COUNTS.fullmatch, table.names) if settings.count_column is None else ():
-        asked = f"{table.source}: does {name!r} count the people at each θ? If so, set "
-        otherwise = "; if each row is one person, set ", Setting("count_column", "")
-        faults.append((asked, Setting("count_column", name), otherwise))
     refuse(faults + [
         f"{table.place(table.numbers[row])}: expected {what}, got {table.row(row)[at]!r:.40}"
         for at, is_bad, what in expected
@@ -112,33 +118,23 @@ def _real_people(source: ExamineeSource, banks: Sequence[Bank], folder: Path | N
     for other in set(banks):
         if other.ids != bank.ids or not np.array_equal(other.top_scores, bank.top_scores):
             raise CutscoreError("examinees.responses: every cell's bank must list the same items")
-    if isinstance(source.responses, tuple):  # a dict for each person may be short
-        _check_size(len(source.responses), bank)
-    key = "examinees.responses"
+    key, most = "examinees.responses", MAX_ANSWERS // len(bank)
+    too_many = f"{key}: people × items exceed the limit of {MAX_ANSWERS:,}; give {most:,} at most"
+    if isinstance(source.responses, tuple) and len(source.responses) > most:  # dicts may be short
+        raise CutscoreError(too_many)
     read = read_responses(_located(folder, key, source.responses), bank, source, key)
     for note in read.notes:
         log.info("%s", note)
-    _check_size(len(read), bank)
+    if len(read) > most:
+        raise CutscoreError(too_many)
     ids, answers = read.ids, read.block(0, len(read))
     present = np.flatnonzero((answers != MISSING).any(axis=1))
     if not len(present):
         raise CutscoreError("examinees.responses: nobody has answered anything")
     if absent := len(ids) - len(present):
         log.warning("Left out %d of %d people, who have no answers.", absent, len(ids))
-    return Examinees(
-        len(present),
-        answers=answers[present],
-        ids=tuple(ids[row] for row in present),
-        impute=source.missing == "simulate",
-    )
-
-
-def _check_size(people: int, bank: Bank) -> None:
-    if people * len(bank) > MAX_ANSWERS:
-        raise CutscoreError(
-            f"examinees.responses: {people:,} people × {len(bank):,} items "
-            f"exceed the limit of {MAX_ANSWERS:,}"
-        )
+    names, impute = tuple(ids[row] for row in present), source.missing == "simulate"
+    return Examinees(len(present), answers=answers[present], ids=names, impute=impute)
 
 
 def _names_theta(cells: list[str]) -> bool:
@@ -159,7 +155,7 @@ class TruthReader:
             for key in settings.model_dump(exclude_none=True, exclude={"times", "exact"}):
                 raise CutscoreError(f"truth.{key}: real answers need no model of how people answer")
             return Truth(settings)
-        _check_leak(settings, design.bank)
+        _check_leak(settings.leak.items if settings.leak else 0, design.bank)
         if settings.set_sd and not design.sets:
             raise CutscoreError("truth.set_sd: the design has no [sets]")
         true, errors, bank = settings.file, settings.standard_errors, design.bank
@@ -193,10 +189,10 @@ class TruthReader:
             if item not in true.index:
                 raise CutscoreError(f"truth.file: {name} has no item {item!r}")
             if (true_top := true.top_scores[true.index[item]]) != top:
-                raise CutscoreError(
-                    f"truth.file: {item} is scored up to {true_top} in {name}, "
-                    f"but up to {top} in the design's bank"
+                cause = (
+                    f"is scored up to {true_top} in {name}, but up to {top} in the design's bank"
                 )
+                raise CutscoreError(f"truth.file: {item} {cause}")
         return replace(true.only(like.ids), attributes={})
 
     def _read_errors(self, given: Any, name: str, bank: Bank, unit: float) -> bytes:
@@ -205,24 +201,15 @@ class TruthReader:
             columns = AttributeFile(_located(self._folder, key, given), key).columns(bank.ids)
         errors = standard_errors(bank, columns, all_are_errors=given is not None)
         errors[:, DIFFICULTY] /= unit
-        if np.isfinite(errors).any():
-            return errors.tobytes()
-        if given is not None:
-            raise CutscoreError(
-                f"truth.standard_errors: {name} gives none for the bank's items; "
-                "it needs their ids, and a column a or b"
-            )
-        return b""
+        if not (is_known := np.isfinite(errors).any()) and given is not None:
+            cause = "gives none for the bank's items; it needs their ids, and a column a or b"
+            raise CutscoreError(f"{key}: {name} {cause}")
+        return errors.tobytes() if is_known else b""
 
 
-def _check_leak(settings: TruthSettings, bank: Bank) -> None:
-    items = settings.leak.items if settings.leak else 0
-    if isinstance(items, int):
-        if items > len(bank):
-            raise CutscoreError(f"truth.leak.items: the bank has only {len(bank):,}")
-        return
-    for item in items:
-        if item not in bank.index:
-            raise CutscoreError(
-                f"truth.leak.items: {item!r} is not in the bank; {suggest(item, bank.ids)}"
-            )
+def _check_leak(items: int | tuple[str, ...], bank: Bank) -> None:
+    if isinstance(items, int) and items > len(bank):
+        raise CutscoreError(f"truth.leak.items: the bank has only {len(bank):,}")
+    for item in () if isinstance(items, int) else sorted(set(items) - bank.index.keys()):
+        hint = suggest(item, bank.ids)
+        raise CutscoreError(f"truth.leak.items: {item!r} is not in the bank; {hint}")

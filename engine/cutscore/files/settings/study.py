@@ -1,6 +1,6 @@
 """Read a study, together with the design, banks and examinees that it names."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import product
 from os import PathLike
@@ -11,17 +11,11 @@ from cutscore.design.design import Design, design_from
 from cutscore.design.study import Cell, Study
 from cutscore.files.banks.writer import inline_source
 from cutscore.files.disk import locate, sha256_of
-from cutscore.files.settings.design import (
-    files_named,
-    noted,
-    read_bank_of,
-    reconciled,
-    with_files_read,
-)
+from cutscore.files.settings import design as designs
 from cutscore.files.settings.examinees import TruthReader, read_examinees
 from cutscore.files.settings.reader import read_settings, settings_path
 from cutscore_schemas.design.bank import Bank
-from cutscore_schemas.design.bank_source import FILE_KEYS, BankSource
+from cutscore_schemas.design.bank_source import BankSource
 from cutscore_schemas.errors import CutscoreError
 from cutscore_schemas.study.settings import (
     Match,
@@ -33,7 +27,6 @@ from cutscore_schemas.study.settings import (
 )
 from cutscore_schemas.validation import suggest, validate
 
-DOTTED_FILE_KEYS = (*(f"bank.{key}" for key in FILE_KEYS), "blueprint.file", "sets.attributes")
 MAX_SITTINGS = 10**9  # cells × examinees
 MAX_EXPOSURE_ROWS = 10**7  # cells × items
 MAX_ITEMS_IN_BANKS = 10**6
@@ -41,15 +34,11 @@ MAX_ITEMS_IN_BANKS = 10**6
 
 def load_study(study: str | PathLike[str] | Mapping[str, Any]) -> Study:
     """Load a study from a TOML or JSON file, or from a dict with the same keys."""
-    if isinstance(study, Mapping):
-        if isinstance(design := study.get("design"), Design):
-            study = {
-                **study,
-                "design": (design.written or design.settings()) | {"bank": design.bank},
-            }
-        return parse_study(study, "study", Path())
-    path = settings_path(study)
-    return parse_study_file(read_settings(path), path)
+    if not isinstance(study, Mapping):
+        return parse_study_file(read_settings(path := settings_path(study)), path)
+    if isinstance(design := study.get("design"), Design):
+        study = {**study, "design": (design.written or design.settings()) | {"bank": design.bank}}
+    return parse_study(study, "study", Path())
 
 
 def parse_study_file(settings: Mapping[str, Any], path: Path) -> Study:
@@ -62,7 +51,7 @@ def parse_study(settings: Mapping[str, Any], source: str, folder: Path | None) -
     """Make a study of settings, named `source` in errors. With no `folder` they name no file."""
     written = validate(StudyFile, settings, source)
     try:
-        cells = tuple((grid := _Grid(written, folder)).cells())
+        cells = (grid := _Grid(written, folder)).cells()
         examinees = read_examinees(written.examinees, [cell.design.bank for cell in cells], folder)
         examinees = replace(examinees, attempts=written.examinees.attempts or 1)
         if examinees.attempts > 1 and not all(cell.design.cutscores for cell in cells):
@@ -80,9 +69,7 @@ def parse_study(settings: Mapping[str, Any], source: str, folder: Path | None) -
             _check_match(match, cells)
     except CutscoreError as error:
         raise CutscoreError(f"{source}: {error}") from None
-    keys = [
-        key for name, values in written.grid.items() for v in values for key in dotted({name: v})
-    ]
+    keys = [key for name, own in written.grid.items() for v in own for key in dotted({name: v})]
     grid.note("Examinees", folder, written.examinees.file, written.examinees.responses)
     return Study(
         name=written.name,
@@ -124,19 +111,17 @@ class _Grid:
                 shown = path.absolute().relative_to(home).as_posix() if is_inside else path.name
                 self.files[path] = role, shown, sha256_of(path)
 
-    def cells(self) -> Iterator[Cell]:
-        """Yield the grid's cells. Its last key varies fastest."""
-        rows = 0
+    def cells(self) -> tuple[Cell, ...]:
+        """Make the grid's cells. Its last key varies fastest."""
+        cells, rows = [], 0
         for number, values in enumerate(product(*self.grid.values()), 1):
-            changes = dict(zip(self.grid, values, strict=True))
             try:
-                cell = self._cell(changes)
+                cells.append(self._cell(changes := dict(zip(self.grid, values, strict=True))))
             except CutscoreError as error:
                 raise CutscoreError(_in_cell(number, changes, str(error))) from None
-            rows += len(cell.design.bank)
-            if rows > MAX_EXPOSURE_ROWS:
+            if (rows := rows + len(cells[-1].design.bank)) > MAX_EXPOSURE_ROWS:
                 raise CutscoreError(f"grid: cells × items exceeds {MAX_EXPOSURE_ROWS:,}")
-            yield cell
+        return tuple(cells)
 
     def _cell(self, changes: dict[str, Any]) -> Cell:
         settings, truth = self.design, {"truth": self.truth}
@@ -145,46 +130,36 @@ class _Grid:
                 truth = with_setting(truth, key, changes[key])
             else:
                 settings = with_setting(settings, key, changes[key])
-        settings = {key: value for key, value in settings.items() if not _is_empty_table(value)}
+        # TOML has no null, so a grid leaves a section out with {}.
+        settings = {k: v for k, v in settings.items() if not isinstance(v, Mapping) or v}
         if "stages" in settings and "stages" not in self.design:
             settings = as_baseline(settings)
-        located = self._located(settings, changes)
-        settings = with_files_read(located, self.source, self.design_folder)
+        for key, name in dotted(changes).items():  # the grid's files lie beside the study
+            if key in designs.FILE_KEYS and self.folder and isinstance(name, str | Path):
+                settings = with_setting(settings, key, str(self.folder.absolute() / name))
+        files, folder = designs.files_named(settings), self.design_folder
+        settings = designs.with_files_read(settings, self.source, folder)
         # `product` hands out the same objects again, so their identity tells banks apart cheaply.
         choice = tuple(id(v) for key, v in changes.items() if key.partition(".")[0] == "bank")
         if choice not in self.banks:
-            self.banks[choice] = read_bank_of(settings, self.source, self.design_folder)
+            self.banks[choice] = designs.read_bank_of(settings, self.source, folder)
             if sum(len(bank) for _, bank in self.banks.values()) > MAX_ITEMS_IN_BANKS:
                 raise CutscoreError(f"the grid's banks hold over {MAX_ITEMS_IN_BANKS:,} items")
         written, bank = self.banks[choice]
-        settings, bank = reconciled(settings, bank, self.source)  # a match varies these again
-        design = noted(design_from(settings, bank, self.source))
+        settings, bank = designs.reconciled(
+            settings, bank, self.source
+        )  # a match varies these again
+        design = designs.noted(design_from(settings, bank, self.source))
         table = written.model_dump(exclude={"items", "columns"}, exclude_none=True)
         if written.items is not None:
             table["items"] = f"{len(design.bank)} items, {design.bank.digest[:8]}"
-        source = self._absolute(written)
+        paths = {key: str((folder or Path()).absolute() / n) for key, n in written.files.items()}
+        source = written.model_copy(update=paths)
         read = self.truths.read(validate(TruthSettings, truth["truth"], "truth"), design, source)
-        self.note("Bank", self.design_folder, *source.files.values())
-        self.note("Blueprint or sets", self.design_folder, *files_named(located))
+        self.note("Bank", folder, *written.files.values())
+        self.note("Blueprint or sets", folder, *files)
         self.note("Truth", self.folder, read.settings.file, read.settings.standard_errors)
         return Cell(design, {**settings, "bank": table}, source=source, truth=read)
-
-    def _absolute(self, source: BankSource) -> BankSource:
-        folder = (self.design_folder or Path()).absolute()
-        paths = {key: str(folder / name) for key, name in source.files.items()}
-        return source.model_copy(update=paths)
-
-    def _located(self, settings: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-        """Find the files that the grid names from the study's folder, and not the design's."""
-        for key, name in dotted(changes).items():
-            if key in DOTTED_FILE_KEYS and self.folder and isinstance(name, str | Path):
-                settings = with_setting(settings, key, str(self.folder.absolute() / name))
-        return settings
-
-
-def _is_empty_table(value: object) -> bool:
-    """Tell `{}`, by which a grid leaves a section out, since TOML has no null."""
-    return isinstance(value, Mapping) and not value
 
 
 def _in_cell(number: int, changes: Mapping[str, Any], fault: str) -> str:
