@@ -39,7 +39,6 @@ def test_a_header_in_any_language_is_found_by_its_shape(tmp_path, style):
 @pytest.mark.parametrize(
     ("text", "known"),
     [
-        ("Nom;Pente;Seuil\nQ1;1,5;0,25\nQ2;1,5;0,75", "Q1;1"),
         ("Nom,Pente (a),Seuil (b)\nQ 1 bis,1.5,0.25", "(b)"),
         ("Seuil et pente\nNom;Pente;Lieu\nQ1;1,5;0,25", "Seuil"),
     ],

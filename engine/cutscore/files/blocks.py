@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import reduce
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -100,7 +101,10 @@ def _arrow_blocks(
                 is_plain = joined.isascii() and not re.search(r"[\s']", joined)  # as most ids are
                 columns.append(Coded(codes, texts if is_plain else list(map(cell_text, texts))))
             numbers = np.arange(start, start := start + len(batch))
-            yield _without_empty_rows(TextTable(str(sheet.path), names, numbers, columns))
+            block = TextTable(str(sheet.path), names, numbers, columns)
+            if all("" in column.texts for column in columns):  # so a row may be empty
+                block = block.only(reduce(np.logical_or, (c.test(bool) for c in columns))).compact()
+            yield block
     except arrow.ArrowInvalid:
         return start
     return None
@@ -123,15 +127,6 @@ def _hashed(column: Any) -> Coded:
     encoded = column.dictionary_encode(null_encoding="encode")
     codes = np.asarray(np.from_dlpack(encoded.indices), dtype=np.int32)
     return Coded(codes, encoded.dictionary.to_pylist())
-
-
-def _without_empty_rows(block: TextTable) -> TextTable:
-    filled = np.zeros(len(block.numbers), dtype=bool)
-    for column in block.columns:
-        filled |= column.test(bool)
-        if filled.all():
-            return block
-    return block.only(filled).compact()
 
 
 def parquet_blocks(path: Path) -> Iterator[TextTable]:

@@ -69,11 +69,13 @@ def find_sheet(
         raise CutscoreError(
             f"{path}: the sheets {names} could each be meant; set ", Setting("sheet", "…")
         )
-    if shaped := _by_shape(readings):
-        sheets = [sheet for sheet in sheets if not _is_missplit(sheet, *shaped)]
+    shaped = _by_shape(readings)
+    # Any text splits at its spaces, and a title may split into a header's words.
+    is_spaced = shaped is None or shaped.separator == " "
+    sheets = [sheet for sheet in sheets if sheet.separator != " " or is_spaced]
     if (sheet := max(sheets, key=_credibility, default=None)) and sheet.above:
         _refuse_data_above(sheet, title_rows)
-    return sheet or (shaped[1] if shaped else None)
+    return sheet or shaped
 
 
 def with_row_names(sheet: Sheet, has_ids: bool) -> Sheet:
@@ -84,14 +86,11 @@ def with_row_names(sheet: Sheet, has_ids: bool) -> Sheet:
     """
     number, names = sheet.first
     rows = [row for _, row in islice(sheet.lines(number + 1), MAX_ROWS_ABOVE)]
-    firsts = {row[0] for row in rows if row[0] != "0" and not is_fraction(row[0])}
-    is_split = (
-        row[0].lstrip("+-−").isdigit() and row[0] != str(n) for n, row in enumerate(rows, 1)
-    )
+    firsts = [row[0] for row in rows if len(row) == len(names) + 1 and row[-1]]
+    out_of_turn = [name for n, name in enumerate(firsts, 1) if name != str(n)]
     has_row_names = (
-        (sheet.separator != "," or (min(len(names), len(rows)) > 1 and not any(is_split)))
-        and len(firsts) == len(rows) > 0
-        and all(len(row) == len(names) + 1 and row[-1] for row in rows)
+        len({name for name in firsts if name != "0" and not is_fraction(name)}) == len(rows) > 0
+        and (sheet.separator != "," or (names[1:] and rows[1:] and not count_numbers(out_of_turn)))
         and (not has_ids or all(row[0].isdigit() and not count_numbers(row[1:2]) for row in rows))
     )
     return replace(sheet, first=(number, ["", *names])) if has_row_names else sheet
@@ -118,9 +117,9 @@ def _by_weight(sheet: Sheet, weigh: Weigh) -> Sheet | None:
     return sheet if sheet.weight else None
 
 
-def _by_shape(readings: list[Sheet]) -> tuple[int, Sheet] | None:
-    """Find the row of text that heads the most numbers in rows as wide, and count those."""
-    found = []
+def _by_shape(readings: list[Sheet]) -> Sheet | None:
+    """Find the row of text that heads the most numbers in rows as wide. Spaces lose a tie."""
+    best, found = (0, False, 0, 0), None
     for sheet in readings:
         lines = sheet.grid[: MAX_ROWS_ABOVE + 1]
         numbers = [count_numbers(cells) for _, cells in lines]
@@ -129,11 +128,10 @@ def _by_shape(readings: list[Sheet]) -> tuple[int, Sheet] | None:
             widths = len(header), len(header) + (sheet.separator in (" ", "\t"))
             below = [k for k in range(at + 1, len(lines)) if len(lines[k][1]) in widths]
             if below and not numbers[at] and (names := sum(map(bool, header))) > 1:
-                # Any text splits at its spaces, so they must give more numbers to win.
                 fit = sum(numbers[k] for k in below), sheet.separator != " ", names, len(below)
-                found.append((fit, replace(sheet, first=lines[at], above=lines[:at])))
-    best = max(found, key=lambda pair: pair[0], default=None)
-    return best and (best[0][0], best[1])
+                if fit > best:
+                    best, found = fit, replace(sheet, first=lines[at], above=lines[:at])
+    return found
 
 
 def _refuse_data_above(sheet: Sheet, title_rows: int | None) -> None:
@@ -153,20 +151,7 @@ def _shape(cells: list[str]) -> tuple[bool, ...]:
     return tuple(parse_number(cell) is not None for cell in cells if cell)
 
 
-def _is_missplit(sheet: Sheet, numbers: int, shaped: Sheet) -> bool:
-    """Tell whether `sheet` is the table `shaped`, cut at decimal commas or between words."""
-    if shaped.separator in (sheet.separator, " "):
-        return False
-    if sheet.separator != " " and sheet.first[0] < shaped.first[0]:
-        return False
-    rows = (cells for number, cells in sheet.grid if number > sheet.first[0])
-    return sum(map(count_numbers, rows)) < numbers or (
-        sheet.first[0] == shaped.first[0] and sheet.separator == " " and numbers > 0
-    )
-
-
 def _credibility(sheet: Sheet) -> tuple[bool, int]:
-    """Rank a reading. Spaces come last, since a title may split into a header's words."""
     return sheet.separator != " " and len(sheet.first[1]) > 1, sheet.weight
 
 

@@ -222,21 +222,17 @@ def frame_table(source: str, frame: Any) -> TextTable:
         named[:0] = [(key, index.get_level_values(at)) for at, key in enumerate(index.names)]
     arrays = [np.asarray(cells, object if isinstance(cells, list) else None) for _, cells in named]
     if len({array.shape for array in arrays}) != 1 or arrays[0].ndim != 1:
-        raise CutscoreError(
-            f"{source}: expected a file's name, or a table whose columns have names of their own "
-            "and one length"
-        )
+        expected = "a file's name, or a table whose columns have names of their own and one length"
+        raise CutscoreError(f"{source}: expected {expected}")
     names, columns = [cell_text(key) for key, _ in named], list(map(_array_column, arrays))
-    numbers = np.arange(len(arrays[0]))
-    return TextTable(source, names, numbers, columns, row_format="[{}]")
+    return TextTable(source, names, np.arange(len(arrays[0])), columns, row_format="[{}]")
 
 
 def _array_column(array: Any) -> Coded:
     if array.dtype.kind == "O":  # its values may be of kinds that cannot be sorted
         return Coded.of(list(map(cell_text, array.tolist())))
     values = np.unique(array)
-    codes = values.searchsorted(array).astype(np.int32)
-    return Coded(codes, list(map(cell_text, values.tolist())))
+    return Coded(values.searchsorted(array).astype(np.int32), list(map(cell_text, values.tolist())))
 
 
 def refuse_sparse(source: str, width: int, rows: Sequence[Sized], most: int = 20) -> None:
@@ -298,13 +294,12 @@ def _summarises(label: str, row: int, run: list[int], columns: Sequence[Coded]) 
     fitting, is_shown = named if label else [np.nansum, np.nanmean], False
     for column in columns:
         text, percent, _ = column.cell(row).partition("%")
-        if fitting and (shown := parse_number(text := text.strip())) is not None:
+        shown = parse_number(text := text.strip())
+        if fitting and shown is not None and len(run) < len(column.codes):
             others, unit = np.delete(column.numbers(), run), 100 if percent else 1
-            digits, is_shown = len(re.split("[.,]|$", text)[1]), len(others) > 0
+            digits, is_shown = len(re.split("[.,]|$", text)[1]), True
             # A whole number is taken as exact: 1 would pass for any mean of over a half.
             rounding = (0.5 * 10.0**-digits if digits or percent else 0.005) + 1e-9
             with warnings.catch_warnings(action="ignore"):  # about a column with no numbers
-                fitting = [
-                    f for f in fitting if is_shown and abs(f(others) * unit - shown) <= rounding
-                ]
+                fitting = [f for f in fitting if abs(f(others) * unit - shown) <= rounding]
     return is_shown and bool(fitting)

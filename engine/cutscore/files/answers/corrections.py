@@ -62,7 +62,7 @@ def _headed(names: list[str]) -> list[int | None]:
 def _find_columns(table: TextTable, columns: Mapping[str, str]) -> tuple[int | None, int, int]:
     """Find the columns of `ROLES`, and ask about any other that would change what is meant."""
     found, names, faults = _headed(table.names), table.names, list[Message]()
-    if not (found[0] is not None or names[0] or table.columns[0].counts_rows()):
+    if found[0] is None and not names[0] and not table.columns[0].counts_rows():
         found[0] = 0  # a data frame's index, or R's row names
     for role, name in columns.items():
         found[ROLES.index(role)] = table.find(str(name)) if name else None
@@ -74,7 +74,7 @@ def _find_columns(table: TextTable, columns: Mapping[str, str]) -> tuple[int | N
             cause = f"the column {name} has {text!r}, but every row would be applied"
             faults.append(f"{table.source}: {cause}; leave only those that are to be")
         are_scores = all(_SCORER.score(text) < NO_SCORE for text in texts)
-        if are_scores and (who is not None or _SCORES.search(name)):
+        if are_scores and (who is not None or "session" in columns or _SCORES.search(name)):
             rivals += [name] * (not _NOT_NEW.search(name))
         elif not _REMARK.search(name):
             unknown.append(name)  # to pass over a column of sessions would correct everyone

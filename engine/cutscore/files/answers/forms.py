@@ -166,12 +166,8 @@ class _OptionScorer(Scorer):
         for item, _, cells, _ in answers:
             key = self.keys.get(item, 0)
             if split_list(self.options[key])[1:] and key not in map(self.score, cells.texts):
-                cause = (
-                    f"{table.source}: nobody gave the key of {item}, {self.options[key]}. If any"
-                )
-                faults.append(
-                    f"{cause} of those is right, score that item, and leave its key blank"
-                )
+                remedy = "if any of them is right, score that item, and leave its key blank"
+                faults.append(f"{table.source}: nobody gave all the keys of {item}; {remedy}")
         if scores and not (self.knows_lowest or 0 in scores or min(scores) >= MAX_CATEGORIES):
             asked = f"{table.source}: no score is 0. If these are the options chosen, set "
             scored = "; if they are scores that start at 1, set ", Setting("lowest", 1)

@@ -96,8 +96,8 @@ def _ask_about_rival(name: str, column: Coded, table: TextTable, reading: Readin
         )
     if is_rival:
         asked = f"{table.source}: the {role}s could be in {usual!r} or in {name!r}. If in the "
-        second = f"second, head it {role}, and remove the first; or, "
-        reading.ask(asked, second, reading.to_ignore(name))
+        second = f"second, head it {role}, and remove the first; if in the first, set "
+        reading.ask(asked, second, reading.settings.also("ignore", name))
 
 
 def _people_only(table: TextTable, headings: list[str], reading: Reading) -> TextTable:

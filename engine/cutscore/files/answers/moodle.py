@@ -38,10 +38,10 @@ def is_moodle(names: list[str], reading: Reading) -> bool:
     questions = {name for name in names if question_of(name, reading)}
     if any(map(reading.item, {*names} - questions)):
         return False  # items have plain headings, so `Part 1 /20` is a subtotal
-    is_report = (
-        not all(map(reading.item, questions)) if reading.tops else 2 * len(questions) > len(names)
+    is_plain = (
+        all(map(reading.item, questions)) if reading.tops else len(questions) <= len(names) / 2
     )
-    return is_report or bool(questions and any(map(_GRADE.fullmatch, names)))
+    return bool(questions and (not is_plain or any(map(_GRADE.fullmatch, names))))
 
 
 def as_scores(report: TextTable, reading: Reading) -> tuple[TextTable, int | None]:
@@ -106,13 +106,12 @@ def _id_column(table: TextTable) -> int | None:
 
 def _without_averages(table: TextTable, reading: Reading) -> TextTable:
     """Drop the last rows that are no attempt, as they lack all that describes every attempt."""
-    about = [at for at, name in enumerate(table.names) if not re.search(_OUT_OF, name)]
-    filled = sum(
-        (~table.columns[at].test(is_missing) for at in about), np.zeros(len(table.numbers))
-    )
-    is_labelled = np.zeros(len(filled), bool)
-    for at in about:  # that of a group is followed by the group's name
-        is_labelled |= table.columns[at].test(lambda text: label_kind(text) == "summary")
+    about = [
+        table.columns[at] for at, name in enumerate(table.names) if not re.search(_OUT_OF, name)
+    ]
+    filled = sum((~column.test(is_missing) for column in about), np.zeros(len(table.numbers)))
+    # The label of a group's average is followed by the group's name.
+    is_labelled = np.any([own.test(lambda text: label_kind(text) == "summary") for own in about], 0)
     is_bare = ((filled <= 1) & (filled.max() > 2)) | (is_labelled & (filled < filled.max()))
     is_average = np.logical_and.accumulate(is_bare[::-1])[::-1]
     if rows := [f"row {number}" for number in table.numbers[is_average]]:

@@ -17,7 +17,7 @@ from cutscore_schemas.cells import is_missing
 from cutscore_schemas.errors import Message, Setting, joined, some_of
 
 MOST_LABELS = 20  # a column with more holds categories: weak, average, strong
-EXTREMES = {"max", "min"}
+EXTREME = re.compile("(?i)max|min")
 
 # A row of the right answers, or of each item's full marks.
 _KEY = re.compile(
@@ -118,56 +118,52 @@ def people_among(
 
     A row's label may stand in `ids` or in a column `about` the people.
     """
-    labels, scorer = labels_in([ids, *about]), reading.scorer
-
-    def given(row: int) -> list[tuple[ItemAnswers, str]]:
-        return [
-            (own, own.cells.cell(row)) for own in answers if scorer.is_answer(own.cells.cell(row))
-        ]
-
-    def oddness(row: int) -> float:
-        """Give the share of a row's answers that no person could have."""
-        odd = [scorer.score(text) > reading.tops[own.item] for own, text in given(row)]
-        return sum(odd) / max(len(odd), 1)
-
-    def is_key(row: int) -> bool:
-        return all(isinstance(code_of(text), str) for _, text in given(row)) or all(
-            scorer.is_best(text, own, reading.tops[own.item]) for own, text in given(row)
-        )
-
-    for row in range(len(ids.codes))[
-        : -MOST_LABELS - 1 : -1
-    ]:  # summaries in any language come last
-        if row not in labels and not oddness(row) and not is_missing(ids.cell(row)):
+    labels, size = labels_in([ids, *about]), len(ids.codes)
+    # Summaries come last, in any language or under no label.
+    for row in reversed(range(size)[-MOST_LABELS:]):
+        if row not in labels and not is_missing(ids.cell(row)) and not _odd(row, answers, reading):
             break
         labels.setdefault(row, ids.cell(row))
-    labels = {row: name for row, name in labels.items() if name.lower() not in reading.people}
-    keys = [row for row, name in labels.items() if label_kind(name) == "key"]
-    gone = [row for row, name in labels.items() if reading.ignores(name)]
-    # Neither a key nor a row that is ignored is part of a total.
-    rest = {row: name for row, name in labels.items() if row not in keys + gone}
-    known = {row: name if label_kind(name) else "" for row, name in rest.items()}
-    summaries = summary_rows(known, [own.cells for own in answers], keys + gone)
+    labels = {
+        row: labels[row] for row in sorted(labels) if labels[row].lower() not in reading.people
+    }
+    kinds = {row: label_kind(name) for row, name in labels.items()}
+    gone = [row for row in labels if kinds[row] == "key" or reading.ignores(labels[row])]
+    rest = {row: name if kinds[row] else "" for row, name in labels.items() if row not in gone}
+    summaries = summary_rows(rest, [own.cells for own in answers], gone)
     # Someone may well be the best or the worst, or agree with others who all agree.
-    all_agree = all(len(own.cells.texts) == 1 for own in answers)
-    if all(
-        rest[row].lower() in EXTREMES or (all_agree and _NAME.fullmatch(rest[row]))
-        for row in summaries
-    ):
-        summaries = list(filter(oddness, summaries))
-    doubted = [row for row in keys if row not in gone and not is_key(row)]
-    for row, name in rest.items():
-        if row in summaries:
-            doubted += [row] * (name.lower() in EXTREMES and not oddness(row))
-        elif kind := label_kind(name):
-            is_nobody = kind == "summary" and ids.cell(row) in (name, "")
-            doubted += [row] * (is_nobody or oddness(row) > (0.5 if kind == "name" else 0))
-        elif is_missing(name) and given(row) and is_key(row):
-            doubted.append(row)
-    for row in sorted(doubted):
-        reading.ask_about_person(source, labels[row])
-    is_person = np.ones(len(ids.codes), bool)
-    is_person[gone := sorted({*gone, *keys, *summaries, *doubted})] = False
-    if names := [labels[row].strip("?") or "a row with no id" for row in gone]:
+    by_chance = _NAME if all(len(own.cells.texts) == 1 for own in answers) else EXTREME
+    unsure = [row for row in summaries if by_chance.fullmatch(labels[row])]
+    gone += summaries if unsure != summaries else []
+    for row, name in labels.items():
+        if kinds[row] == "key":
+            is_doubted = not _is_key(row, answers, reading)
+        elif row in summaries:
+            is_doubted = row in unsure and row in gone
+        elif kinds[row]:
+            is_nobody = kinds[row] == "summary" and ids.cell(row) in (name, "")
+            is_doubted = is_nobody or _odd(row, answers, reading) > 0.5
+        else:
+            is_doubted = not name and _is_key(row, answers, reading)
+        if is_doubted and not reading.ignores(name):
+            reading.ask_about_person(source, name)
+            gone.append(row)
+    if names := [labels[row].strip("?") or "a row with no id" for row in sorted(gone)]:
         reading.notes.append(f"Left out, as not a person: {some_of(names)}.")
-    return is_person
+    return ~np.isin(np.arange(size), gone)
+
+
+def _odd(row: int, answers: Sequence[ItemAnswers], reading: Reading) -> float:
+    """Give the share of a row's cells that no person could have."""
+    odd = (reading.scorer.score(own.cells.cell(row)) > reading.tops[own.item] for own in answers)
+    return sum(odd) / len(answers)
+
+
+def _is_key(row: int, answers: Sequence[ItemAnswers], reading: Reading) -> bool:
+    """Tell whether a row holds only options, or else each item's best answer."""
+    given = [(own.cells.cell(row), own) for own in answers]
+    given = [(text, own) for text, own in given if reading.scorer.is_answer(text)]
+    are_best = (reading.scorer.is_best(text, own, reading.tops[own.item]) for text, own in given)
+    return bool(given) and (
+        all(isinstance(code_of(text), str) for text, _ in given) or all(are_best)
+    )

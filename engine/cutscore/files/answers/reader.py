@@ -1,6 +1,9 @@
-"""Read real answers: find their table, with or without a header, and tell its shape."""
+"""Read real answers: find their table or their strings, and tell its shape."""
 
+import re
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from os import PathLike
 from pathlib import Path
@@ -11,11 +14,21 @@ import numpy as np
 from cutscore.files.answers.long import is_long, read_long
 from cutscore.files.answers.moodle import as_scores, is_moodle, question_of
 from cutscore.files.answers.reading import NO_SCORE, Reading, Scorer, code_of, column_headed
-from cutscore.files.answers.strings import open_strings
 from cutscore.files.answers.wide import item_column, read_wide, turned
-from cutscore.files.blocks import Blocks, parquet_blocks, sheet_blocks
-from cutscore.files.sheets import Sheet, count_numbers, find_sheet, with_row_names
-from cutscore.files.table import frame_table, its_columns
+from cutscore.files.blocks import BLOCK_CELLS, Blocks, parquet_blocks, sheet_blocks
+from cutscore.files.sheets import (
+    SEPARATORS,
+    WORKBOOK_SUFFIXES,
+    Sheet,
+    count_numbers,
+    find_sheet,
+    read_head,
+    read_lines,
+    split_head,
+    with_row_names,
+)
+from cutscore.files.table import Coded, TextTable, frame_table, its_columns
+from cutscore_schemas.cells import cell_text
 from cutscore_schemas.design.bank import Bank
 from cutscore_schemas.errors import CutscoreError
 from cutscore_schemas.study.responses import AnswerSettings, Responses
@@ -24,6 +37,15 @@ PARQUET_SUFFIXES = {".parquet", ".pq"}
 
 # How well a row would start the table. A header of item ids weighs more for each id.
 SCORES, SCORES_FOR_BANK, HEADER, LONG_HEADER = 1, 2, 3, 10**9
+MOST_LINES = 0.8  # of those in the head, from the first string on, must hold one
+
+_PADDING = f'{SEPARATORS}"\n\xa0'
+_CODES = re.compile(r"[\d.*?_ -]")
+_STRING = re.compile(r"(?=.*[\d.*?-])[\w.*?-]+")
+# An id and a space; or one cell and a separator; or a star, after a letter that shows it is an id.
+_LABEL = re.compile(r'([^\t]*[^,;|\s])\s++"?|([^,;|\t]*)[,;|\t] *"?|(\d*+[^\W\d]\w*)\*| *"?')
+
+Cut = Callable[[str], tuple[str, str] | None]  # gives a line's id and its string, if it has one
 
 
 def read_responses(
@@ -85,7 +107,7 @@ def open_answers(source: Any, name: str, reading: Reading, needs_header: bool = 
     if (path := Path(source)).suffix.lower() in PARQUET_SUFFIXES:
         reading.description = "a Parquet table"
         return Blocks(str(path), parquet_blocks(path))
-    if strings := open_strings(path, reading, lambda row: _weigh(row, reading) > SCORES):
+    if strings := _open_strings(path, reading):
         return strings
     if not (sheet := find_sheet(path, lambda row: _weigh(row, reading), reading.settings.sheet)):
         raise _no_answers(str(path), reading, [])
@@ -134,3 +156,68 @@ def _by_position(sheet: Sheet, reading: Reading, needs_header: bool) -> list[str
         raise _no_answers(str(sheet.path), reading, [""] * len(first), rows)
     reading.notes.append("No header: columns are matched to the items by position.")
     return ids
+
+
+def _open_strings(path: Path, reading: Reading) -> Blocks | None:
+    """Open a text file as a wide table, if its lines end in strings such as `P001  110.1`."""
+    is_text = path.is_file() and path.suffix.lower() not in WORKBOOK_SUFFIXES
+    if (size := len(reading.tops)) < 2 or not is_text or reading.settings.sheet is not None:
+        return None
+    head = read_head(path)
+    lines = {n: line for n, line in enumerate(head, 1) if line.strip(_PADDING)}
+    ends = [len(row) for row in map(str.rstrip, lines.values()) if row[-1:].isdigit()]
+    is_spaced = not any(re.search(r"[,;|\t]\S", line) for line in [*lines.values()][-2:])
+    for end in (max(ends, default=0), None) if is_spaced else (None,):
+        cut = partial(_cut, size, end)
+        strings = {n: found[1] for n, line in lines.items() if (found := cut(line))}
+        if not _are_answers([*strings.values()], is_aligned=end is not None):
+            continue
+        start = min(n for n, string in strings.items() if string.strip())
+        if sum(n >= start for n in strings) < MOST_LINES * sum(n >= start for n in lines):
+            continue
+        split = (line for separator in SEPARATORS for line in split_head(head, separator))
+        if any(_weigh(row, reading) > SCORES for n, row in split if n <= start or len(row) > 2):
+            return None  # a table of cells, whose last column happens to be that wide
+        reading.notes.append("A string for each examinee, matched to the items by position.")
+        reading.description = f"text, from row {start}"
+        return Blocks(str(path), _string_blocks(path, cut, start, list(reading.tops)))
+    return None
+
+
+def _cut(size: int, end: int | None, line: str) -> tuple[str, str] | None:
+    """Cut a line's last `size` characters off. In lines aligned to `end`, a space is no answer."""
+    line = line.rstrip(_PADDING) if end is None else line.rstrip().ljust(end)
+    label, string = _LABEL.fullmatch(line[:-size]), line[-size:]
+    is_placed = end is None or (len(line) == end and line[-size - 1 : -size] in " ")
+    is_string = len(string) == size and _STRING.fullmatch(string.replace(" ", "." if end else " "))
+    if label and is_placed and is_string:
+        return cell_text("".join(label.groups("")).strip('" ')), string
+    return None
+
+
+def _are_answers(strings: list[str], is_aligned: bool) -> bool:
+    """Tell strings of answers from words, from scores such as 1.0, and from shorter strings."""
+    text, decimals = "".join(strings), sum(bool(re.fullmatch(r"\d\.0+", s)) for s in strings)
+    is_used = (any(map(str.strip, place)) for place in zip(*strings, strict=True))
+    fits = not is_aligned or (" " in text and all(is_used))
+    return fits and len(_CODES.findall(text)) > len(text) / 2 and decimals <= len(strings) / 2
+
+
+def _string_blocks(path: Path, cut: Cut, start: int, items: list[str]) -> Iterator[TextTable]:
+    size, numbered = len(items), islice(enumerate(read_lines(path), 1), start - 1, None)
+    lines = ((number, cut(line)) for number, line in numbered if line.strip(_PADDING))
+    while block := list(islice(lines, BLOCK_CELLS // size + 1)):
+        is_named = bool(block[0][1] and block[0][1][0])  # then a lone field may be an id
+        for number in (n for n, row in block if row is None or (is_named and not row[0])):
+            raise CutscoreError(
+                f"{path}, row {number}: does not end like the others, in a string of {size} "
+                "characters, one for each item of the bank. Write a dot for no answer"
+            )
+        numbers, rows = zip(*block, strict=True)
+        ids, strings = zip(*rows, strict=True)
+        points = np.array(strings, dtype=f"U{size}").view(np.int32).reshape(-1, size)
+        is_used = np.bincount(points.ravel()) > 0
+        texts = [chr(point).strip() for point in np.flatnonzero(is_used)]
+        codes = (np.cumsum(is_used, dtype=np.int32) - 1)[points.T]
+        columns = [Coded.of(ids), *(Coded(own, texts).compact() for own in codes)]
+        yield TextTable(str(path), ["examinee", *items], np.array(numbers), columns)

@@ -6,7 +6,7 @@ A *mark* is what stands in place of a score: a code for no answer, or for a wron
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -66,8 +66,8 @@ def code_of(text: str) -> Code:
 
 def column_headed(role: str, header: Sequence[str]) -> int | None:
     """Find the column of examinees, items or scores by its heading."""
-    ranks = [_ranks(role).get(_letters(name)) for name in header]
-    return min(((rank, at) for at, rank in enumerate(ranks) if rank), default=(0, None))[1]
+    ranks = ((rank, at) for at, name in enumerate(header) if (rank := _rank(role, name)))
+    return min(ranks, default=(0, None))[1]
 
 
 def items_heading(header: Sequence[str]) -> int | None:
@@ -75,18 +75,12 @@ def items_heading(header: Sequence[str]) -> int | None:
     return column_headed("item", [re.sub("(?i)^id$", "task", name) for name in header])
 
 
-@lru_cache(10_000)
-def _letters(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.lower())
-
-
-@cache
-def _ranks(role: str) -> dict[str, int]:
-    names = COLUMN_NAMES[role].split()
-    spellings = [name + end for name in names for end in ("id", "", "number", "no", "code")]
-    if role == "score":  # beside `response`, `response_id` is only the row's key
-        spellings = names + spellings
-    return {spelling: rank for rank, spelling in enumerate(dict.fromkeys(spellings), 1)}
+@lru_cache(100_000)
+def _rank(role: str, heading: str) -> int:
+    names, letters = COLUMN_NAMES[role].split(), re.sub(r"[\W_]", "", heading.lower())
+    spellings = names * (role == "score")  # beside `response`, `response_id` is only the row's key
+    spellings += [name + end for name in names for end in ("id", "", "number", "no", "code")]
+    return spellings.index(letters) + 1 if letters in spellings else 0
 
 
 class Scorer:
@@ -95,14 +89,13 @@ class Scorer:
     def __init__(self, settings: AnswerSettings, highest_top: int) -> None:
         self.settings, self.lowest = settings, settings.lowest or 0
         self.knows_lowest = settings.lowest is not None
-        missing, wrong = _codes(settings.missing_marks or ()), _codes(settings.wrong_marks or ())
+        marks = settings.missing_marks or (), settings.wrong_marks or ()
+        missing, wrong = ({code_of(normalised(mark)): mark for mark in own} for own in marks)
         for code in missing.keys() & wrong.keys():
             raise CutscoreError(f"{wrong[code]!r} cannot mean both no answer and a wrong one")
         for code, mark in (missing | wrong).items():
             if self.lowest and code in range(1, highest_top + 2):
-                raise CutscoreError(
-                    "with ", FROM_ONE, f", {mark!r} is a score; do not also give it as a mark"
-                )
+                raise CutscoreError("with ", FROM_ONE, f", {mark!r} is a score, and so no mark")
         self.declared = dict.fromkeys(missing, MISSING) | dict.fromkeys(wrong, 0)
         self.meanings = dict[Code, int].fromkeys(NO_ANSWER, MISSING) | self.declared
 
@@ -130,10 +123,7 @@ class Scorer:
         self, table: TextTable, answers: Sequence[ItemAnswers], tops: Mapping[str, int]
     ) -> list[Message]:
         """Ask where scores start, if that is in doubt, and list the cells that are no score."""
-        by_top = defaultdict[int, list[Coded]](list)
-        for own in answers:
-            by_top[tops[own.item]].append(own.cells)
-        doubted = [] if self.knows_lowest else self._from_one(by_top)
+        doubted = [] if self.knows_lowest else self._from_one(answers, tops)
 
         def fault(text: str, item: str) -> tuple[str, Message] | None:
             if self.score(text) <= (top := tops[item]):
@@ -148,24 +138,23 @@ class Scorer:
         )
         return [asked] * bool(doubted) + cell_faults(table, answers, fault)
 
-    def _from_one(self, by_top: Mapping[int, list[Coded]]) -> list[int]:
+    def _from_one(self, answers: Sequence[ItemAnswers], tops: Mapping[str, int]) -> list[int]:
         """Return the top scores of the items whose answers look as if they start at 1."""
-        codes = {}
-        for top, columns in by_top.items():
-            # A mark just above the top may be a score that would be lost.
-            given = set(map(code_of, {text for column in columns for text in column.texts}))
-            codes[top] = given - (self.declared.keys() - {top + 1})
-        lack_zero = [top for top in by_top if 0 not in codes[top]]
-        if beyond := [top for top in lack_zero if top + 1 in codes[top]]:
+        counts = defaultdict[int, Counter[Code]](Counter)  # of each code, by the items' top score
+        for item, _, (codes, texts), _ in answers:
+            if not (own := counts[tops[item]])[0]:
+                for code, n in zip(map(code_of, texts), np.bincount(codes).tolist(), strict=False):
+                    # A mark just above the top may be a score that would be lost.
+                    own[code] += n * (code not in self.declared or code == tops[item] + 1)
+        lack_zero = [top for top in counts if not counts[top][0]]
+        if beyond := [top for top in lack_zero if counts[top][top + 1]]:
             return beyond
-        doubted = [top for top in lack_zero if top > 1 and 1 in codes[top]]
-        scores = {top: np.concatenate(list(map(self.scores, by_top[top]))) for top in lack_zero}
-        answers = sum(int((scores[top] > 0).sum()) for top in doubted)
-        ones = sum(int((scores[top] == 1).sum()) for top in doubted)
-        highest = sum(int((scores[top] == top).sum()) for top in lack_zero)
-        if len(lack_zero) < len(by_top):  # an easy item may well have no 0, so it takes more
+        doubted = [top for top in lack_zero if top > 1 and counts[top][1]]
+        given = sum(counts[top][score + 1] for top in doubted for score in range(top))
+        ones, highest = sum(counts[t][1] for t in doubted), sum(counts[t][t] for t in lack_zero)
+        if len(lack_zero) < len(counts):  # an easy item may well have no 0, so it takes more
             return doubted if ones >= max(FEWEST_ONES_APART, ABLE_RATIO * highest) else []
-        return doubted if answers >= FEWEST_ANSWERS and ones >= max(2, highest / ABLE_RATIO) else []
+        return doubted if given >= FEWEST_ANSWERS and ones >= max(2, highest / ABLE_RATIO) else []
 
     def refusal(self, text: str, item: str, top: int) -> tuple[str, Message]:
         """Say that a cell is no score, and advise. A mark comes last, as it throws answers away."""
@@ -183,10 +172,6 @@ class Scorer:
         """Advise how to declare a cell a mark, beside those that already are."""
         missing, wrong = (self.settings.also(f"{k}_marks", text[:40]) for k in ("missing", "wrong"))
         return ("say what it marks: ", missing, " for no answer, or ", wrong, " for a wrong one")
-
-
-def _codes(marks: Iterable[str]) -> dict[Code, str]:
-    return {code_of(normalised(mark)): mark for mark in marks}
 
 
 def cell_faults(

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cutscore.files.answers.forms import Key, read_forms, settle_blanks
-from cutscore.files.answers.people import EXTREMES
+from cutscore.files.answers.people import EXTREME
 from cutscore.files.answers.reader import PARQUET_SUFFIXES
 from cutscore.files.answers.reading import Reading, Scorer, items_heading
 from cutscore.files.sheets import find_sheet
@@ -193,7 +193,7 @@ def read_ratings(path: Path, bank: Bank, settings: AnswerSettings) -> tuple[dict
         faults.append(f"{place}: the ratings are {unit}, but {cells[at, row]:.40} is not")
     means = np.nansum(points, axis=1) / is_rated.sum(axis=1)
     for name, mean in zip(judges, means, strict=True) if len(judges) > 1 else ():
-        is_figure = name.lower() not in EXTREMES and (names_statistic(name) or _FIGURE.search(name))
+        is_figure = _FIGURE.search(name) or (names_statistic(name) and not EXTREME.fullmatch(name))
         is_apart = not faults and mean < FAR_BELOW * np.median(means)
         if (is_figure or is_apart) and name.lower() not in reading.people:
             reading.ask_about_person(str(path), name, "looks like no judge")
@@ -230,12 +230,12 @@ def _ratings_table(path: Path, reading: Reading) -> tuple[TextTable, list[str]]:
         reading.notes.append(f"Left out, as summaries: {some_of(gone)}.")
     if unknown := [*others.values()]:
         reading.ask(f"{path}: the bank has no {some_of(unknown)}; ", reading.to_ignore(*unknown))
-    table = table.only(Coded.of(ids).test(reading.item))
+    table = table.only(Coded.of(ids).test(reading.tops.__contains__))
     table = table.select([at for at in range(len(judges)) if at not in columns])
     rounds = {name: int(found[1]) for name in table.names if (found := _ROUND.search(name))}
     if earlier := [name for name in rounds if rounds[name] < max(rounds.values())]:
         raise CutscoreError(f"{path}: keep only the final round; ", reading.to_ignore(*earlier))
-    items = list(filter(reading.item, ids))
+    items = [item for item in ids if item in reading.tops]
     if len({*table.names}) < len(table.names) or len({*items}) < len(items):
         raise CutscoreError(f"{path}: keep only the final round, with {needed}")
     return table, items
