@@ -62,6 +62,11 @@ def test_missing_answers_are_counted(read_answers, text):
     )
 
 
+def test_a_date_names_nobody(read_answers):
+    text = "item,score,taken / Q1,1,2026-03-04 / Q2,0,2026-03-05"
+    assert "no column examinee" in str(refusal(read_answers, text, BANK))
+
+
 def test_a_single_1_does_not_suggest_that_scores_start_there(read_answers):
     read = read_answers("id,A,B,C / p,3,1,2 / q,2,2,3", bank_with(A=3, B=3, C=3))
     assert scores_of(read) == [[3, 1, 2], [2, 2, 3]]

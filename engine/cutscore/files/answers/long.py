@@ -17,6 +17,7 @@ WHO, WHAT, SCORE, GROUP = range(4)  # the columns that are kept
 REVISED = "new|corrected|revised|rescored|adjusted|final"  # in the heading of a second version
 
 _MAY_BE_OPTIONS = re.compile("(?i)resp|answer|value")
+_DATE = re.compile(r"(\d{4}([-/.]\d\d?){2}|(\d\d?[-/.]){2}\d{4})\b|\d\d?:\d\d")
 _ATTEMPT = re.compile("(?i)(attempt|sitting|retake).?(id|no|number)?")
 
 
@@ -66,12 +67,13 @@ def _find_columns(head: TextTable, reading: Reading) -> list[int]:
     what, score = (column_headed(role, names) or 0 for role in ("item", "score"))
     group = [] if reading.group is None else [head.find(reading.group)]
     others = [at for at, name in enumerate(names) if name and at not in (what, score)]
-    if not others:
+    likely = [at for at in others if at not in group and not _DATE.match(head.columns[at].cell(0))]
+    if (who := named_ids(head, others, reading)) is None and not likely:
         raise CutscoreError(f"{head.source}: has a row for each answer, but no column examinee")
-    if (who := named_ids(head, others, reading)) is None and len({*others} - {*group}) != 1:
+    if who is None and len(likely) > 1:
         in_rows = f". If each examinee has a column, {names[score]!r} is none: "
-        raise CutscoreError(which_ids(head, others), in_rows, reading.to_ignore(names[score]))
-    return [min({*others} - {*group}) if who is None else who, what, score, *group]
+        raise CutscoreError(which_ids(head, likely), in_rows, reading.to_ignore(names[score]))
+    return [likely[0] if who is None else who, what, score, *group]
 
 
 def _ask_about_rival(name: str, column: Coded, table: TextTable, reading: Reading) -> None:

@@ -229,7 +229,8 @@ def _ratings_table(path: Path, reading: Reading) -> tuple[TextTable, list[str]]:
     if gone := [*map(others.pop, rows), *map(figures.pop, columns)]:
         reading.notes.append(f"Left out, as summaries: {some_of(gone)}.")
     if unknown := [*others.values()]:
-        reading.ask(f"{path}: the bank has no {some_of(unknown)}; ", reading.to_ignore(*unknown))
+        named = some_of([name or "item with a blank id" for name in unknown])
+        reading.ask(f"{path}: the bank has no {named}; ", reading.to_ignore(*unknown))
     table = table.only(Coded.of(ids).test(reading.tops.__contains__))
     table = table.select([at for at in range(len(judges)) if at not in columns])
     rounds = {name: int(found[1]) for name in table.names if (found := _ROUND.search(name))}
