@@ -66,6 +66,19 @@ def test_a_correction_finds_ids_that_were_stored_as_written(tmp_path, kind):
     assert rescored(ODD) == rescored(PLAIN)
 
 
+@pytest.mark.parametrize("session", [(), ("s0",)])
+def test_a_correction_names_an_item_in_any_letter_case(tmp_path, session):
+    export, items = export_with_ids(tmp_path, [f"Q{n}" for n in range(60)])
+
+    def rescored(*names):
+        scores = {(*session, name) if session else name: 0 for name in names}
+        return [row["new_theta"] for row in cutscore.rescore(export, scores=scores).changed]
+
+    assert rescored(*map(str.lower, items)) == rescored(*items) != []
+    with pytest.raises(cutscore.CutscoreError, match="two letter cases"):
+        rescored(items[0], items[0].lower())
+
+
 def test_a_correction_is_never_applied_to_an_item_that_only_looks_the_same(tmp_path):
     export, _ = export_with_ids(tmp_path, [ODD.format(0), *map(PLAIN.format, range(59))])
     (tmp_path / "new.csv").write_text(f"item,score\n{ODD.format(0)},0", "utf-8")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from cutscore.appeals.rescoring import EVERYONE, Change, Correction, rescore
+from cutscore.appeals.rescoring import EVERYONE, Change, Correction, items_named, rescore
 from cutscore.audit.findings import Finding
 from cutscore.design.design import Design
 from cutscore.outcome import is_by_default, reported_score
@@ -166,10 +166,11 @@ class Rescoring:
                 advice = f"the sessions are of {some_of(sorted(self._names))}; choose one with "
                 raise CutscoreError(advice, Setting("design", "…"))
             self._corrections[design.digest] = it.for_design(design)
-            self._unknown_items.difference_update(map(normalised, design.item_ids))
+            self._unknown_items -= {i for i in self._unknown_items if items_named(design, i)}
         for session in (transcript.session, *transcript.earlier_sessions):
             if unknown := self._unknown_answers.get(session):
-                unknown.difference_update(map(normalised, transcript.state(design).items))
+                given = set(transcript.state(design).items)
+                unknown -= {i for i in unknown if given.intersection(items_named(design, i))}
 
     def _refuse_unmatched(self, design: str | None) -> None:
         if not self._names:

@@ -23,6 +23,20 @@ T = TypeVar("T")
 Recalibrated = tuple[Parameters, ...]
 
 
+def items_named(design: Design, name: str) -> list[str]:
+    """Find the items that a name may stand for: as it is written, or else in any letter case."""
+    alike = _spellings(design).get((name := normalised(name)).lower(), [])
+    return [item for item in alike if normalised(item) == name] or alike * (len(alike) == 1)
+
+
+@lru_cache(CACHED_DESIGNS)
+def _spellings(design: Design) -> dict[str, list[str]]:
+    spellings = defaultdict(list)
+    for item in design.item_ids:  # 0.1.0 stored ids without normalising them
+        spellings[normalised(item).lower()].append(item)
+    return spellings
+
+
 class Span(NamedTuple):
     """The time of a fault: from when it began, and up to when it was mended."""
 
@@ -119,16 +133,16 @@ class Correction:
         return tuple(rows[item] for item, row in own.items() if rows.get(item, row) != row)
 
     def _spelt_as_in(self, design: Design) -> Self:
-        """Spell the items as a design does: 0.1.0 stored ids without normalising them."""
-        spellings, bank = defaultdict(list), self.parameters
-        for item in design.item_ids:
-            spellings[normalised(item)].append(item)
+        """Spell the items as a design does."""
+        bank, names = self.parameters, {*map(normalised, self.items)}
 
         def spelt(item: str) -> str:
-            return alike[0] if len(alike := spellings[normalised(item)]) == 1 else item
+            return alike[0] if len(alike := items_named(design, item)) == 1 else item
 
+        if len({*map(spelt, names)}) < len(names):
+            raise CutscoreError("the correction writes one item's id in two letter cases; use one")
         for item in (*(item for _, item in self.scores), *(bank.ids if bank else ())):
-            if len(twins := spellings[item]) > 1:
+            if len(twins := items_named(design, item)) > 1:
                 raise CutscoreError(
                     f"{design.name} has the items {twins!a}, which a table cannot tell apart"
                 )

@@ -65,13 +65,6 @@ def write_blocks(
             shutil.copyfileobj(spool, file)
 
 
-def csv_line(cells: Sequence[Any]) -> str:
-    """Return cells as a row would hold them, with no end of line."""
-    text = StringIO()
-    csv.writer(text).writerow(map(_cell, cells))
-    return text.getvalue().removesuffix("\r\n")
-
-
 def _cells(column: Column) -> Sequence[Any]:
     """Apply `_cell` to each value, passing a whole column at once where nothing needs doing."""
     if isinstance(column, np.ndarray):

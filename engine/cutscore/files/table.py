@@ -45,6 +45,7 @@ _STATISTICS: dict[str, Callable[..., Any]] = {
     "variance": partial(np.nanvar, ddof=1),
     "count|n": lambda values: np.isfinite(values).sum(),
 }
+_UNNAMED: list[Callable[..., Any]] = [np.nansum, np.nanmean]
 _LABEL = (
     r"(?i)((overall|group|class|grand|item|column) )?(%s)( (score|point|mark|correct)s?)?"
     r"( ?\(.{0,20}\))?:?"
@@ -291,7 +292,7 @@ def summary_rows(
 def _summarises(label: str, row: int, run: list[int], columns: Sequence[Coded]) -> bool:
     """Tell whether each number in a row is, to the digits shown, that of the rows outside `run`."""
     named = [own for pattern, own in _STATISTICS.items() if re.fullmatch(_LABEL % pattern, label)]
-    fitting, is_shown = named if label else [np.nansum, np.nanmean], False
+    fitting, is_shown = named if label else _UNNAMED, False
     for column in columns:
         text, percent, _ = column.cell(row).partition("%")
         shown = parse_number(text := text.strip())
