@@ -11,6 +11,7 @@ from cutscore.records.transcripts import Keep, audit_session
 from cutscore.session.continuation import continued_log
 from cutscore.session.reducer import decide
 from cutscore.state import INITIAL, replay
+from cutscore_schemas.batches import in_step
 from cutscore_schemas.session import commands
 from cutscore_schemas.session.commands import ExpireSession, RecordResponse, StartSession
 from cutscore_schemas.stored.amendments import all_records, unpack_seals
@@ -63,7 +64,7 @@ def audit_log(log, designs, trust=NO_TRUST):
 
 
 def decide_again(design, events):
-    return follow(design, events)[0]
+    return in_step([follow(design, events)])[0][0]
 
 
 def explain_log(log, designs, trust=NO_TRUST):

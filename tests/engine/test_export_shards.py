@@ -55,6 +55,19 @@ def test_damage_to_any_frame_gives_the_same_findings(path):
             assert_the_same(path)
 
 
+def test_sessions_that_are_audited_in_step_get_the_findings_that_they_get_alone(path, monkeypatch):
+    whole, frames = path.read_bytes(), list(ExportFile(path).frames())
+    design, first, last = (frames[n].offset for n in (1, 2, -1))
+    late = whole[:design] + whole[first:last] + whole[design:first] + whole[last:]
+    for content, sound in ((whole, 8), (whole[: last - 1], 6), (late, 3)):
+        path.write_bytes(content)
+        together = list(ExportFile(path, TRUST).audit())
+        assert sum(finding.verdict.is_sound for finding in together) == sound
+        with monkeypatch.context() as patch:
+            patch.setattr(exports, "BATCH_BYTES", 0)
+            assert list(ExportFile(path, TRUST).audit()) == together
+
+
 def test_a_result_for_other_bytes_is_not_taken(path):
     forged = [changed(events, -1, label="none") for events in SESSIONS[:6]] + SESSIONS[6:]
     sound = path.with_name("sound")

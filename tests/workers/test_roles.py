@@ -130,7 +130,7 @@ def test_a_whole_service_runs_as_its_users_and_is_refused_nothing(server, cutsco
             patch.setattr("cutscore_workers.shards.audit.LARGE_STORE_SESSIONS", 1)
             patch.setattr("cutscore_workers.store.queues.JobQueue.take_back", lambda *_: False)
             # So that none is audited in this process.
-            patch.setattr("cutscore_workers.shards.audit.audit_session", None)
+            patch.setattr("cutscore_workers.shards.audit.auditing", None)
             assert "2 verified" in cutscore("audit", *operator)
             cutscore("monitor", "exam", "--out", "review", *operator)
         cutscore("erase", "ann", *operator[:2])

@@ -30,6 +30,7 @@ from cutscore.session.stepping import (
     unchecked_turn,
 )
 from cutscore.state import INITIAL, State, replay
+from cutscore_schemas.batches import Staged
 from cutscore_schemas.errors import CutscoreError
 from cutscore_schemas.session.commands import LAST_MS, PROCTOR_EVENTS, YEAR_MS, Command
 from cutscore_schemas.session.events import Event, ResponseRecorded, is_ending
@@ -68,11 +69,12 @@ class Agreement(NamedTuple):
     difference: str = ""
 
 
-def follow(design: Design, events: Sequence[Event]) -> tuple[Agreement, State]:
+def follow(design: Design, events: Sequence[Event]) -> Staged[tuple[Agreement, State]]:
     """Compare each command's events with the engine's, up to any difference. Give the state too."""
     state, done, near_ties = INITIAL, 0, 0
     letters, reach = outline(events), len(events)  # how far ahead to look for a run of answers
     while done < len(events):
+        yield
         if (run := RUN.match(letters, done, done + reach + 1)) and (end := run.end()) > done:
             if after := state_after_run(design, state, list(events[done:end])):
                 state, done, reach = after, end, min(2 * reach, len(events))

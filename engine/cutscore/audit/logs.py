@@ -8,6 +8,7 @@ from cutscore.audit.seals import Trust, check_signatures
 from cutscore.compiler.plan import UnknownRevisionError, require_revision
 from cutscore.design.design import Design
 from cutscore.state import INITIAL, State
+from cutscore_schemas.batches import Staged
 from cutscore_schemas.errors import CutscoreError, NewerReleaseError, UnusableDesignError
 from cutscore_schemas.session.events import Event, SessionStarted, is_ending
 from cutscore_schemas.stored.amendments import all_records
@@ -30,7 +31,7 @@ _VERDICTS = {  # of a log that cannot be decided again, by the narrowest cause
 
 def audit_events(
     log: StoredLog, designs: Designs, trust: Trust
-) -> tuple[Finding, list[Event], State]:
+) -> Staged[tuple[Finding, list[Event], State]]:
     """Return a log's finding and, for use if that is sound, its events as skimmed and its state.
 
     A bad log raises nothing, so that it does not stop the rest.
@@ -45,7 +46,8 @@ def audit_events(
     except CutscoreError as fault:
         verdict = next(verdict for kind, verdict in _VERDICTS.items() if isinstance(fault, kind))
         return Finding(session, verdict, str(fault)), [], INITIAL
-    (near_ties, event, difference), state = follow(design, events)
+    (near_ties, event, difference), state = yield from follow(design, events)
+    yield
     first_signer, signer = (signers[0], signers[-1]) if signers else (None, None)
     answers = len(state.scores) + len(state.ahead)
     if event:  # the state is that before the difference

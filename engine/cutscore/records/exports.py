@@ -1,4 +1,4 @@
-"""Write an export, and read one back a frame at a time, with no store.
+"""Write an export, and read one back a few frames at a time, with no store.
 
 The audit of an export can be shared between processes that can each read its file. Only positions
 in the file go out. The process that waits still reads every byte, for the manifest, and takes a
@@ -9,7 +9,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache
 from hashlib import sha256
 from itertools import chain, islice
 from pathlib import Path
@@ -26,9 +26,9 @@ from cutscore.compiler.lattice import require_small_tables
 from cutscore.design.design import Design
 from cutscore.files.disk import described
 from cutscore.records.sources import SessionFilter, SessionSource
-from cutscore.records.transcripts import Audited, Keep, audit_session
+from cutscore.records.transcripts import BATCH_SESSIONS, Audited, Keep, auditing
 from cutscore.wording import counted, timestamp
-from cutscore_schemas.batches import batched
+from cutscore_schemas.batches import Staged, batched, in_step
 from cutscore_schemas.design.bank import Bank
 from cutscore_schemas.errors import CutscoreError, NewerReleaseError
 from cutscore_schemas.session.events import SessionStarted
@@ -42,6 +42,8 @@ MAX_DESIGNS_AND_BANKS = 100_000
 CACHED_DESIGNS = 32
 CACHED_BANKS = 4
 SHARD_SESSIONS = 250
+BATCH_BYTES = 2**18
+NO_SESSION = SessionFilter(ids=())
 
 # Calls a function with each shard's arguments, anywhere, and yields the results in order.
 # MessagePack must be able to carry the arguments.
@@ -109,9 +111,8 @@ class ExportWriter:
             self._file.write(part)
 
 
-# What is made of a session's frame: its id, if it can be read, and its audit, if it is wanted.
-Examined = tuple[str | None, Audited | None]
-Examiner = Callable[[Frame], Examined]
+# A frame; the id of its session, if it has one that can be read; and its audit, if that is wanted.
+Examined = tuple[Frame, str | None, Audited | None]
 
 
 class ExportFile(SessionSource):
@@ -131,8 +132,8 @@ class ExportFile(SessionSource):
 
     def read(self, wanted: SessionFilter, keep: Keep) -> Iterator[Audited]:
         if self._run and keep is not Keep.LOG:
-            return self._walk(self._sharded_examiner(self._run, wanted, keep))
-        return self._walk(partial(self.examine, wanted, keep))
+            return self._walk(self._examined_in_shards(self._run, wanted, keep))
+        return self._walk(self.examined(self.frames(), wanted, keep))
 
     @property
     def description(self) -> str:
@@ -160,28 +161,33 @@ class ExportFile(SessionSource):
         """Return the finding on the file as a whole, if that is a fault."""
         return None if self.whole.verdict.is_sound else self.whole
 
-    def examine(self, wanted: SessionFilter, keep: Keep, frame: Frame) -> Examined:
-        """Read the session in a frame, and audit it if it is wanted."""
+    def examined(
+        self, frames: Iterable[Frame], wanted: SessionFilter, keep: Keep = Keep.FINDING
+    ) -> Iterator[Examined]:
+        """Yield each frame with what is made of it."""
+        for batch in _in_batches(frames):
+            yield from in_step(self._examining(frame, wanted, keep) for frame in batch)
+
+    def _examining(self, frame: Frame, wanted: SessionFilter, keep: Keep) -> Staged[Examined]:
         try:
-            log = export.unpack_log(frame)
+            log = export.unpack_log(frame) if frame.kind == export.SESSION else None
         except DamagedExportError:  # the contents and the manifest will tell
-            return None, None
-        is_wanted = wanted.holds(log, self.designs)
-        return log.session, audit_session(
-            log, self.designs, self.trust, keep
-        ) if is_wanted else None
+            log = None
+        if log is None or not wanted.holds(log, self.designs):
+            return frame, log and log.session, None
+        return frame, log.session, (yield from auditing(log, self.designs, self.trust, keep))
 
     @cached_property
     def whole(self) -> Finding:
         """The finding on the file as a whole. It takes a pass, since the manifest comes last."""
-        return deque(self._walk(None), maxlen=1)[0].finding
+        return deque(self._walk(self.examined(self.frames(), NO_SESSION)), maxlen=1)[0].finding
 
-    def _walk(self, examine: Examiner | None) -> Iterator[Audited]:
-        """Check the contents and the manifest, and pass each session to `examine` on the way."""
+    def _walk(self, examined: Iterable[Examined]) -> Iterator[Audited]:
+        """Check the contents and the manifest, and yield each session's audit on the way."""
         expected: dict[str, bytes] = {}
         content, count, manifest = sha256(self._magic), 0, None
         try:
-            for frame in self.frames():
+            for frame, session, audited in examined:
                 if manifest:
                     raise DamagedExportError(f"it goes on past its manifest, at {frame.offset:,}")
                 if frame.kind == export.MANIFEST:
@@ -190,9 +196,9 @@ class ExportFile(SessionSource):
                     continue
                 content.update(frame.header)
                 content.update(frame.payload)
-                count += frame.kind == export.SESSION
-                if frame.kind == export.SESSION and examine:
-                    if audited := _as_listed(*examine(frame), frame.digest, expected):
+                if frame.kind == export.SESSION:
+                    count += 1
+                    if audited := _as_listed(session, audited, frame.digest, expected):
                         yield audited
                 elif frame.kind == export.CONTENTS:
                     yield from _missing(expected)
@@ -215,41 +221,40 @@ class ExportFile(SessionSource):
         with self.path.open("rb") as file:
             file.seek(start)
             for frame in export.read_frames(file):
+                yield frame  # first, so that no session is audited with a design that follows it
                 if frame.kind in (export.BANK, export.DESIGN):
                     self.offsets.setdefault((frame.kind, frame.digest.hex()), frame.offset)
                     if len(self.offsets) > MAX_DESIGNS_AND_BANKS:
                         raise DamagedExportError("it has more designs and banks than the limit")
-                yield frame
 
-    def _sharded_examiner(self, run: ShardRunner, wanted: SessionFilter, keep: Keep) -> Examiner:
-        """Return an examiner that takes each result from the workers."""
+    def _examined_in_shards(
+        self, run: ShardRunner, wanted: SessionFilter, keep: Keep
+    ) -> Iterator[Examined]:
+        """Yield what `examined` would, but take each session's result from the workers."""
         file = os.fsencode(self.path.absolute()), token_hex(16)
         shards = ((*file, *shard, keep, wanted) for shard in self._shards())
         results = chain.from_iterable(map(msgpack.unpackb, run(examine_frames, shards)))
-
-        def examine(frame: Frame) -> Examined:
-            digest, session, audited = next(results, (None, None, None))
-            if digest != frame.digest:  # the file has changed since
-                return self.examine(wanted, keep, frame)
-            return session, audited and Audited.unpacked(audited)
-
-        return examine
+        for frame in self.frames():
+            match frame.kind == export.SESSION and next(results, None):
+                case digest, session, audited if digest == frame.digest:
+                    yield frame, session, audited and Audited.unpacked(audited)
+                case _:  # it holds no session, or the file has changed since
+                    yield from self.examined([frame], wanted, keep)
 
     def _shards(self) -> Iterator[tuple[object, ...]]:
         """Read ahead of the pass, and yield where each shard is and what it needs."""
         scout = ExportFile(self.path)
-        name = partial(scout.examine, SessionFilter(ids=()), Keep.FINDING)
 
-        def sessions() -> Iterator[tuple[int, str | None]]:
+        def sessions() -> Iterator[tuple[int, int, str | None]]:
             with suppress(CutscoreError):  # which the pass itself will come to
-                for frame in scout.frames():
+                for n, (frame, session, _) in enumerate(scout.examined(scout.frames(), NO_SESSION)):
                     if frame.kind == export.SESSION:
-                        yield frame.offset, name(frame)[0] if self.trust.receipts else None
+                        yield n, frame.offset, session
 
         for some in batched(sessions(), SHARD_SESSIONS):
-            offsets, names = zip(*some, strict=True)
-            earlier = [(*stored, at) for stored, at in scout.offsets.items() if at < offsets[0]]
-            yield offsets[0], len(some), earlier, self.trust.packed(names)
+            numbers, (start, *_), names = zip(*some, strict=True)
+            earlier = [(*stored, at) for stored, at in scout.offsets.items() if at < start]
+            yield start, numbers[-1] - numbers[0] + 1, earlier, self.trust.packed(names)
 
     def _load_design(self, digest: str) -> Design:
         stored = self._stored(export.DESIGN, "design", digest)
@@ -270,6 +275,22 @@ class ExportFile(SessionSource):
         with self.path.open("rb") as file:
             file.seek(self.offsets[kind, digest])
             return next(export.read_frames(file)).payload
+
+
+def _in_batches(frames: Iterable[Frame]) -> Iterator[list[Frame]]:
+    """Group small sessions. Any other frame ends a batch, and so does damage, which comes after."""
+    batch, size = [], 0
+    try:
+        for frame in frames:
+            batch.append(frame)
+            size += len(frame.payload)
+            if frame.kind != export.SESSION or size > BATCH_BYTES or len(batch) == BATCH_SESSIONS:
+                yield batch
+                batch, size = [], 0
+    except DamagedExportError:
+        yield batch
+        raise
+    yield batch
 
 
 def _as_listed(
@@ -315,19 +336,19 @@ def examine_frames(
     path: bytes,
     pass_id: str,
     start: int,
-    sessions: int,
+    count: int,
     earlier: Sequence[tuple[bytes, str, int]],
     trust: Sequence[Any],
     keep: int,
     wanted: Sequence[Any],
 ) -> bytes:
-    """Audit so many sessions from byte `start` on. `earlier` locates the designs before them."""
+    """Audit so many frames from byte `start` on. `earlier` locates the designs before them."""
     file = _opened(path, pass_id)
     file.trust = msgspec.convert(trust, Trust)
     file.offsets = {(kind, digest): offset for kind, digest, offset in earlier}
-    frames = islice((f for f in file.frames(start) if f.kind == export.SESSION), sessions)
-    examine = partial(file.examine, SessionFilter(*wanted), Keep(keep))
-    packed: bytes = msgpack.packb([(frame.digest, *examine(frame)) for frame in frames])
+    examined = file.examined(islice(file.frames(start), count), SessionFilter(*wanted), Keep(keep))
+    results = [(frame.digest, *made) for frame, *made in examined if frame.kind == export.SESSION]
+    packed: bytes = msgpack.packb(results)
     return packed
 
 

@@ -14,11 +14,13 @@ from cutscore.audit.seals import Trust
 from cutscore.design.design import Design
 from cutscore.outcome import score_of_record, time_taken
 from cutscore.state import Adjustments, Clock, Ending, State, evolve
+from cutscore_schemas.batches import Staged, in_step
 from cutscore_schemas.session.events import Event, SessionStarted
 from cutscore_schemas.stored.amendments import all_records
 from cutscore_schemas.stored.log import StoredLog, decode
 
 LONGEST_ANSWER_MS = 10**10
+BATCH_SESSIONS = 32  # that are audited in step
 
 
 class Keep(IntEnum):
@@ -103,8 +105,12 @@ class Audited(NamedTuple):
 
 
 def audit_session(log: StoredLog, designs: Designs, trust: Trust, keep: Keep) -> Audited:
+    return in_step([auditing(log, designs, trust, keep)])[0]
+
+
+def auditing(log: StoredLog, designs: Designs, trust: Trust, keep: Keep) -> Staged[Audited]:
     """Turn a stored log into what readers get. Every source, and every worker, does it here."""
-    finding, events, state = audit_events(log, designs, trust)
+    finding, events, state = yield from audit_events(log, designs, trust)
     is_sound = finding.verdict.is_sound
     if keep is Keep.LOG and finding.verdict.is_intact:
         return Audited(finding, state=state if is_sound else None, log=log)

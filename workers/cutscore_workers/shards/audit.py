@@ -16,9 +16,16 @@ import msgspec
 
 from cutscore.audit.seals import Trust
 from cutscore.records.exports import SHARD_SESSIONS, ShardRunner
-from cutscore.records.transcripts import Audited, Keep, Transcript, audit_session, started_of
+from cutscore.records.transcripts import (
+    BATCH_SESSIONS,
+    Audited,
+    Keep,
+    Transcript,
+    auditing,
+    started_of,
+)
 from cutscore.studies.shards import usable_cores
-from cutscore_schemas.batches import batched
+from cutscore_schemas.batches import batched, in_step
 from cutscore_workers.opening import open_store
 from cutscore_workers.processes.supervisor import supervise_shard_workers
 from cutscore_workers.shards.runs import Arguments, StreamedJob
@@ -43,8 +50,8 @@ def audit_here(
     store: Store, sessions: Iterable[str], trust: Trust, keep: Keep
 ) -> Generator[Audited, None, None]:
     """Yield each session's finding and transcript, auditing them in this process."""
-    logs = store.events.read(sessions)
-    return (audit_session(log, store.designs.get, trust, keep) for log in logs)
+    for logs in batched(store.events.read(sessions), BATCH_SESSIONS):
+        yield from in_step(auditing(log, store.designs.get, trust, keep) for log in logs)
 
 
 def audit_in_shards(
