@@ -120,10 +120,10 @@ def unclear_thousands(cells: Collection[str]) -> str | None:
     """Find a cell, such as 1,480, whose mark could as well group thousands as start decimals.
 
     Another cell of the column, such as 0,25, settles that. A point is doubted only beside a whole
-    number of three digits, as in 950 and 1.480.
+    number of three digits or a decimal comma, as 1.480 is beside 950 or 30,5.
     """
     numbers = {text for text in set(cells) if parse_number(text) is not None}
-    for mark in ",." if any(len(text) == 3 and text.isdigit() for text in numbers) else ",":
+    for mark in ",." if any(re.fullmatch(r"\d{3}|.*,.*", text) for text in numbers) else ",":
         marked = [text for text in numbers if mark in text]
         if marked and all(map(_THOUSANDS[mark].fullmatch, marked)):
             return min(marked)

@@ -1,6 +1,7 @@
 """A clean bank loads with no question, and any other takes one short message."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import cutscore
@@ -101,7 +102,7 @@ def test_questions_are_told_from_a_bank(read, text):
     [
         "id,a,b,p,std / K1,2,0.1,95%,1.10 / K2,1.5,0.3,0.9,1.1 / K3,1,0,0.5,2.1 / K4,1,1,0.4,2.2",
         "id;b / K1;0,713 / K2;0,551 / K3;0,585 / K4;0,225 / K5;0,752",
-        "id,a,b / Sum,1.2,-0.5 / Median,1.1,0.1 / Mode,0.9,0.7 / Max,0.8,1.2",
+        "id,a,b / Sum,1.2,-0.5 / Median,1.1,0.1 / Mode,0.9,0.7 / Range,1.5,-1 / Max,0.8,1.2",
         "id,b,dok,key / 1,0,2,A / 2,1,3,B / 3,2,1,A",
     ],
 )
@@ -119,6 +120,7 @@ def test_what_no_parameter_or_summary_could_be_raises_no_question(read, text):
             {"columns": {"a": "Steigung"}},
         ),
         ("id,Grenze1,Grenze2 / K1,-1.2,0.5 / K2,-0.1,0.4", "{'b1': 'Grenze1'}", None),
+        ("item,easiness,se / A,1.2,.1 / B,-1,.1", "−easiness", None),
         ("id,xsi,se.xsi / K1,-1.2,0.1 / K2,0.4,0.1", "item_irt", None),
     ],
 )
@@ -126,7 +128,14 @@ def test_the_first_remedy_is_the_likeliest(read, text, first, keys):
     message = "\n".join(lines_of_refusal(read, text, model="GRM" if "Grenze" in text else None))
     assert "=" not in message[: message.index(first)].removesuffix("columns=")
     assert "{'a': 'xsi'}" not in message
+    assert ("{'b2': 'Grenze2'}" in message) == ("Grenze" in text)
     assert not keys or len(read(text, **keys)) == 2
+
+
+@pytest.mark.parametrize("bank", [pd.DataFrame({"b": [0.5]}), {"file": pd.DataFrame({"b": [0.5]})}])
+def test_a_data_frame_in_the_wrong_place_is_pointed_to_items(bank):
+    with pytest.raises(cutscore.CutscoreError, match=r"^[^\n]*data frame as[^\n]*items[^\n]*$"):
+        cutscore.load_design({"bank": bank, "stopping": {"method": "fixed", "max_items": 1}})
 
 
 def test_the_thresholds_of_ltm_are_read(read):

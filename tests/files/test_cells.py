@@ -157,7 +157,11 @@ def test_a_corrected_score_is_spelt_as_an_answer_is(tmp_path):
 
 @pytest.mark.parametrize(
     ("cells", "mark", "other"),
-    [(["2,150", "730", "90", ""], ".", ","), (["2.150", "730", "90", ""], ",", ".")],
+    [
+        (["2,150", "730", "90", ""], ".", ","),
+        (["2.150", "730", "90", ""], ",", "."),
+        (["2.150", "7,5", "90", ""], ",", "."),
+    ],
 )
 def test_a_mark_that_may_group_thousands_is_settled_by_a_setting(cells, mark, other):
     rule = settings_with(excluding("x > 1000"))
@@ -206,6 +210,12 @@ def test_a_rule_does_not_pass_over_a_cell_with_several_values(several):
     assert excluded(design_with(cells, excluding(f'x %in% c("tax", "{several}")'))) == "AB"
     assert excluded(design_with(cells, excluding(f'x == "tax" & x != "{several}"'))) == "B"
     assert excluded(design_with(cells, excluding('x == "torts"'))) == "D"
+
+
+def test_two_whole_numbers_in_a_cell_are_no_decimal():
+    with pytest.raises(cutscore.CutscoreError, match="'3,4', which would count as a value"):
+        design_with(["3,4", "4", "3", "3"], excluding("x == 4"))
+    assert excluded(design_with(["3,4", "4", "3", "2,5"], excluding("x == 4"))) == "B"
 
 
 def test_a_name_with_a_comma_is_one_name():

@@ -150,12 +150,13 @@ def test_repeats_must_agree_in_a_column_that_the_design_uses(read, column, table
 def test_a_banks_last_rows_are_left_out_only_if_they_summarise_the_others(read, tmp_path):
     text = "id,a,b M1,1.5,0 M2,1,1 M3,1,1"
     assert read(f"{text} Mittelwert,1.17,0.67 SD,,.577 Total,3.5,2") == read(text)
-    for last in ("Sum,1.2,0.5", "Sum,1.3,0 Mean,1.2,0.5"):
-        advice = """where = 'id != "Sum"'; if it is an item, keep = \\["Sum"\\]"""
-        refusal(read, f"{text} {last}", match=advice)
-        assert read(f"{text} {last}", where='`id` != "Sum"') == read(text)
-        bank = read(f"{text} {last}", keep=["Sum"])
-        assert bank.ids == ("M1", "M2", "M3", "Sum")
+    for last, labels in (("Sum,1.2,0.5", ["Sum"]), ("Sum,1.3,0 Mean,3,0.5", ["Sum", "Mean"])):
+        where = " & ".join(f'id != "{label}"' for label in labels)
+        refusal(read, f"{text} {last}", match=f"where = '{where}'; if it is an item, keep = ")
+        assert read(f"{text} {last}", where=where) == read(text)
+        bank = read(f"{text} {last}", keep=labels)
+        assert bank.ids == ("M1", "M2", "M3", *labels)
+    refusal(read, text.replace(" M1", " Mean,1.17,0.67 M1"), match='id != "Mean"')
     assert_reads_back(bank, tmp_path)
     assert read("id,b mineral,0 summary,1").ids == ("mineral", "summary")
     assert read("id,b height,0 weight,1").ids == ("height", "weight")

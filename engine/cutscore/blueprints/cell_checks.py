@@ -109,6 +109,9 @@ def _lists(texts: list[str], rules: Mapping[str, list[Comparison]]) -> Doubts:
     """
     distinct = set(map(str.casefold, texts))
     lists = {t: parts for t in texts if (parts := cells.values_in(t)) - {t.casefold()}}
+    pairs = {text: frozenset(text.split(",")) for text in texts if "," in text}
+    if all(parts <= distinct for parts in pairs.values()):  # 3,4 is no decimal beside only 3 and 4
+        lists |= pairs
     for rule, own in rules.items() if lists else ():
         named = {value for asked in own if asked.operator not in ORDERS for value in asked.values}
         sought = {cells.values_in(cells.cell_text(value)) for value in named} - {frozenset[str]()}

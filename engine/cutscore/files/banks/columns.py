@@ -81,7 +81,7 @@ def weigh_header(cells: list[str], chosen: Mapping[str, str], own: OwnNames) -> 
     """Count the roles in a row, if some parameter is among them."""
     if cells[0].isdigit() or any(map(is_fraction, cells)):  # data, with an id such as B1
         return 0
-    roles = set(map(role_of, set(cells))) - {""}
+    roles = {role_of(cell) for cell in set(cells) if not re.search(r"\d[.,;]", cell)} - {""}
     own_roles = {role for role, rank in (ranked_role(cell, own) for cell in set(cells)) if rank < 0}
     roles |= own_roles if len(own_roles) > 1 else set()  # one alone may be Cronbach's alpha
     lowered = {cell.lower() for cell in cells}

@@ -55,7 +55,11 @@ def about_parameters(
         named, usual, top = _role_in(name), median(values), max(values)
         fits = {"a": 0.2 < usual < 10, "c": 0 <= usual <= 0.5 and top < 1}
         fits["u"] = (min(values) > 0.5 and top <= 1) or "slip" in name.lower()
-        role = named or ("a" if "a" in lacking and fits["a"] and top > 1 else "")
+        role = (
+            named
+            or _next_step(seen, name)
+            or ("a" if "a" in lacking and fits["a"] and top > 1 else "")
+        )
         could_be = has_steps or any(map(fits.get, lacking)) or re.search(r"(?<!\d)\d(?!\d)", name)
         is_declined = source.columns.get(role_of(name) or named) == ""
         if (role or (could_be and plain_name(name) not in used)) and not is_declined:
@@ -70,7 +74,9 @@ def about_parameters(
         example = joined(" and ", examples) or Setting("columns.ROLE", doubted[0])
         give = f"give any parameter its role ({', '.join(roles)}), as in ", example
         keep = "keep any attribute, as in ", seen.keeping(*doubted)
-        remedies = joined(", and ", (give, keep) if examples else (keep, give))
+        remedies = joined(
+            ", and ", (give, keep) if examples or not seen.parameters - {"a"} else (keep, give)
+        )
         yield f"no use is known for {some_of(list(map(repr, doubted)))}; ", remedies
 
 
@@ -79,6 +85,12 @@ def _role_in(name: str) -> str:
     words = [name, *words_of(re.sub("(?<=[a-z])(?=[A-Z])", " ", name))]
     roles = (_LOOKALIKES.get(word) or role_of(word) for word in words)
     return next((role for role in roles if role in ("a", "b", "c", "u")), "")
+
+
+def _next_step(seen: Columns, name: str) -> str:
+    """Give b2 for the name Limit2, where Limit1 is b1."""
+    firsts = {seen.name(role)[:-1]: role[:-1] for role in seen.roles if role.endswith("1")}
+    return firsts[name[:-1]] + name[-1] if name[:-1] in firsts and name[-1].isdigit() else ""
 
 
 def about_ids(seen: Columns, ids: list[str], unknown: Cells) -> Iterator[Message]:
@@ -118,22 +130,14 @@ def about_enemies(
             yield question, "so, set ", Setting("columns.enemies", name), otherwise
 
 
-def about_last_row(seen: Columns, ids: list[str]) -> Iterator[Message]:
-    """Ask about a Mean that is not the mean, as when items were added, below ids with digits."""
-    label, where = ids[-1], seen.source.where
-    is_odd = len(ids) > 1 and all(re.search(r"\d", i) or names_statistic(i) for i in ids)
-    if (
-        is_odd
-        and names_statistic(label)
-        and len(label) > 1
-        and label not in (seen.source.keep or ())
-    ):
-        others = f'id != "{label}"'
-        yield (
-            f"the last row, {label!r}, is not that summary of the others. To leave it out, set ",
-            Setting("where", f"({where}) & {others}" if where else others),
-            ("; if it is an item, ", seen.keeping(label)),
-        )
+def about_summaries(seen: Columns, ids: list[str]) -> Iterator[Message]:
+    """Ask about a Mean that is not the mean, as when items were added, among ids with digits."""
+    words, where = [name for name in ids if not re.search(r"\d", name)], seen.source.where
+    labels = [word for word in words if word[1:] and word not in (seen.source.keep or ())]
+    if labels and len(words) < len(ids) and all(map(names_statistic, words)):
+        others = " & ".join([*([f"({where})"] if where else []), *(f'id != "{n}"' for n in labels)])
+        cause = f"{some_of(labels)} is not that summary of the rows above it. To leave it out, set "
+        yield cause, Setting("where", others), "; if it is an item, ", seen.keeping(*labels)
 
 
 def about_classical_statistics(seen: Columns) -> Iterator[Message]:

@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Collection
 from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -102,7 +103,7 @@ class _Reader:
             others = self._attributes()
         if not self.is_own:
             asked += (
-                *doubts.about_last_row(seen, ids),
+                *doubts.about_summaries(seen, ids),
                 *doubts.about_enemies(seen, ids, others, used),
             )
             asked += doubts.about_classical_statistics(seen) if layout.key == "table" else ()
@@ -134,11 +135,9 @@ class _Reader:
     def _chosen_rows(self, seen: Columns, ids: list[str]) -> list[int]:
         labels, where = seen.cells("id") or seen.table.column(0), self.source.where
         parameters = [seen.table.columns[seen.roles[role]] for role in seen.parameters]
-        last = len(ids) - 3  # above the last rows, M and N are letters of the alphabet
-        labelled = {
-            r: t for r, t in enumerate(labels) if (t[1:] or r >= last) and names_statistic(t)
-        }
-        gone = summary_rows(labelled, parameters)
+        last = takewhile(lambda row: names_statistic(labels[row]), reversed(range(len(ids))))
+        gone = summary_rows({row: labels[row] for row in last}, parameters)
+        gone = gone if len(ids) - 1 in gone else []  # among items, one may be their median
         rows = [row for row in range(len(ids)) if row not in gone]
         if summaries := [labels[row] for row in gone]:
             self.notes.append(f"Left out, as summaries of the other rows: {some_of(summaries)}.")

@@ -150,6 +150,8 @@ def read_bank_of(
     """Check a design's settings, and give its `[bank]` table and the bank that it describes."""
     if "design" in settings and "bank" not in settings:
         raise CutscoreError(f"{source}: this is a study; give the design that it names")
+    if hasattr(settings.get("bank"), "columns"):
+        raise CutscoreError(f'{source}: give a data frame as "bank": {{"items": frame, "D": …}}')
     written = parse_written(DesignFile, settings, source).bank
     used = [each.column for _, own in Rules.of(settings, source).asked() for each in own]
     try:
@@ -170,7 +172,7 @@ def reconciled(settings: Mapping[str, Any], bank: Bank, source: str) -> tuple[di
     # The areas keep their names, if a rule reads their column too.
     areas = Comparison(content.attribute, "%in%", tuple(map(str.casefold, content.targets)))
     others = [("content.targets", [areas]), ("", [Comparison(SECONDS, "sum")])]
-    place = f"{source}: {dotted(settings, 1).get('bank.file') or 'bank'}: "
+    place = f"{source}: {' or '.join(files_named(settings)) or 'bank'}: "
     attributes = _as_stored(bank.attributes, bank.ids, "index", asked, others, place)
     if sets and (key := _column(attributes, sets.attribute)):
         attributes[key], ids, table = _named_alike(attributes[key], sets, source)
