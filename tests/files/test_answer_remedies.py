@@ -62,6 +62,12 @@ def test_missing_answers_are_counted(read_answers, text):
     )
 
 
+def test_items_in_rows_need_no_heading_however_many_the_people(read_answers):
+    people = [f"p{n}" for n in range(150)]
+    text = f",{','.join(people)} / Q1{',1' * 150} / Q2{',0' * 150}"
+    assert read_answers(text, BANK).ids == people
+
+
 def test_a_date_names_nobody(read_answers):
     text = "item,score,taken / Q1,1,2026-03-04 / Q2,0,2026-03-05"
     assert "no column examinee" in str(refusal(read_answers, text, BANK))
@@ -113,11 +119,12 @@ MEANS = pytest.approx({"Q1": 0.6, "Q2": 0.5})
     "text",
     [
         "item,Ann,Bo,Mean,SD Q1,50,70,60,14.1 Q2,40,60,50,14.1",
+        "item,L,M,N Q1,50,70,60 Q2,40,60,50",
         "item,Ann,Bo Q1,50%,70% Q2,40%,60% Mean,45%,65%",
         "item,Ann,Bo,Mean q1,.5,.7,.6 q2,.4,.6,.5 Total,.9,1.3,1.1",
     ],
 )
-def test_the_summaries_of_ratings_are_left_out(ratings, text):
+def test_only_the_summaries_of_ratings_are_left_out(ratings, text):
     assert ratings(text) == MEANS
 
 

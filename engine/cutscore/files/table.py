@@ -142,10 +142,6 @@ class TextTable:
         """Give one row's cells."""
         return [texts[codes[at]] for codes, texts in self.columns]
 
-    def cell(self, row: int, column: int) -> str:
-        """Give one cell."""
-        return self.columns[column].cell(row)
-
     def column(self, at: int) -> list[str]:
         """Give one column's cells."""
         return self.columns[at].cells()
@@ -183,12 +179,7 @@ class TextTable:
         return row if name is None else f"{row}, {self.field} {name}"
 
 
-def read_table(
-    source: Path | Any,
-    weigh: Weigh,
-    needed: str = "the columns that are needed",
-    name: str = "the table",
-) -> TextTable:
+def read_table(source: Path | Any, weigh: Weigh, needed: str, name: str = "the table") -> TextTable:
     """Read the table whose header `weigh` knows best. Messages call a data frame `name`."""
     if not isinstance(source, Path):
         if weigh(names := (table := frame_table(name, source)).names):

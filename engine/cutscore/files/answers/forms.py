@@ -85,10 +85,9 @@ def read_key(source: Any) -> Key:
     if hasattr(source, "items") and not hasattr(source, "columns"):
         source = [{"item": item, "key": option} for item, option in source.items()]
     given = Path(source) if isinstance(source, str | PathLike) else source
-    table = read_table(
-        given, lambda row: len(_key_columns(row)), "the columns item and key", "answer_key"
-    )
-    name, (item_at, key_at) = table.source, _key_columns(table.names)
+    table = read_table(given, _heads_key, "the columns item and key", "answer_key")
+    name, item_at = table.source, items_heading(table.names) or 0
+    key_at = table.find(next(filter(_KEY.fullmatch, table.names)))
     for rival in filter(_NEW_KEY.fullmatch, table.names):
         asked = f"{name}: are the keys in {table.names[key_at]!r} or in {rival!r}? "
         raise CutscoreError(asked + "Keep only one, headed key")
@@ -103,11 +102,8 @@ def read_key(source: Any) -> Key:
     return key
 
 
-def _key_columns(names: list[str]) -> list[int]:
-    """Find the columns of the items and of their keys, or else neither."""
-    item = items_heading(names)
-    keys = [at for at, name in enumerate(names) if _KEY.fullmatch(name)]
-    return [item, *keys] if item is not None and len(keys) == 1 else []
+def _heads_key(names: list[str]) -> bool:
+    return items_heading(names) is not None and len([*filter(_KEY.fullmatch, names)]) == 1
 
 
 class _OptionScorer(Scorer):

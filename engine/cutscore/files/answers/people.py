@@ -17,7 +17,6 @@ from cutscore_schemas.cells import is_missing
 from cutscore_schemas.errors import Message, Setting, joined, some_of
 
 MOST_LABELS = 20  # a column with more holds categories: weak, average, strong
-EXTREME = re.compile("(?i)max|min")
 
 # A row of the right answers, or of each item's full marks.
 _KEY = re.compile(
@@ -26,6 +25,7 @@ _KEY = re.compile(
 )
 # Labels that may be a person's name or rank. Key is a surname, but KEY is not.
 _NAME = re.compile("(?i:sum|mean|average|avg|median|count|max|min|sd|std|n|m)|Key")
+_EXTREME = re.compile("(?i)max|min")
 _MEASUREMENT = re.compile(r"[+-]?(\d{1,3}|\d*[.,]\d+(e[+-]?\d+)?)|[\d/. -]*\d:\d\d.*")  # or a time
 _WITHOUT_DIGITS = re.compile(r"\n([^\d\n(]{1,30}(?:\(.{0,20}\):?)?)(?=\n)")
 
@@ -132,7 +132,7 @@ def people_among(
     rest = {row: name if kinds[row] else "" for row, name in labels.items() if row not in gone}
     summaries = summary_rows(rest, [own.cells for own in answers], gone)
     # Someone may well be the best or the worst, or agree with others who all agree.
-    by_chance = _NAME if all(len(own.cells.texts) == 1 for own in answers) else EXTREME
+    by_chance = _NAME if all(len(own.cells.texts) == 1 for own in answers) else _EXTREME
     unsure = [row for row in summaries if by_chance.fullmatch(labels[row])]
     gone += summaries if unsure != summaries else []
     for row, name in labels.items():

@@ -11,22 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from cutscore.files import sheets
 from cutscore.files.answers.long import is_long, read_long
 from cutscore.files.answers.moodle import as_scores, is_moodle, question_of
 from cutscore.files.answers.reading import NO_SCORE, Reading, Scorer, code_of, column_headed
 from cutscore.files.answers.wide import item_column, read_wide, turned
 from cutscore.files.blocks import BLOCK_CELLS, Blocks, parquet_blocks, sheet_blocks
-from cutscore.files.sheets import (
-    SEPARATORS,
-    WORKBOOK_SUFFIXES,
-    Sheet,
-    count_numbers,
-    find_sheet,
-    read_head,
-    read_lines,
-    split_head,
-    with_row_names,
-)
 from cutscore.files.table import Coded, TextTable, frame_table, its_columns
 from cutscore_schemas.cells import cell_text
 from cutscore_schemas.design.bank import Bank
@@ -39,7 +29,7 @@ PARQUET_SUFFIXES = {".parquet", ".pq"}
 SCORES, SCORES_FOR_BANK, HEADER, LONG_HEADER = 1, 2, 3, 10**9
 MOST_LINES = 0.8  # of those in the head, from the first string on, must hold one
 
-_PADDING = f'{SEPARATORS}"\n\xa0'
+_PADDING = f'{sheets.SEPARATORS}"\n\xa0'
 _CODES = re.compile(r"[\d.*?_ -]")
 _STRING = re.compile(r"(?=.*[\d.*?-])[\w.*?-]+")
 # An id and a space; or one cell and a separator; or a star, after a letter that shows it is an id.
@@ -109,24 +99,24 @@ def open_answers(source: Any, name: str, reading: Reading, needs_header: bool = 
         return Blocks(str(path), parquet_blocks(path))
     if strings := _open_strings(path, reading):
         return strings
-    if not (sheet := find_sheet(path, lambda row: _weigh(row, reading), reading.settings.sheet)):
+    if not (sheet := sheets.find_sheet(path, partial(_weigh, reading), reading.settings.sheet)):
         raise _no_answers(str(path), reading, [])
     # A row above the scores that is more than a title shows that position is no guide.
-    above = sorted(sheet.above, key=lambda line: (count_numbers(line[1]) > 0, -line[0]))
+    above = sorted(sheet.above, key=lambda line: (sheets.count_numbers(line[1]) > 0, -line[0]))
     headers = (line for line in above if _may_head(list(filter(None, line[1])), sheet))
     if header := next(headers, None) if 0 < sheet.weight < HEADER else sheet.first:
         has_ids = column_headed("examinee", header[1]) is not None
-        sheet = with_row_names(replace(sheet, first=header), has_ids)
+        sheet = sheets.with_row_names(replace(sheet, first=header), has_ids)
     reading.description, (start, names) = sheet.description, sheet.first
     names = names if header else _by_position(sheet, reading, needs_header)
     return Blocks(str(path), sheet_blocks(sheet, start + bool(header), names))
 
 
-def _may_head(cells: list[str], sheet: Sheet) -> bool:
+def _may_head(cells: list[str], sheet: sheets.Sheet) -> bool:
     return len(cells) > len(sheet.first[1]) / 2 or all(map(str.isdigit, cells))
 
 
-def _weigh(cells: list[str], reading: Reading) -> int:
+def _weigh(reading: Reading, cells: list[str]) -> int:
     """Say how well a row would start the table: as its header, or as its first scores."""
     if is_long(cells, reading):
         return LONG_HEADER
@@ -136,8 +126,8 @@ def _weigh(cells: list[str], reading: Reading) -> int:
         items = {question_of(cell, reading) or reading.item(cell) for cell in filled} - {None}
         # Where ids are numbers, a row of scores holds some of them; but a header repeats none.
         if items and (scores < len(filled) or len(items) == len(filled)):
-            is_data = len(items) == 1 < len(cells) and 2 * count_numbers(cells) >= len(filled) - 1
-            return SCORES if is_data else HEADER + len(items)
+            is_data = 2 * max(scores, sheets.count_numbers(cells)) >= len(filled) - 1
+            return SCORES if is_data and len(items) == 1 < len(cells) else HEADER + len(items)
     elif len(set(filled)) == len(filled) > 2:  # with no list of items, that alone shows a header
         return HEADER + len(filled) + (not cells[0])
     if len(filled) > 2 and column_headed("item", cells[:1]) is not None:
@@ -147,7 +137,7 @@ def _weigh(cells: list[str], reading: Reading) -> int:
     return 0
 
 
-def _by_position(sheet: Sheet, reading: Reading, needs_header: bool) -> list[str]:
+def _by_position(sheet: sheets.Sheet, reading: Reading, needs_header: bool) -> list[str]:
     """Give the items of the columns of a table that has no header."""
     first = sheet.first[1]
     ids = list(reading.tops) or [str(at + 1) for at in range(len(first)) if not needs_header]
@@ -160,10 +150,10 @@ def _by_position(sheet: Sheet, reading: Reading, needs_header: bool) -> list[str
 
 def _open_strings(path: Path, reading: Reading) -> Blocks | None:
     """Open a text file as a wide table, if its lines end in strings such as `P001  110.1`."""
-    is_text = path.is_file() and path.suffix.lower() not in WORKBOOK_SUFFIXES
+    is_text = path.is_file() and path.suffix.lower() not in sheets.WORKBOOK_SUFFIXES
     if (size := len(reading.tops)) < 2 or not is_text or reading.settings.sheet is not None:
         return None
-    head = read_head(path)
+    head = sheets.read_head(path)
     lines = {n: line for n, line in enumerate(head, 1) if line.strip(_PADDING)}
     ends = [len(row) for row in map(str.rstrip, lines.values()) if row[-1:].isdigit()]
     is_spaced = not any(re.search(r"[,;|\t]\S", line) for line in [*lines.values()][-2:])
@@ -175,8 +165,8 @@ def _open_strings(path: Path, reading: Reading) -> Blocks | None:
         start = min(n for n, string in strings.items() if string.strip())
         if sum(n >= start for n in strings) < MOST_LINES * sum(n >= start for n in lines):
             continue
-        split = (line for separator in SEPARATORS for line in split_head(head, separator))
-        if any(_weigh(row, reading) > SCORES for n, row in split if n <= start or len(row) > 2):
+        split = (line for mark in sheets.SEPARATORS for line in sheets.split_head(head, mark))
+        if any(_weigh(reading, row) > SCORES for n, row in split if n <= start or len(row) > 2):
             return None  # a table of cells, whose last column happens to be that wide
         reading.notes.append("A string for each examinee, matched to the items by position.")
         reading.description = f"text, from row {start}"
@@ -204,7 +194,7 @@ def _are_answers(strings: list[str], is_aligned: bool) -> bool:
 
 
 def _string_blocks(path: Path, cut: Cut, start: int, items: list[str]) -> Iterator[TextTable]:
-    size, numbered = len(items), islice(enumerate(read_lines(path), 1), start - 1, None)
+    size, numbered = len(items), islice(enumerate(sheets.read_lines(path), 1), start - 1, None)
     lines = ((number, cut(line)) for number, line in numbered if line.strip(_PADDING))
     while block := list(islice(lines, BLOCK_CELLS // size + 1)):
         is_named = bool(block[0][1] and block[0][1][0])  # then a lone field may be an id
@@ -216,8 +206,6 @@ def _string_blocks(path: Path, cut: Cut, start: int, items: list[str]) -> Iterat
         numbers, rows = zip(*block, strict=True)
         ids, strings = zip(*rows, strict=True)
         points = np.array(strings, dtype=f"U{size}").view(np.int32).reshape(-1, size)
-        is_used = np.bincount(points.ravel()) > 0
-        texts = [chr(point).strip() for point in np.flatnonzero(is_used)]
-        codes = (np.cumsum(is_used, dtype=np.int32) - 1)[points.T]
-        columns = [Coded.of(ids), *(Coded(own, texts).compact() for own in codes)]
+        texts = [chr(point).strip() for point in range(points.max() + 1)]
+        columns = [Coded.of(ids), *(Coded(own, texts).compact() for own in points.T)]
         yield TextTable(str(path), ["examinee", *items], np.array(numbers), columns)

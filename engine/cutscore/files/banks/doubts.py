@@ -178,9 +178,10 @@ def about_padding(
 
     A real step may round to 0, so this takes more of them than rounding explains.
     """
-    places, counts = {name: at for at, name in enumerate(seen.table.names)}, seen.numbers("cats")
+    table, counts = seen.table, seen.numbers("cats")
+    columns = dict(zip(table.names, table.columns, strict=True))
     steps = {
-        ids[row]: [seen.table.cell(row, places[name]) for name, _ in item.b if name in places]
+        ids[row]: [columns[name].cell(row) for name, _ in item.b if name in columns]
         for row, item in items.items()
         if len(item.b) > 1 and np.isnan(counts[row])
     }

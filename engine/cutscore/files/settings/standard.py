@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from cutscore.files.answers.forms import Key, read_forms, settle_blanks
-from cutscore.files.answers.people import EXTREME
 from cutscore.files.answers.reader import PARQUET_SUFFIXES
 from cutscore.files.answers.reading import Reading, Scorer, items_heading
 from cutscore.files.sheets import find_sheet
@@ -31,6 +30,7 @@ FAR_BELOW = 0.5  # of the panel's ratings: such a column may number the pages, o
 _FIGURE = re.compile(
     r"(?i)\b(mean|average|avg|total|sd|se|median|range|spread|page)\b|^(no|nr|#)\.?$"
 )
+_JUDGE = re.compile("(?i)max|min|[a-z]")  # though it could name a statistic
 _ROUND = re.compile(r"(?i)(?<![a-z])round[ _]?(\d)")
 
 NO_ANSWERS: Scores = np.empty((0, 0), np.int8)
@@ -73,9 +73,7 @@ def read_old_form(
     """
     if group or (items := _listed(path, bank)) is None:
         return _answered(path, bank, settings, key, group)
-    for item, times in Counter(items).most_common(1):
-        if times > 1:
-            raise CutscoreError(f"{path}: lists {item} {times} times")
+    refuse([f"{path}: lists {item} {n} times" for item, n in Counter(items).items() if n > 1])
     if unknown := [item for item in items if item not in bank.index]:
         raise CutscoreError(
             f"{path}: the bank has no {some_of(unknown)}. Head a list item, or not at all. If "
@@ -191,19 +189,17 @@ def read_ratings(path: Path, bank: Bank, settings: AnswerSettings) -> tuple[dict
     for at, row in np.argwhere(is_rated & (is_odd | ~(values >= 0))):
         place = table.place(table.numbers[row], judges[at])
         faults.append(f"{place}: the ratings are {unit}, but {cells[at, row]:.40} is not")
-    means = np.nansum(points, axis=1) / is_rated.sum(axis=1)
+    means = np.nansum(points, axis=1) / is_rated.sum(axis=1).clip(1)
     for name, mean in zip(judges, means, strict=True) if len(judges) > 1 else ():
-        is_figure = _FIGURE.search(name) or (names_statistic(name) and not EXTREME.fullmatch(name))
+        is_figure = _FIGURE.search(name) or (names_statistic(name) and not _JUDGE.fullmatch(name))
         is_apart = not faults and mean < FAR_BELOW * np.median(means)
         if (is_figure or is_apart) and name.lower() not in reading.people:
             reading.ask_about_person(str(path), name, "looks like no judge")
     refuse(reading.faults + faults)
-    note = " ".join(
-        [f"{path.name}: the ratings are {unit}, from {some_of(judges)}.", *reading.notes]
-    )
+    notes = [f"{path.name}: the ratings are {unit}, from {some_of(judges)}.", *reading.notes]
     if blanks := int((~is_rated).sum()):
-        note += f" Blank ratings, which the means leave out: {blanks:,}."
-    return dict(zip(items, np.nanmean(points, axis=0).tolist(), strict=True)), note
+        notes.append(f"Blank ratings, which the means leave out: {blanks:,}.")
+    return dict(zip(items, np.nanmean(points, axis=0).tolist(), strict=True)), " ".join(notes)
 
 
 def _ratings_table(path: Path, reading: Reading) -> tuple[TextTable, list[str]]:
