@@ -4,12 +4,14 @@ from random import Random
 
 import pytest
 
-from cutscore import Session
+from cutscore import Session, load_study
 from cutscore.design.design import Design
 from cutscore.design.supply import check_withdrawal
 from cutscore.preparation.designs import prepared
 from cutscore.session.reducer import advance_with_solver
 from cutscore.state import INITIAL, replay
+from cutscore.tuning.families import families
+from cutscore.tuning.target import Target
 from cutscore_schemas.errors import CutscoreError
 from cutscore_schemas.session.commands import RecordResponse, StartSession
 from cutscore_schemas.stored.log import decode, encode
@@ -125,6 +127,12 @@ def test_a_test_that_can_use_up_an_area_stops_there():
     endless = STRICT | {"max_items": None}
     assert areas_given(in_two_areas({}, **endless)) == "AAAAAABBBBBB"
     assert areas_given(in_two_areas({}, **endless), ("M2", "M4")) == "AAAAABBBB"
+
+
+def test_tuning_tries_no_fixed_length_that_an_area_could_not_fill():
+    study = load_study({"design": in_two_areas({2: "M4"}, method="sprt", min_items=2)})
+    ((family, *_),) = families(study.cells[0], study.examinees, Target(pcc=0.8), "fixed")
+    assert family.cell([1.0]).design.stopping.max_items in (8, 9)
 
 
 @pytest.mark.parametrize(("enemies", "stopping"), [(STARVING, FIXED), ({}, {"method": "sprt"})])

@@ -42,14 +42,19 @@ class Pool:
         areas[self.opening] = NO_AREA
         return areas
 
+    @cached_property
+    def sizes(self) -> Ints:
+        """[area]: how many scored items it has."""
+        return np.bincount(self.areas[self.areas != NO_AREA], None, len(self.shares))
+
     def schedule(self, length: int) -> tuple[int, ...]:
         """The area that each scored position draws on."""
         return _schedule(self.shares, tuple(self.areas[self.opening].tolist()), length)
 
     def most_in_balance(self, limit: int) -> int:
         """How many scored items a test can have before an area that is due has none left."""
-        left = Counter(self.areas[self.areas != NO_AREA].tolist())
-        schedule = self.schedule(min(left.total(), limit))
+        left = self.sizes.tolist()
+        schedule = self.schedule(min(sum(left), limit))
         for length, due in enumerate(schedule):
             if not left[due]:
                 return length
@@ -75,8 +80,7 @@ class Pool:
 
     def is_sure_of_targets(self, length: int) -> bool:
         """Tell whether each area has an item whenever it is due, in a test of this length."""
-        sizes = np.bincount(self.areas[self.areas != NO_AREA], None, len(self.shares))
-        return bool((self.needed_in_areas(length) <= sizes).all())
+        return bool((self.needed_in_areas(length) <= self.sizes).all())
 
     @cached_property
     def most_without_enemies(self) -> int:
@@ -155,7 +159,7 @@ class Pool:
 
     def check_targets(self, shortest: int, longest: int, is_planned: bool) -> None:
         """Refuse targets that tests of these lengths, in scored items, cannot meet."""
-        sizes, given = Counter(self.areas.tolist()), [0] * len(self.shares)
+        sizes, given = self.sizes, [0] * len(self.shares)
         for length, due in enumerate(self.schedule(longest), 1):
             given[due] += 1
             may_stop = self.opening.size and length >= shortest

@@ -13,7 +13,7 @@ from cutscore.blueprints.programme import Programme
 from cutscore.blueprints.requirements import NO_SET
 from cutscore.design.draft import Draft, route_lengths
 from cutscore.design.soundness import refuse_misfit
-from cutscore_schemas.design.constraints import Priced, Randomesque, SympsonHetter
+from cutscore_schemas.design.constraints import Priced, Randomesque
 from cutscore_schemas.design.selection import GIVE_THE_FUNCTION
 from cutscore_schemas.design.stopping import CustomBounds, Optimal
 
@@ -219,13 +219,10 @@ def _check_exposure(design: Draft, shortest: int) -> None:
             raise ValueError("exposure.method: random selection has no best items to draw from")
     elif exposure:
         design.pool.check_cap(exposure.max_rate, shortest)
-    if isinstance(exposure, SympsonHetter):
-        for item in set(exposure.admission or ()) - design.bank.index.keys():
-            raise ValueError(f"exposure.admission: {item!r} is not in the bank")
     # Prices that were prepared are found again after an edit, and so may name any item till then.
-    if isinstance(exposure, Priced) and not exposure.calibrated_for:
-        for item in set(exposure.prices or ()) - design.bank.index.keys():
-            raise ValueError(f"exposure.prices: {item!r} is not in the bank")
+    key = "prices" if isinstance(exposure, Priced) and not exposure.calibrated_for else "admission"
+    for item in set(getattr(exposure, key, None) or ()) - design.bank.index.keys():
+        raise ValueError(f"exposure.{key}: {item!r} is not in the bank")
 
 
 def _check_programme(design: Draft, programme: Programme) -> None:

@@ -38,24 +38,34 @@ def rule_tallies(programme: Programme, results: CohortResults) -> tuple[Floats, 
     is_whole = np.isin(results.reason, (BY_RULE, MAX_ITEMS, *OTHER_ENDINGS.values()))
     items = results.items[is_whole].astype(np.int64)
     items[np.append(programme.pool.areas < 0, True)[items]] = NONE  # pretest items
-    found = range_checks(programme, items)
-    if programme.requirements.is_sized:
-        found.append(_set_sizes(programme, items))
-    if programme.requirements.order_in_sets:
-        places = np.append(programme.requirements.places, NONE)[items]
-        is_in_one_set = np.diff(np.append(programme.leads, NONE)[items]) == 0
-        is_late = is_in_one_set & (np.diff(places) < 0)
-        found.append((is_late.sum(axis=1), ~is_late.any(axis=1)))
-    if programme.requirements.order:
-        ranks = np.append(programme.requirements.ranks, NONE)[items]
-        is_late = (ranks != NONE) & (ranks < np.maximum.accumulate(ranks, axis=1))
-        found.append((is_late.sum(axis=1), ~is_late.any(axis=1)))
-    sums = [[len(figures), figures.sum(), *[(~held).sum()] * 2] for figures, held in found]
-    for rule, (figures, _), own in zip(programme.requirements.ranges, found, sums, strict=False):
-        if rule.kind == "percent":
-            own[-1] = (~_is_within(rule, figures)).sum()
-    extremes = [[(sign * f).max(initial=-np.inf) for sign in (1.0, -1.0)] for f, _ in found]
+    sums, extremes = [], []
+    for (_, kind, low, high), figures, held in _checks(programme, items):
+        inside = _is_within(low, high, figures) if kind == "percent" else held
+        sums.append([len(figures), figures.sum(), (~held).sum(), (~inside).sum()])
+        extremes.append([(sign * figures).max(initial=-np.inf) for sign in (1.0, -1.0)])
     return np.reshape(sums, (-1, 4)).astype(float), np.reshape(extremes, (-1, 2))
+
+
+def _checks(
+    programme: Programme, items: Ints
+) -> Iterator[tuple[tuple[str, str, float, float], Floats, Flags]]:
+    """Yield each rule's name, figure and range, with the tests' figures and whether each met it."""
+    asked = programme.requirements
+    for rule, found in zip(asked.ranges, range_checks(programme, items), strict=True):
+        figure = "count" if rule.kind == "all_or_none" else rule.kind
+        yield (rule.name, figure, float(rule.low), float(rule.high)), *found
+    if asked.is_sized:
+        usable = asked.sizes[asked.sizes[:, 0] <= asked.sizes[:, 1]].ravel().tolist() or [0]
+        span = float(min(usable)), float(max(usable))
+        yield ("items from each set that is used", "count", *span), *_set_sizes(programme, items)
+    if asked.order_in_sets:
+        is_in_one_set = np.diff(np.append(programme.leads, NONE)[items]) == 0
+        late = (is_in_one_set & (np.diff(np.append(asked.places, NONE)[items]) < 0)).sum(axis=1)
+        yield (asked.order_in_sets, "out of order", 0.0, 0.0), late, late == 0
+    if asked.order:
+        ranks = np.append(asked.ranks, NONE)[items]
+        late = ((ranks != NONE) & (ranks < np.maximum.accumulate(ranks, axis=1))).sum(axis=1)
+        yield (asked.order, "out of order", 0.0, 0.0), late, late == 0
 
 
 def range_checks(programme: Programme, items: Ints) -> list[tuple[Floats, Flags]]:
@@ -77,21 +87,12 @@ def set_exposure(programme: Programme, results: CohortResults) -> Ints:
 
 def rule_rows(programme: Programme, sums: Floats, extremes: Floats) -> Iterator[tuple[Any, ...]]:
     """Yield a row of `RULE_COLUMNS` for each rule, from the results of `rule_tallies`."""
-    rules: list[tuple[str, str, float, float]] = [
-        (r.name, r.kind, r.low, r.high) for r in programme.requirements.ranges
-    ]
-    if programme.requirements.is_sized:
-        sizes = programme.requirements.sizes
-        usable = sizes[sizes[:, 0] <= sizes[:, 1]].ravel().tolist() or [0]
-        rules.append(("items from each set that is used", "count", min(usable), max(usable)))
-    orders = programme.requirements.order_in_sets, programme.requirements.order
-    rules += [(order, "out of order", 0, 0) for order in orders if order]
-    for (name, kind, low, high), (n, total, broken, outside), (most, negated) in zip(
+    rules = _checks(programme, np.empty((0, 1), np.int64))  # of no tests, for the rules alone
+    for (rule, *_), (n, total, broken, outside), (most, negated) in zip(
         rules, sums.tolist(), extremes.tolist(), strict=False
     ):
         figures = (0.0 - negated, total / n, most) if n else (np.nan,) * 3
-        figure = "count" if kind == "all_or_none" else kind
-        yield name, figure, float(low), float(high), *figures, not broken, 1 - outside / (n or 1)
+        yield *rule, *figures, not broken, 1 - outside / (n or 1)
 
 
 def _sets_given(programme: Programme, items: Any) -> Ints:
@@ -130,10 +131,10 @@ def _figures(rule: Requirement, paths: Ints, lengths: Ints, size: int) -> tuple[
         figures = total(rule.values)
     if rule.kind == "mean":
         figures = figures / counts.clip(1)
-        return figures[counts > 0], (counts == 0) | _is_within(rule, figures)
-    return figures, _is_within(rule, figures)
+        return figures[counts > 0], (counts == 0) | _is_within(rule.low, rule.high, figures)
+    return figures, _is_within(rule.low, rule.high, figures)
 
 
-def _is_within(rule: Requirement, figures: Floats) -> Flags:
+def _is_within(low: float, high: float, figures: Floats) -> Flags:
     margin = ROUNDING * (1 + np.abs(figures))
-    return np.asarray((figures >= rule.low - margin) & (figures <= rule.high + margin))
+    return np.asarray((figures >= low - margin) & (figures <= high + margin))

@@ -255,6 +255,10 @@ def _fixed(family: Family, strictness: float, *_: float) -> dict[str, Any]:
     needed = (design.time.min_answers or 0) + design.pretest_count, len(design.content.opening)
     shortest = max(family.limits()["min_items"], *needed)
     length = round(_log_between(shortest, max(longest_under_cap(design), shortest), strictness))
+    while design.content.if_short == "stop" and length > shortest:  # it must be sure to get there
+        if design.pool.is_sure_of_targets(length - design.pretest_count):
+            break
+        length -= 1
     if design.programme:  # another length would have to be prepared, and might not meet the rules
         length = design.pretest_count + design.scored_lengths[1]
     if design.stages:

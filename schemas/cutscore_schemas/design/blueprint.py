@@ -69,11 +69,6 @@ class BlueprintRule(Section):
     def bounds(self) -> tuple[float, float] | None:
         return self.count or self.percent or self.range or self.size
 
-    @property
-    def is_length(self) -> bool:
-        """Whether it counts all of a test's scored items."""
-        return self.count is not None and not (self.of or self.where or self.each)
-
     @model_validator(mode="after")
     def _says_one_thing(self) -> Self:
         kinds = [kind for kind in KINDS if getattr(self, kind) is not None]
@@ -106,7 +101,7 @@ class Blueprint(Section):
     @property
     def lengths(self) -> list[tuple[int, int]]:
         """The range of each rule that counts all of a test's scored items."""
-        return [rule.count for rule in self.rules if rule.is_length and rule.count]
+        return [r.count for r in self.rules if r.count and not (r.of or r.where or r.each)]
 
     def check_as_written(self) -> None:
         if not (self.file or self.rules):
