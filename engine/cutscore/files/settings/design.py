@@ -177,12 +177,9 @@ def reconciled(settings: Mapping[str, Any], bank: Bank, source: str) -> tuple[di
     if sets and (key := _column(attributes, sets.attribute)):
         attributes[key], ids, table = _named_alike(attributes[key], sets, source)
         table = {name: with_decimal_mark(cells, bank.decimal) for name, cells in table.items()}
-        table = _as_stored(
-            table, ids, "stindex", asked, [], place := f"{source}: sets.attributes: "
-        )
-        refuse(
-            [place + clash for clash in _clashes(rules, attributes[key], attributes, ids, table)]
-        )
+        place = f"{source}: sets.attributes: "
+        table = _as_stored(table, ids, "stindex", asked, [], place)
+        refuse([place + one for one in _clashes(rules, attributes[key], attributes, ids, table)])
         settings = with_setting(settings, "sets.attributes", table) if sets.attributes else settings
     if stages and (name := (stages.attribute or "").lower()) in attributes:
         modules = {module for panel in stages.panels or () for stage in panel for module in stage}
