@@ -57,10 +57,13 @@ def correct(design: Design, state: State, request: Request, now: ClockTime) -> C
         state = _give_back(design, state, now, [(as_of_ms, now_ms)], events, interrupted=False)
 
     last_ms = due_ms(design, state)
-    if asked_ms is not None and _counts(request, state, asked_ms, now_ms, last_ms):
-        since_ms = max([asked_ms, *_turns_ms(state)[-1:]])
-        state = _give_back(design, state, now, [(since_ms, now_ms)], events)
-        last_ms = due_ms(design, state)
+    if asked_ms is not None and asked_ms <= last_ms:
+        # Other waits are left to the API's report, since this may be a late copy of a request.
+        is_slow = now_ms - asked_ms > SLOW_MS
+        if now_ms > last_ms or (is_slow and _is_awaited(request, state)):
+            since_ms = max([asked_ms, *_turns_ms(state)[-1:]])
+            state = _give_back(design, state, now, [(since_ms, now_ms)], events, is_slow)
+            last_ms = due_ms(design, state)
 
     if now_ms > last_ms:
         if last_ms >= ledger.reported_ms:
@@ -122,17 +125,6 @@ def _stopped_since(request: Request, state: State) -> int | None:
 
 def _has_had(state: State, request_id: str) -> bool:
     return any(getattr(event, "request", None) == request_id for event in state.interventions)
-
-
-def _counts(request: Request, state: State, asked_ms: int, now_ms: int, last_ms: int) -> bool:
-    """Say whether a request's own wait is given back now, without waiting for the API's report.
-
-    Unless it is an awaited answer, it may be a late copy of one that has had its reply.
-    """
-    is_slow, is_overdue = now_ms - asked_ms > SLOW_MS, now_ms > last_ms
-    if asked_ms > last_ms or not (is_slow or is_overdue):
-        return False
-    return (is_slow and is_overdue) or _is_awaited(request, state)
 
 
 def _owed(wait: Wait, state: State, request: Request, now_ms: int) -> tuple[Span, bool]:

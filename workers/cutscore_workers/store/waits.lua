@@ -71,6 +71,10 @@ function steps.report(reporter, till)
   local before = redis.call("ZSCORE", reporters, reporter)
   if not before or now - before > silent_ms then steps.interrupt() end
   redis.call("ZADD", reporters, "GT", whole(past(till)), reporter)
+  -- Time that has since proved to be an outage was reported as if it had passed.
+  for _, ahead in ipairs(redis.call("ZRANGEBYSCORE", reporters, "(" .. whole(now), "+inf")) do
+    redis.call("ZADD", reporters, whole(now), ahead)
+  end
   -- Look over some of the lines, for those of sessions that have ended or been erased.
   local first = now % math.max(redis.call("ZCARD", waits) - pruned + 1, 1)
   for _, line in ipairs(redis.call("ZRANGE", waits, first, first + pruned - 1)) do
