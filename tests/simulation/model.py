@@ -211,8 +211,8 @@ class Model:
             sitting.pauses = []
 
     def _lacks(self, sitting, position):
-        log = self.log_of(sitting)
-        return not log or log[-1].state.score_at(position) is None
+        """An answer that a board has made void is still in the log, and so is not lost."""
+        return all(position != at for at, _, _ in invariants.answers_in(self.log_of(sitting)))
 
     def is_restored_since(self, time):
         return any(restore >= time for restore in self.restores)
