@@ -7,7 +7,7 @@ from typing import Any
 from cutscore.arguments import FileName, OneOrMany, file_path, listed
 from cutscore.design.design import Design
 from cutscore.monitoring.review import InUse
-from cutscore.public.monitoring import MonitorResult, monitor_sources, session_filter
+from cutscore.public.monitoring import MonitorResult, monitor_sources, read_request
 from cutscore.records.archives import Archives
 from cutscore.records.exports import ExportFile
 from cutscore.records.sources import SessionSource, name_or_digest
@@ -44,7 +44,7 @@ def monitor(
             large store gets any.
     """
     design = name_or_digest(design)
-    wanted = session_filter(design, since, before)
+    request = read_request(design, since, before, groups, compromised, attributes)
     folder = None if data is None else file_path(data, "data")
     key_file = None if key is None else file_path(key, "key")
     files = [file_path(file, "path") for file in listed(path)]
@@ -52,7 +52,9 @@ def monitor(
     reads_store = bool(folder or redis or not files)
     export = None if reads_store else files[0]
     credentials = Credentials.from_options(folder, key_file, brought, export=export)
-    own_key = credentials.own_key if key or files else None  # else `rescore` finds it as this did
+    keys = [("public-key", file) for file in brought]
+    if credentials.own_key and (key or files):  # else `rescore` finds it as this did
+        keys += [("key", credentials.own_key)]
     with ExitStack() as stack:
         sources, in_store, in_use = list[SessionSource](), None, None
         if reads_store:
@@ -66,18 +68,7 @@ def monitor(
             amendments = in_store.store.feed.amendments() if in_store else {}
             sources.append(Archives(exports, in_store, amendments))
             in_use = in_use and in_use._replace(archives=exports)
-        result = monitor_sources(
-            sources,
-            files,
-            wanted,
-            groups,
-            listed(compromised),
-            attributes,
-            brought,
-            out,
-            own_key,
-            in_use,
-        )
+        result = monitor_sources(sources, files, request, keys, out, in_use)
         if in_store:
             in_store.store.reviews.put(design, _summary(result))
     return result

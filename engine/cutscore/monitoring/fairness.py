@@ -1,6 +1,6 @@
 """Outcomes, lengths and differential item functioning, by group."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -37,11 +37,7 @@ def residual_dif(focal: Floats, reference: Floats) -> tuple[Floats, Floats]:
 
 
 def residual_sums(
-    exam: Exam,
-    grouped: Grouped,
-    groups: int,
-    population: Floats,
-    changes: Sequence[ItemChange],
+    exam: Exam, grouped: Grouped, groups: int, population: Floats, changes: Sequence[ItemChange]
 ) -> tuple[Floats, Floats]:
     """Return the sums for `residual_dif` as [group, 3, item], and [group, node] of sessions.
 
@@ -49,17 +45,15 @@ def residual_sums(
     A leak or a wrong key flatters the less able group, and would pass for it too. So answers under
     a wrong key are left out, and those to a leaked item are held against its curve with the leak.
     """
-    leaks = [change for change in changes if change.known_to > 0 and change.flag != drift.EASIER]
+    leaks = [c for c in changes if c.known_to > 0 and c.flag != drift.EASIER]
     miskeys = [change for change in changes if change.flag == drift.MISKEYED]
     miskeys += [change.before for change in changes if change.flag == drift.MENDED]
     leaking, miskeyed, changed = (Stretches(exam, c) for c in (leaks, miskeys, leaks + miskeys))
     known_to = np.zeros(len(exam.ids))
     known_to[[leak.item for leak in leaks]] = [leak.known_to for leak in leaks]
-
-    def likelihoods(block: SessionBlock) -> Floats:
-        return normalised(log_likelihoods(exam, changed.without(block)))
-
-    kept = DiskList((likelihoods(block), own) for block, own in grouped)
+    kept = DiskList(
+        (normalised(log_likelihoods(exam, changed.without(block))), own) for block, own in grouped
+    )
     priors = np.tile(population, (groups, 1))
 
     def posterior(likelihood: Floats, own: Ints) -> Floats:
@@ -104,34 +98,18 @@ def assess_fairness(
     """Compare each group with the largest of its column."""
     count, grouped = len(groups.names), DiskList((b, groups.of(b.references)) for b in blocks)
     sums, priors = residual_sums(exam, grouped, count, population, changes)
-    sizes = priors.sum(axis=1).round()
-    pairs = [
-        (focal, largest)
-        for column in groups.columns
-        for largest in [max(column[:-1], key=sizes.__getitem__)]
-        for focal in column[:-1]
-        if focal != largest
-    ]
-    found, limit = list(_comparisons(sums, pairs)), np.inf
-    if found and may_flag:
-        limit = -NormalDist().inv_cdf(FALSE_ALARM / 2 / len(found))
-    rows = []
-    for focal, largest, item, rdif, z, logits in found:
-        is_flagged = abs(z) > limit and abs(logits) >= LEAST_LOGITS
-        flag = ("easier" if z > 0 else "harder") if is_flagged else ""
-        names = exam.ids[item], flag, *groups.names[focal], groups.names[largest][1]
-        rows.append((*names, sums[focal, 0, item], rdif, z, logits))
-    outcomes = group_outcomes(exam, groups, grouped)
-    return Fairness(Table.typed(GROUP_COLUMNS, outcomes), Table.typed(DIF_COLUMNS, rows), limit)
-
-
-def _comparisons(
-    sums: Floats, pairs: Iterable[tuple[int, int]]
-) -> Iterator[tuple[int, int, int, float, float, float]]:
-    """Yield the groups, item, RDIF, z and size in logits, where both have answers enough."""
-    for focal, largest in pairs:
-        (items,) = np.nonzero(np.minimum(sums[focal, 0], sums[largest, 0]) >= FEWEST_ANSWERS)
-        own = sums[focal][:, items]
-        rdif, z = residual_dif(own, sums[largest][:, items])
-        for values in zip(items.tolist(), rdif, z, rdif * own[0] / own[2], strict=True):
-            yield focal, largest, *values
+    sizes, rows = priors.sum(axis=1).round(), []
+    for column in groups.columns:
+        largest = max(column[:-1], key=sizes.__getitem__)
+        for focal in (group for group in column[:-1] if group != largest):
+            (items,) = np.nonzero(np.minimum(sums[focal, 0], sums[largest, 0]) >= FEWEST_ANSWERS)
+            answers, _, variances = own = sums[focal][:, items]
+            rdif, z = residual_dif(own, sums[largest][:, items])
+            names = "", *groups.names[focal], groups.names[largest][1]
+            figures = zip(items, answers, rdif, z, rdif * answers / variances, strict=True)
+            rows += [(exam.ids[item], *names, *values) for item, *values in figures]
+    dif = Table.typed(DIF_COLUMNS, rows)
+    limit = -NormalDist().inv_cdf(FALSE_ALARM / 2 / len(rows)) if rows and may_flag else np.inf
+    is_flagged = (np.abs(dif["z"]) > limit) & (np.abs(dif["logits"]) >= LEAST_LOGITS)
+    dif["flag"][is_flagged] = np.where(dif["z"][is_flagged] > 0, drift.EASIER, drift.HARDER)
+    return Fairness(Table.typed(GROUP_COLUMNS, group_outcomes(exam, groups, grouped)), dif, limit)

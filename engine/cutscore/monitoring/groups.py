@@ -6,7 +6,7 @@ withheld if the results of a few people could be worked out from them.
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
+from itertools import product, starmap
 from pathlib import Path
 from typing import Any
 
@@ -51,11 +51,9 @@ class Groups:
         self.path, self.skipped = path, list[str]()  # columns such as names, which group nobody
         self.description = described(given) if isinstance(given, Path) else "a table in memory"
         self.names: list[tuple[str, str]] = []  # each group's column and value
-        self._unlisted: list[int] = []  # for each column, the group of those with no value
-        columns = []
-        for at, name in enumerate(table.names):
-            if at != key and (numbers := self._number(name, table.column(at))):
-                columns.append(numbers)
+        self.columns: list[range] = []  # each one's groups; the last is of those with no value
+        named = ((name, table.column(at)) for at, name in enumerate(table.names) if at != key)
+        columns = list(filter(None, starmap(self._number, named)))
         if not 1 <= len(columns) <= MAX_COLUMNS:
             raise CutscoreError(
                 f"{path}: beside reference, expected 1 to {MAX_COLUMNS} columns with up to "
@@ -80,78 +78,62 @@ class Groups:
             self.skipped.append(column)
             return []
         numbers = {key: number for number, key in enumerate([*sorted(usual), ""], len(self.names))}
+        self.columns.append(range(len(self.names), len(self.names) + len(numbers)))
         self.names += [(column, usual.get(key, NOT_GIVEN)) for key in numbers]
-        self._unlisted.append(numbers[""])
         return [numbers[value.casefold()] for value in values]
-
-    @property
-    def columns(self) -> list[range]:
-        """The numbers of each column's groups. The last of each is of those with no value."""
-        firsts = [0, *(last + 1 for last in self._unlisted)]
-        return [range(*ends) for ends in pairwise(firsts)]
 
     def of(self, references: Sequence[str | None]) -> Ints:
         """Return the groups of these candidates, as [candidate, column]."""
-        return np.array([self._members.get(reference, self._unlisted) for reference in references])
+        unlisted = [column[-1] for column in self.columns]
+        return np.array([self._members.get(reference, unlisted) for reference in references])
 
     def unlisted(self, references: Sequence[str | None]) -> int:
         """Count those who have no row in the file."""
         return sum(reference not in self._members for reference in references)
 
 
-class _Derivable:
-    """All that a reader can get by adding and subtracting the sums of the groups shown so far.
-
-    That is the span of their indicators. If any vector in it covers only k sessions, their
-    leverages add up to 1 or more, so small leverages prove that there is none.
-    """
-
-    def __init__(self, cells: Ints, counts: Floats, groups: int) -> None:
-        """`cells` is [cell, column]: each combination of groups, which has `counts` sessions."""
-        self._cells, self._copies = cells, np.minimum(counts, FEWEST_IN_GROUP).astype(int)
-        self._overlaps = np.zeros((groups, groups))
-        for column in cells.T:
-            np.add.at(self._overlaps, (column[:, None], cells), counts[:, None])
-        self._basis = np.empty((0, groups))  # orthonormal; each row weighs the groups
-        self._leverages = np.zeros(len(cells))
-
-    def is_safe_with(self, group: int) -> bool:
-        leverages = np.repeat(self._with(group)[1], self._copies)
-        return bool(np.sort(leverages)[1 - FEWEST_IN_GROUP :].sum() < 1 - NOISE)
-
-    def add(self, group: int) -> None:
-        self._basis, self._leverages = self._with(group)
-
-    def _with(self, group: int) -> tuple[Floats, Floats]:
-        new = -(self._basis @ self._overlaps[group]) @ self._basis
-        new[group] += 1
-        if (square := new @ self._overlaps @ new) < NOISE:
-            return self._basis, self._leverages
-        new /= np.sqrt(square)
-        return np.vstack([self._basis, new]), self._leverages + new[self._cells].sum(axis=1) ** 2
-
-
 def showable(cells: Ints, counts: Floats, order: Sequence[int]) -> set[int]:
     """Choose the groups whose results can be shown without giving away those of a few people.
 
-    Each is taken in `order` unless, with the totals and the groups before it, a reader could work
-    out a sum over too few sessions. `counts` is [kind, cell], for each kind of session that some
-    figure is a sum over.
+    `cells` is [cell, column], for each combination of groups. `counts` is [kind, cell], for each
+    kind of session that some figure is a sum over.
+
+    A reader can add and subtract the totals and the groups shown, and so get the whole span of
+    their indicators. If any vector in it covers only k sessions, their leverages add up to 1 or
+    more. So each group is taken in `order` if the leverages stay small.
     """
-    everyone = len(order)
+    everyone, kinds, shown = len(order), len(counts), set()
     cells = np.column_stack([cells, np.full(len(cells), everyone)])
-    kinds, shown = [_Derivable(cells, own, everyone + 1) for own in counts], set()
+    copies = np.minimum(counts, FEWEST_IN_GROUP).astype(int)
+    overlaps = np.zeros((kinds, everyone + 1, everyone + 1))
+    for own, column in product(range(kinds), cells.T):
+        np.add.at(overlaps[own], (column[:, None], cells), counts[own, :, None])
+    # Gram and Schmidt's basis of that span, in which each vector weighs the groups.
+    basis, leverages = np.empty((kinds, 0, everyone + 1)), np.zeros(counts.shape)
     for group in (everyone, *order):
-        if group == everyone or all(kind.is_safe_with(group) for kind in kinds):
+        new = (np.arange(everyone + 1) == group) - overlaps[:, [group]] @ basis.mT @ basis
+        square = new @ overlaps @ new.mT
+        new *= (square > NOISE) / np.sqrt(square.clip(NOISE))
+        tried = leverages + new[:, 0, cells].sum(axis=2) ** 2
+        few = (np.sort(own)[1 - FEWEST_IN_GROUP :] for own in map(np.repeat, tried, copies))
+        if group == everyone or max(map(np.sum, few)) < 1 - NOISE:
+            basis, leverages = np.concatenate([basis, new], axis=1), tried
             shown.add(group)
-            for kind in kinds:
-                kind.add(group)
     return shown - {everyone}
 
 
 def group_outcomes(exam: Exam, groups: Groups, grouped: Grouped) -> Iterator[tuple[Any, ...]]:
     """Yield each group's row, and one for a column's hidden groups, whose sum the totals give."""
-    cells, sums = _sums_by_cell(exam, grouped)
+    by_cell = defaultdict[tuple[int, ...], Floats](lambda: np.zeros(7))
+    has_cutscore = np.array([bool(design.cutscores) for design in exam.versions])
+    for block, columns in grouped:
+        category, could_pass = block.category, has_cutscore[block.version]
+        kinds = np.ones(len(category)), could_pass, ~np.isnan(block.theta)
+        results = category > 0, could_pass & (category < 0)
+        terms = np.column_stack([*kinds, *results, block.lengths, np.nan_to_num(block.theta)])
+        for cell, own in zip(map(tuple, columns.tolist()), terms, strict=True):
+            by_cell[cell] += own
+    cells, sums = np.array(list(by_cell)), np.array(list(by_cell.values()))
     totals = np.zeros((len(groups.names), sums.shape[1]))
     np.add.at(totals, cells, sums[:, None])
     sizes = totals[:, 0]
@@ -165,20 +147,6 @@ def group_outcomes(exam: Exam, groups: Groups, grouped: Grouped) -> Iterator[tup
         if 0 < len(hidden := [group for group in present if group not in shown]) < len(present):
             together = totals[hidden].sum(axis=0)
             yield groups.names[column[0]][0], THE_OTHERS, together[0], *_figures(*together)
-
-
-def _sums_by_cell(exam: Exam, grouped: Grouped) -> tuple[Ints, Floats]:
-    """Sum over each combination of groups. Only a version with a cutscore can pass or fail."""
-    sums = defaultdict[tuple[int, ...], Floats](lambda: np.zeros(7))
-    has_cutscore = np.array([bool(design.cutscores) for design in exam.versions])
-    for block, columns in grouped:
-        category, could_pass = block.category, has_cutscore[block.version]
-        kinds = np.ones(len(category)), could_pass, ~np.isnan(block.theta)
-        results = category > 0, could_pass & (category < 0)
-        terms = np.column_stack([*kinds, *results, block.lengths, np.nan_to_num(block.theta)])
-        for cell, own in zip(map(tuple, columns.tolist()), terms, strict=True):
-            sums[cell] += own
-    return np.array(list(sums)), np.array(list(sums.values()))
 
 
 def _figures(*sums: float) -> list[Any]:

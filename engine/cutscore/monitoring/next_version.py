@@ -203,6 +203,7 @@ def _settings(design: Design, bank: Bank, on_trial: list[str]) -> dict[str, Any]
     """Return the settings without the items that have left, and what was prepared for the old."""
     settings, scored = design.settings(), bank.index.keys() - on_trial
     settings["content"]["opening"] = [item for item in design.content.opening if item in scored]
+    settings["content"].pop("if_short", None)
     for key in ("admission", "prices", "calibrated_for"):
         settings.get("exposure", {}).pop(key, None)
     rule, stopping, count = design.stopping, settings["stopping"], design.pretest_count

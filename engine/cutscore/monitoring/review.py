@@ -44,6 +44,18 @@ LISTED_SESSIONS = 25
 MAX_FAULTS_KEPT = 1000
 TABLES = ("items", "sessions", "pretest", "responses", "figures", "groups", "dif")
 
+Sources = Sequence[SessionSource]
+
+
+class Request(NamedTuple):
+    """What the user has asked of a run, and told it."""
+
+    wanted: SessionFilter
+    groups: Groups | None
+    compromised: Sequence[str]
+    attributes: AttributeFile | None
+    files: Sequence[Path]  # that those were read from
+
 
 class InUse(NamedTuple):
     """What a store is now issuing."""
@@ -62,16 +74,10 @@ class Review:
     """
 
     def __init__(
-        self,
-        sources: Sequence[SessionSource],
-        wanted: SessionFilter,
-        groups: Groups | None = None,
-        compromised: Sequence[str] = (),
-        key_options: Sequence[str] = (),
-        attributes: AttributeFile | None = None,
-        in_use: InUse | None = None,
+        self, sources: Sources, request: Request, key_options: Sequence[str], in_use: InUse | None
     ) -> None:
-        self.wanted, self.groups, self.compromised = wanted, groups, compromised
+        self.wanted, groups, compromised, attributes, _ = request
+        self.groups, self.compromised = groups, compromised
         self.sources = [source.description for source in sources]
         self.faults: list[Finding] = []
         # The matrix products are small, so more threads would only spin.
@@ -136,28 +142,24 @@ class Review:
         return IN_USE if is_unmended else "mended, and kept"
 
     def _corrections(
-        self,
-        read: dict[SessionSource, dict[str, Design]],
-        key_options: Sequence[str],
-        store: InUse | None,
+        self, read: dict[SessionSource, dict[str, Design]], keys: Sequence[str], store: InUse | None
     ) -> tuple[list[str], list[str]]:
         """Return a `rescore` for each source, and an `amend` for the store and for each archive."""
         command, versions = self.remedies.command, self.exam.versions
         design = f"--design={self.wanted.design or self.name}"
         tried = [
-            command("rescore", [*source.options, *key_options, design], own.values())
+            command("rescore", [*source.options, *keys, design], own.values())
             for source, own in read.items()
         ]
-        options = [*(option for option in key_options if option.startswith("--key=")), design]
-        if store:
-            options = [*store.options, *options]
+        own_key = (option for option in keys if option.startswith("--key="))
+        options = [*(store.options if store else ()), *own_key, design]
         made = [command("amend", options, next(iter(read.values())).values())]
         for archive in store.archives if store else ():
             own = (version for version in versions if version.digest in archive.design_names())
             made += [command("amend", [*archive.options, *options], own)]
         return list(filter(None, tried)), list(filter(None, made))
 
-    def _exam(self, versions: list[Design], sources: Sequence[SessionSource]) -> Exam:
+    def _exam(self, versions: list[Design], sources: Sources) -> Exam:
         """Gather the versions' items, unless they are of no exam or of several."""
         if not versions:
             for unread in (fault for fault in self.faults if fault.is_of_unread_export):
@@ -175,10 +177,9 @@ class Review:
             raise CutscoreError(f"the sessions are of {some_of(names)}; name one design")
         self._require_one_scale(versions)
         exam = Exam(versions)
-        for item in self.compromised:
-            if item not in exam.index:
-                hint = suggest(item, exam.ids)
-                raise CutscoreError(f"compromised: {item!r:.80} is not in the bank; {hint}")
+        for item in (item for item in self.compromised if item not in exam.index):
+            hint = suggest(item, exam.ids)
+            raise CutscoreError(f"compromised: {item!r:.80} is not in the bank; {hint}")
         return exam
 
     def _require_one_scale(self, versions: list[Design]) -> None:
@@ -308,20 +309,20 @@ class Review:
         # A way of ending that neither happened nor was predicted is not worth a line.
         return {f: (o, p) for f, o, p in pairs if f.section != LENGTH or o.value or p.value > 0}
 
+    @property
+    def figures_table(self) -> Table:
+        """The annual figures, each with its count and its margins."""
+        types: dict[str, type] = {"section": object, "figure": object, "observed": float}
+        types |= {"predicted": float, "count": int, "margin": float, "predicted_margin": float}
+        rows = (
+            (*figure[:2], seen.value, predicted.value, seen.based_on, seen.margin, predicted.margin)
+            for figure, (seen, predicted) in self.figures.items()
+        )
+        return Table.typed(types, rows)
+
 
 def _share_scale(earlier: Design, later: Design) -> bool:
     return earlier.bank == later.bank or Succession(earlier, later).link.is_shared(later.cutscores)
-
-
-def figures_table(review: Review) -> Table:
-    """Return the annual figures, each with its count and its margins."""
-    types: dict[str, type] = {"section": object, "figure": object, "observed": float}
-    types |= {"predicted": float, "count": int, "margin": float, "predicted_margin": float}
-    rows = (
-        (*figure[:2], seen.value, predicted.value, seen.based_on, seen.margin, predicted.margin)
-        for figure, (seen, predicted) in review.figures.items()
-    )
-    return Table.typed(types, rows)
 
 
 def write_tables(review: Review, folder: Path) -> None:
@@ -335,7 +336,7 @@ def write_tables(review: Review, folder: Path) -> None:
     else:
         write_blocks(path["pretest"], ("id", "a", "b"), ())
     _write_responses(review, path["responses"])
-    write_columns(path["figures"], figures_table(review).columns)
+    write_columns(path["figures"], review.figures_table.columns)
     write_columns(path["groups"], analysis.fairness.groups.columns)
     write_columns(path["dif"], analysis.fairness.dif.columns)
 

@@ -24,11 +24,11 @@ from cutscore.files.banks.attributes import AttributeFile
 from cutscore.files.disk import refuse_overwriting, refuse_read_only
 from cutscore.monitoring.groups import Groups
 from cutscore.monitoring.next_version import BANK_FILE, DESIGN_FILE
-from cutscore.monitoring.review import TABLES, InUse, Review, figures_table, write_tables
+from cutscore.monitoring.review import TABLES, InUse, Request, Review, Sources, write_tables
 from cutscore.public.results import TabularResult, first_findings
 from cutscore.records.archives import Archives
 from cutscore.records.exports import ExportFile
-from cutscore.records.sources import SessionFilter, SessionSource, name_or_digest
+from cutscore.records.sources import SessionFilter, name_or_digest
 from cutscore.reports.monitoring import headlines, monitoring_page
 from cutscore.table import Table
 from cutscore.wording import printable
@@ -54,7 +54,7 @@ class MonitorResult(TabularResult):
     def __init__(self, review: Review) -> None:
         self.review = review
         self.items: Table = review.items
-        self.figures: Table = figures_table(review)
+        self.figures: Table = review.figures_table
         self.groups: Table = review.analysis.fairness.groups
         self.dif: Table = review.analysis.fairness.dif
         self.pretest: Bank | None = review.analysis.estimates.pretest
@@ -133,56 +133,48 @@ def monitor(
         CutscoreError: If a file is missing or of the wrong kind, no session is left to watch, or
             the versions do not share a scale.
     """
-    wanted = session_filter(design, since, before)
+    request = read_request(design, since, before, groups, compromised, attributes)
     files, keys = [file_path(entry, "path") for entry in listed(path)], listed(public_key)
     if not files:
         raise CutscoreError("path: give at least one export")
     trust = read_trust(keys)
     exports = Archives([ExportFile(file, trust) for file in dict.fromkeys(files)])
-    key_files = [Path(key) for key in keys if not isinstance(key, bytes)]
-    return monitor_sources(
-        [exports], files, wanted, groups, listed(compromised), attributes, key_files, out
-    )
+    key_files = [("public-key", Path(key)) for key in keys if not isinstance(key, bytes)]
+    return monitor_sources([exports], files, request, key_files, out)
 
 
-def session_filter(
-    design: str | Design | None, since: str | date | None, before: str | date | None
-) -> SessionFilter:
-    """Check the arguments of `monitor` that choose the sessions."""
+def read_request(
+    design: Any, since: Any, before: Any, groups: Any, compromised: Any, attributes: Any
+) -> Request:
+    """Check these arguments of `monitor`, and read the tables that they name."""
     name = None if design is None else name_or_digest(design)
-    return SessionFilter(name, milliseconds(since, "since"), milliseconds(before, "before"))
+    wanted = SessionFilter(name, milliseconds(since, "since"), milliseconds(before, "before"))
+    for item in (known := listed(compromised)):
+        expect(str, item, "give each compromised id as text")
+    groups, attributes = file_or_table(groups, "groups"), file_or_table(attributes, "attributes")
+    files = [given for given in (groups, attributes) if isinstance(given, Path)]
+    with file_errors():
+        members = None if groups is None else Groups(groups)
+        columns = None if attributes is None else AttributeFile(attributes)
+    return Request(wanted, members, known, columns, files)
 
 
 def monitor_sources(
-    sources: Sequence[SessionSource],
+    sources: Sources,
     files: Sequence[Path],
-    wanted: SessionFilter,
-    groups: FileName | Any,
-    compromised: Sequence[str],
-    attributes: FileName | Any,
-    key_files: Sequence[Path],
+    request: Request,
+    keys: Sequence[tuple[str, Path]],
     out: FileName | None,
-    own_key: Path | None = None,
     in_use: InUse | None = None,
 ) -> MonitorResult:
     """Do as `monitor` does, on sources that are already open, and that read `files`.
 
-    The report's commands name `key_files` and `own_key`, so that they trust what the sources did.
+    The report's commands give these `keys` as options, so that they trust what the sources did.
     """
-    for item in compromised:
-        expect(str, item, "give each compromised id as text")
-    key_options = [f"--public-key={file.resolve()}" for file in key_files]
-    key_options += [f"--key={own_key.resolve()}"] if own_key else []
-    groups, attributes = file_or_table(groups, "groups"), file_or_table(attributes, "attributes")
-    with file_errors():
-        members = None if groups is None else Groups(groups)
-        columns = None if attributes is None else AttributeFile(attributes)
     if out is not None:  # before the work, so that a wrong name costs no wait
-        tables = [given for given in (groups, attributes) if isinstance(given, Path)]
-        output_folder(out, [*files, *key_files, *tables])
-    result = MonitorResult(
-        Review(sources, wanted, members, compromised, key_options, columns, in_use)
-    )
+        output_folder(out, [*files, *request.files, *(file for _, file in keys)])
+    options = [f"--{option}={file.resolve()}" for option, file in keys]
+    result = MonitorResult(Review(sources, request, options, in_use))
     if out is not None:
         result.write(out)
     return result
