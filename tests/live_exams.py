@@ -11,7 +11,7 @@ from cutscore import load_design
 from cutscore.compiler.admission import admission_now
 from cutscore.irt import models
 from cutscore.kernels.simulation import BLOCK
-from cutscore.monitoring import simulated
+from cutscore.monitoring import analysis
 from cutscore.monitoring.analysis import Analysis
 from cutscore.monitoring.exam import Exam
 from cutscore.records.exports import DesignsInMemory, ExportWriter
@@ -82,7 +82,7 @@ def blocks_of(exam, seed, *stages):
             if len(paths.answered_ms):
                 taken = np.diff(paths.answered_ms, prepend=0).clip(1) / 1000
                 log_seconds = np.where(paths.scores >= 0, np.log(taken), np.nan).astype(np.float32)
-            for block in simulated.blocks_of(exam, 0, paths):
+            for block in analysis.blocks_of(exam, 0, paths):
                 last = first + len(block.rows)
                 own, log_seconds = np.split(log_seconds, [len(block.rows)])
                 block.moments_ms[:] = HOUR_MS * np.arange(first, last)[:, None]

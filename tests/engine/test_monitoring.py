@@ -11,8 +11,8 @@ from cutscore.irt import models
 from cutscore.monitoring import session_checks
 from cutscore.monitoring.analysis import Analysis
 from cutscore.monitoring.exam import Exam, Peaks, log_likelihoods
+from cutscore.monitoring.fairness import Groups, showable
 from cutscore.monitoring.figures import ACCURACY, DECISIONS, PRECISION, Figure
-from cutscore.monitoring.groups import Groups, showable
 from cutscore.monitoring.session_checks import fit_times
 from cutscore.simulation import AS_THE_BANK_SAYS as USUAL
 from cutscore.studies.blueprint import range_checks

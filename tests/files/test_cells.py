@@ -11,7 +11,7 @@ from cutscore.design.design import Design, design_from
 from cutscore.files.answers.corrections import read_scores
 from cutscore.files.table import Coded, frame_table, summary_rows
 from cutscore.irt.items import Items
-from cutscore.monitoring.groups import NOT_GIVEN, Groups
+from cutscore.monitoring.fairness import NOT_GIVEN, Groups
 from cutscore_schemas.cells import NONE_SPELLINGS
 from cutscore_schemas.design.selection import typical_seconds
 from tests.tables import rows_of, save, save_workbook

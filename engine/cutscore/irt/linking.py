@@ -36,6 +36,7 @@ class Link:
     """
 
     moves: dict[str, float]  # by how much each common item has become harder
+    steepness: float = 1.0  # how many times as steep a typical one has become
     shift: float = 0.0
     stretch: float = 0.0
     centre: float = 0.0
@@ -64,15 +65,10 @@ def link_between(earlier: Bank, later: Bank) -> Link:
     """Find how the scale has moved, from the items with the same id and top score in both banks."""
     common, before, after = _difficulties(earlier, later)
     link = Link(dict(zip(common, (after - before).tolist(), strict=True)))
-    return _fitted(link, before, after) if link.is_known else link
-
-
-def slope_ratio(earlier: Bank, later: Bank) -> float:
-    """Return how many times as steep a typical common item has become, or 1 if they are few."""
-    if len(common := [item for item in earlier.ids if item in later.index]) < FEWEST_COMMON:
-        return 1.0
+    if not link.is_known:
+        return link
     old, new = (b.D * b.a * (b.u - b.c) for b in (earlier.only(common), later.only(common)))
-    return float(np.median(new / old))
+    return _fitted(replace(link, steepness=float(np.median(new / old))), before, after)
 
 
 def are_one_bank(first: Bank, second: Bank) -> bool:

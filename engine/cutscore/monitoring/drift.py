@@ -15,8 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cutscore.monitoring.blocks import SessionBlock
-from cutscore.monitoring.exam import NO_ANSWER, NO_RESPONSE, Exam, Singles
+from cutscore.monitoring.exam import NO_ANSWER, NO_RESPONSE, Exam, SessionBlock, Singles
 from cutscore_schemas.arrays import Flags, Floats, Ints
 
 FALSE_ALARM = 0.025  # the most chance that a run names any sound item

@@ -17,9 +17,8 @@ from cutscore.calibration.em import Calibrator
 from cutscore.calibration.items import ItemEstimate, ItemModel
 from cutscore.calibration.people import People
 from cutscore.monitoring import drift
-from cutscore.monitoring.blocks import DiskList
 from cutscore.monitoring.drift import ItemChange, Observed, Stretches
-from cutscore.monitoring.exam import Exam
+from cutscore.monitoring.exam import DiskList, Exam
 from cutscore.studies.versions import scored_ids
 from cutscore_schemas.cells import parse_number
 from cutscore_schemas.design.bank import Bank, Model

@@ -9,8 +9,7 @@ import numpy as np
 from cutscore.blueprints.pool import Pool
 from cutscore.design.design import Design
 from cutscore.kernels.data import ABANDONED, NONE, OTHER_ENDINGS, REASONS, TIME_LIMIT
-from cutscore.monitoring.blocks import SessionBlock
-from cutscore.monitoring.exam import NO_ANSWER, Exam
+from cutscore.monitoring.exam import NO_ANSWER, Exam, SessionBlock
 from cutscore.outcome import reported_scores
 from cutscore.state import Ending
 from cutscore.studies.blueprint import range_checks

@@ -19,10 +19,9 @@ from cutscore.files.csv_writer import write_blocks, write_columns
 from cutscore.kernels.data import NONE
 from cutscore.monitoring import drift, session_checks
 from cutscore.monitoring.analysis import Analysis
-from cutscore.monitoring.blocks import DiskList, SessionBlock, recorded_blocks
-from cutscore.monitoring.exam import Exam
+from cutscore.monitoring.exam import DiskList, Exam, SessionBlock, recorded_blocks
+from cutscore.monitoring.fairness import Groups
 from cutscore.monitoring.figures import LENGTH, Figure, Value
-from cutscore.monitoring.groups import Groups
 from cutscore.monitoring.next_version import ACTION, next_version
 from cutscore.monitoring.remedies import Remedies, withdrawal
 from cutscore.records.exports import ExportFile

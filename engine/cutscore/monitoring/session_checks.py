@@ -13,8 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cutscore.monitoring.blocks import SessionBlock
-from cutscore.monitoring.exam import Exam, Peaks, log_likelihoods
+from cutscore.monitoring.exam import Exam, Peaks, SessionBlock, log_likelihoods
 from cutscore_schemas.arrays import Floats, Ints
 
 FEWEST_TIMES = 20  # of an item, for it to have a usual time

@@ -22,7 +22,7 @@ from cutscore.audit.seals import PublicKeys, read_trust
 from cutscore.design.design import Design
 from cutscore.files.banks.attributes import AttributeFile
 from cutscore.files.disk import refuse_overwriting, refuse_read_only
-from cutscore.monitoring.groups import Groups
+from cutscore.monitoring.fairness import Groups
 from cutscore.monitoring.next_version import BANK_FILE, DESIGN_FILE
 from cutscore.monitoring.review import TABLES, InUse, Request, Review, Sources, write_tables
 from cutscore.public.results import TabularResult, first_findings

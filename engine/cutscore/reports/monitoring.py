@@ -13,8 +13,8 @@ from cutscore.monitoring import drift, next_version, session_checks
 from cutscore.monitoring.analysis import FEWEST_SESSIONS
 from cutscore.monitoring.drift import ItemChange
 from cutscore.monitoring.estimates import UNFIT
+from cutscore.monitoring.fairness import FEWEST_IN_GROUP
 from cutscore.monitoring.figures import ACCURACY, DECISIONS, PRECISION, SECTIONS, Figure, Value
-from cutscore.monitoring.groups import FEWEST_IN_GROUP
 from cutscore.monitoring.review import Review
 from cutscore.pages import render_page
 from cutscore.pages.charts import Axis, Chart

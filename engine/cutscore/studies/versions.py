@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cutscore.design.design import Design
-from cutscore.irt.linking import ROUNDING, USUAL_THETAS, Link, link_between, slope_ratio
+from cutscore.irt.linking import ROUNDING, USUAL_THETAS, Link, link_between
 from cutscore.simulation import simulate_cohort
 from cutscore.studies.standard import SEED, STANDARD, Standard, standards
 from cutscore_schemas.arrays import Floats
@@ -48,9 +48,8 @@ class Succession:
     @property
     def steepened(self) -> float | None:
         """The factor by which slopes have changed together, if no stretch of θ explains it."""
-        ratio = slope_ratio(self.earlier.bank.only(scored_ids(self.earlier)), self.later.bank)
-        is_usual = 1 / MOST_STEEPENED < ratio * (1 + self.link.stretch) < MOST_STEEPENED
-        return None if is_usual else ratio
+        unexplained = self.link.steepness * (1 + self.link.stretch)
+        return None if 1 / MOST_STEEPENED < unexplained < MOST_STEEPENED else self.link.steepness
 
     @property
     def changed_settings(self) -> list[str]:
@@ -61,11 +60,12 @@ class Succession:
 
     @property
     def added(self) -> list[str]:
-        return _only_in(self.later, self.earlier)
+        was_scored = set(scored_ids(self.earlier))
+        return [item for item in scored_ids(self.later) if item not in was_scored]
 
     @property
     def dropped(self) -> list[str]:
-        return _only_in(self.earlier, self.later)
+        return Succession(self.later, self.earlier).added
 
     @property
     def moved(self) -> list[tuple[str, float]]:
@@ -125,12 +125,6 @@ class Succession:
 def scored_ids(design: Design) -> list[str]:
     """List the items that are not pretest items."""
     return list(np.delete(np.array(design.item_ids, object), design.pool.pretest))
-
-
-def _only_in(design: Design, other: Design) -> list[str]:
-    """List the items that one design scores and the other does not."""
-    others = set(scored_ids(other))
-    return [item for item in scored_ids(design) if item not in others]
 
 
 def _forecast(design: Design, thetas: Floats, deserved: Floats) -> Forecast:
