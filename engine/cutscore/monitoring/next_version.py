@@ -12,6 +12,7 @@ from cutscore.design.design import Design, design_from
 from cutscore.design.study import Cell
 from cutscore.files.banks.attributes import AttributeFile, without_enemies
 from cutscore.files.banks.writer import write_bank
+from cutscore.files.settings.design import is_like_no_set
 from cutscore.files.settings.design_writer import save_design
 from cutscore.monitoring.analysis import Analysis
 from cutscore.monitoring.drift import EITHER, LEAKED
@@ -204,6 +205,10 @@ def _settings(design: Design, bank: Bank, on_trial: list[str]) -> dict[str, Any]
     settings, scored = design.settings(), bank.index.keys() - on_trial
     settings["content"]["opening"] = [item for item in design.content.opening if item in scored]
     settings["content"].pop("if_short", None)
+    if design.sets and design.sets.standalone is None:  # as in a design stored before it was asked
+        names = bank.attributes[find_column(design.sets.attribute, [*bank.attributes])]
+        if any(map(is_like_no_set, names)):
+            settings["sets"]["standalone"] = ""
     for key in ("admission", "prices", "calibrated_for"):
         settings.get("exposure", {}).pop(key, None)
     rule, stopping, count = design.stopping, settings["stopping"], design.pretest_count

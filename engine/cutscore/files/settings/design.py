@@ -249,6 +249,11 @@ def _clashes(
                 yield f"{name} has the {column} {given[name]!r}, but {cell!r} in the bank; keep one"
 
 
+def is_like_no_set(name: str) -> bool:
+    """Tell whether a design file must say if this names a set, as it must for 0."""
+    return _set_key(name) in _LIKE_NO_SET
+
+
 def _set_key(name: str) -> str:
     """Give P1 and p1 one spelling, and 1 and 1.0. The passages 1.1 and 1.10 stay two."""
     return re.sub(r"^(\d+)[.,]0+$", r"\1", name.casefold())
