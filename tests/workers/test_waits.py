@@ -196,6 +196,8 @@ def test_a_wait_that_spans_an_outage_is_not_given_back_twice(service, clock):
         service.run(1750)
 
     service.api.ask(answer(service.at), outage_and_a_slow_recovery)
+    service.run(500)  # which is owed too, since the platform has given up and must ask again
+    service.api.ask(answer(service.at))
     service.run(1000)
     assert service.left_ms(service.at) == LIMIT_MS - 5000
 
@@ -224,6 +226,7 @@ def test_a_frozen_process_gives_back_what_it_held_once_it_runs_again(store, serv
     service.api.ask(answer(service.at))  # the platform has given up, and tried the other
     service.second.is_frozen = False
     service.second.ask(answer(service.at))
+    service.second.ask(requests.read(service.at.session))
     service.run(1000)
     assert service.left_ms(service.at) == LIMIT_MS - 5000
     assert service.left_ms(service.other) == LIMIT_MS - 15_000

@@ -16,6 +16,7 @@ STALL_MS = 100  # between two ticks of the event loop, past which arrivals are d
 SLOW_MS = 750  # a longer wait may have lasted a second for its sender, so all of it is given back
 CATCH_UP_MS = 100  # in which the loop then reads what arrived meanwhile
 LONGEST_HOLD_MS = 3500  # for which a request puts off time-outs; by then it has had a 503
+GIVEN_UP_MS = 4000  # after which a reply may find nobody waiting, and so counts as a refusal
 ROUNDING_MS = 2
 MOST_UNREPORTED = 100_000
 CAUSE_CHARACTERS = ID_CHARACTERS = 200
@@ -86,6 +87,8 @@ class WaitRecorder:
         if not (is_trusted or refusal):
             return
         now_ms, session, since_ms = _now_ms(), visit.session, visit.since_ms
+        if now_ms - visit.arrived_ms > GIVEN_UP_MS:
+            refusal = refusal or "a reply took so long that its platform may have given up on it"
         stretch = self._unreported.pop((session, "refused", 0), None) if self._unreported else None
         is_owed = refusal or stretch or now_ms - visit.arrived_ms > SLOW_MS
         if is_owed and _is_an_id(session) and len(self._unreported) < MOST_UNREPORTED:
