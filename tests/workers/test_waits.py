@@ -226,10 +226,11 @@ def test_a_frozen_process_gives_back_what_it_held_once_it_runs_again(store, serv
     service.api.ask(answer(service.at))  # the platform has given up, and tried the other
     service.second.is_frozen = False
     service.second.ask(answer(service.at))
-    service.second.ask(requests.read(service.at.session))
+    service.run(500)  # which is owed too, since nobody heard that reply
+    service.api.ask(requests.read(service.at.session))
     service.run(1000)
     assert service.left_ms(service.at) == LIMIT_MS - 5000
-    assert service.left_ms(service.other) == LIMIT_MS - 15_000
+    assert service.left_ms(service.other) == LIMIT_MS - 15_500
 
 
 def test_what_a_killed_process_may_have_held_is_given_back_once(service):
