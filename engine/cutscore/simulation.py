@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 
 from cutscore.compiler import lattice as lattices
 from cutscore.compiler.plan import latest_revision, plan_for
-from cutscore.compiler.tables import UNUSED, on_cache_lines
+from cutscore.compiler.tables import on_cache_lines
 from cutscore.design.design import Design
 from cutscore.irt import models
+from cutscore.kernels.blueprints.data import NO_TABLE
 from cutscore.kernels.data import NONE, Lattice, Plan, new_workspace
 from cutscore.kernels.deadline import UNLIMITED
-from cutscore.kernels.selection import EXACT, RANDOM
 from cutscore.kernels.simulation import (
     AnswerTables,
     Cohort,
@@ -25,6 +25,7 @@ from cutscore.kernels.simulation import (
     draw_abilities,
     simulate,
 )
+from cutscore.kernels.valuation import EXACT, RANDOM
 from cutscore.scoring import checked_answers
 from cutscore.state import Clock
 from cutscore_schemas.arrays import Chances, Flags, Floats, Ints, Scores
@@ -102,7 +103,7 @@ def simulate_cohort(
     `shadow_test` is a solver's repair, for tests to start from.
 
     `admission` replaces the design's own chances. If it has rows, examinees take them in turn.
-    `prices` are for preparation to try, on a priced design that has none yet.
+    `prices` are for preparation to try, in place of a priced design's own, which must all be 0.
     """
     assert design.is_prepared
     n, plan = len(thetas), plan_for(design)
@@ -158,7 +159,7 @@ def _answer_tables(
     """Tabulate what it takes to draw answers at `thetas` and, given a lattice, to weigh them."""
     curves, leaked, groups = behaviour.curves, behaviour.leaked, behaviour.groups
     departs = any(part is not None for part in (curves, leaked, groups))
-    curves, log_probability = curves or curves_of(design.bank), UNUSED
+    curves, log_probability = curves or curves_of(design.bank), NO_TABLE
     if departs and likelihood_lattice:
         log_probability = _log_probability(curves, likelihood_lattice)
     reach = 6.0 * max(1, ceil(np.abs(thetas).max(initial=0) / 6))  # true θ may leave the range

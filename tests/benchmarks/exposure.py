@@ -11,15 +11,14 @@ from statistics import NormalDist
 import numpy as np
 
 from cutscore import load_design, load_study, simulate
-from cutscore.compiler.admission import reserve_of
 from cutscore.compiler.lattice import nodes, quadrature
 from cutscore.compiler.plan import plan_for
 from cutscore.irt import models
 from cutscore.kernels.eligibility import admit
 from cutscore.pages.charts import Axis, Chart
 from cutscore.preparation.designs import prepared
+from cutscore.preparation.guessers import learnt_to_pass
 from cutscore.simulation import simulate_cohort, standard_normal
-from cutscore.studies.bank_use import learnt_to_pass
 from tests.benchmarks.harness import Row, cpu_seconds
 from tests.designs import inline_bank
 
@@ -171,7 +170,8 @@ def sittings(n=12_000, batch=100):
             if not under_way:
                 counted = given.copy()
             ended, others = first - under_way, under_way + batch // 2
-            admit(case[4], reserve_of(design), ended, others, counted, chances)
+            selector = plan_for(design).selector
+            admit(selector.max_rate, selector.reserve, ended, others, counted, chances)
             own = thetas[first : first + batch]
             results = simulate_cohort(
                 design, 3, first, own, admission=chances, keep_likelihoods=True

@@ -13,10 +13,10 @@ from cutscore.compiler.plan import plan_for
 from cutscore.irt.models import information
 from cutscore.preparation.designs import prepared
 from cutscore.preparation.exposure import allowed_rate
+from cutscore.preparation.guessers import learnt_to_pass
 from cutscore.session.reducer import decide
 from cutscore.simulation import simulate_cohort, standard_normal
 from cutscore.state import INITIAL
-from cutscore.studies.bank_use import learnt_to_pass
 from cutscore.studies.simulation import simulate_log
 from cutscore_schemas.session.commands import StartSession
 from tests.designs import make_design, of_type, priced_by_hand, varied_bank

@@ -151,12 +151,11 @@ def test_init_writes_a_design_that_is_fit_to_serve(run):
     assert len(results.study.cells[0].design.blueprint.rules) == 4
 
 
-@pytest.mark.parametrize(("n", "method"), [(299, "eligibility"), (300, "priced")])
-def test_init_prices_the_items_of_all_but_a_small_bank(run, n, method):
-    rows = (f"Q{k},{1 + k % 5 / 5},{k % 31 / 10 - 1.5}" for k in range(n))
+def test_init_prices_the_items_of_even_a_small_bank(run):
+    rows = (f"Q{k},{1 + k % 5 / 5},{k % 31 / 10 - 1.5}" for k in range(120))
     Path("plain.csv").write_text("\n".join(["id,a,b", *rows]))
     run("init", "plain.csv", "--D", 1)
-    assert cutscore.load_design("exam.toml").exposure.method == method
+    assert cutscore.load_design("exam.toml").exposure.method == "priced"
 
 
 @pytest.mark.parametrize(("typed", "written"), [("many\n1,200\n", 1200), ("\n", None), ("", None)])

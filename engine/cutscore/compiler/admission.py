@@ -11,7 +11,7 @@ from cutscore.design.design import Design
 from cutscore.kernels.data import ALWAYS, RESERVE
 from cutscore.kernels.eligibility import admit
 from cutscore_schemas.arrays import Chances
-from cutscore_schemas.design.constraints import Eligibility, Priced
+from cutscore_schemas.design.constraints import Eligibility
 from cutscore_schemas.errors import CutscoreError
 
 
@@ -37,13 +37,9 @@ def admission_now(
         firsts = programme.first_items[len(design.item_ids) :]
         counts[firsts] = [sets.get(name, 0) for name in programme.requirements.sets.names]
     chances = np.empty(len(design.bank), np.uint8)
-    admit(design.exposure.max_rate, reserve_of(design), ended, under_way, counts, chances)
+    reserve = RESERVE if design.prices else 0
+    admit(design.exposure.held_rate, reserve, ended, under_way, counts, chances)
     return encode_chances(chances)
-
-
-def reserve_of(design: Design) -> int:
-    """Return how many spare exposures of an item its chance of admission can count."""
-    return RESERVE if isinstance(design.exposure, Priced) else 0
 
 
 def in_255ths(chances: ArrayLike) -> Chances:

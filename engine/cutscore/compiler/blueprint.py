@@ -10,54 +10,21 @@ from cutscore.compiler.kinds import with_kinds
 from cutscore.kernels.blueprints.data import (
     FAMILY_SIZE,
     HIGHEST_PRICE,
+    NO_INDEXES,
     TOP_VALUE,
     Column,
     CompiledBlueprint,
     CompiledItem,
     CompiledRow,
-    Kind,
     Link,
     records,
 )
 from cutscore.kernels.blueprints.turns import select_by_blueprint
-from cutscore.kernels.data import NONE, RANKED, Plan, new_workspace
+from cutscore.kernels.data import NONE, Plan, new_workspace
 from cutscore.kernels.jit import address_of
 from cutscore_schemas.arrays import Floats, Ints, Scores
 
 MOST_FAMILIES = 64
-
-NO_BLUEPRINT = CompiledBlueprint(
-    search_address=0,
-    shortest=0,
-    longest=0,
-    longest_turn=1,
-    pretest_turn=1,
-    pretest_span=0,
-    items=records(CompiledItem, 0),
-    columns=records(Column, 0),
-    entries=records(Link, 0),
-    rows=records(CompiledRow, 0),
-    members=records(Link, 0),
-    shared_rows=np.empty(0, np.int32),
-    own_rows=np.empty(0, np.int32),
-    openers=np.empty(0, np.int32),
-    kinds=records(Kind, 0),
-    leading_kinds=0,
-    kind_of=np.empty(0, np.int32),
-    rankings=np.empty((0, 0), RANKED),
-    least_prices=np.empty((0, 0)),
-    pick_bounds=np.empty((0, 0, 0)),
-    weights=np.empty((0, 0)),
-    spans=np.empty((0, 0, 0)),
-    graded_lookahead=np.empty(0, np.int64),
-    ranks=np.empty(0, np.int32),
-    lookahead=np.empty(0, np.int64),
-    family_rows=np.empty((0, 0), np.int8),
-    values=np.empty((0, 0)),
-    tops=np.empty(0),
-    prices=np.empty((0, 0)),
-    shadow_tests=np.empty((0, 0), np.int64),
-)
 
 
 def compile_blueprint(assembled: Assembled, values: Floats) -> CompiledBlueprint:
@@ -94,7 +61,7 @@ def _laid_out(assembled: Assembled) -> CompiledBlueprint:
     widest = max(map(len, assembled.shadow_tests))
     own_rows, is_own = np.full(programme.units, NONE, np.int32), fields["is_own"][matrix.rows]
     own_rows[matrix.columns[is_own] % programme.units] = numbers[is_own]
-    return NO_BLUEPRINT._replace(
+    return CompiledBlueprint(
         shortest=shortest,
         longest=longest,
         longest_turn=longest_turn,
@@ -121,7 +88,7 @@ def _laid_out(assembled: Assembled) -> CompiledBlueprint:
         shared_rows=np.flatnonzero(~fields["is_own"][order]).astype(np.int32),
         own_rows=own_rows,
         openers=np.unique(programme.openers[programme.openers != NONE]).astype(np.int32),
-        ranks=programme.ranks.astype(np.int32) if is_ordered else NO_BLUEPRINT.ranks,
+        ranks=programme.ranks.astype(np.int32) if is_ordered else NO_INDEXES,
         lookahead=np.argsort(order)[lookahead],
         family_rows=family_rows,
         prices=_prices(programme, assembled.prices),

@@ -17,28 +17,34 @@ from cutscore.blueprints.pool import NO_AREA
 from cutscore.blueprints.programme import NO_UNIT
 from cutscore.compiler import lattice as lattices
 from cutscore.compiler import ranking, tables
-from cutscore.compiler.admission import in_255ths, reserve_of
-from cutscore.compiler.blueprint import NO_BLUEPRINT, compile_blueprint, with_search
+from cutscore.compiler.admission import in_255ths
+from cutscore.compiler.blueprint import compile_blueprint, with_search
 from cutscore.compiler.pricing import compile_pricing, with_tiers
-from cutscore.compiler.tables import UNUSED
 from cutscore.design.design import Design
 from cutscore.irt import models
-from cutscore.kernels import selection
-from cutscore.kernels.blueprints.data import records
+from cutscore.kernels import valuation
+from cutscore.kernels.blueprints.data import (
+    NO_FLOATS,
+    NO_TABLE,
+    RANKED,
+    CompiledBlueprint,
+    Ranking,
+    records,
+)
 from cutscore.kernels.data import (
     AIMS,
     BY_RULE,
     NONE,
     PRECISION,
-    RANKED,
+    RESERVE,
     ROUTINGS,
     CompiledContent,
     CompiledModule,
     CompiledStages,
     Estimator,
     Lattice,
+    Normals,
     Plan,
-    Ranking,
     Selector,
     Slot,
     Stopper,
@@ -97,7 +103,7 @@ def _compiled(compiler: Callable[[Design, int], Plan], design: Design, longest: 
 def compile_plan(design: Design, longest: int) -> Plan:
     """Compile a design for tests of up to `longest` items."""
     lattice = lattices.lattice_for(design, longest)
-    selector, blueprint = _selector(design, lattice), NO_BLUEPRINT
+    selector, blueprint = _selector(design, lattice), CompiledBlueprint()
     if design.assembled:
         selector, values = _with_values(design, selector)
         blueprint = compile_blueprint(design.assembled, values)
@@ -109,7 +115,7 @@ def compile_plan(design: Design, longest: int) -> Plan:
         compile_pricing(design, selector.rankings, longest),
         _content(design),
         blueprint,
-        _NO_STAGES,
+        CompiledStages(),
         _stopper(design, lattice, longest),
     )
     if design.panels:
@@ -122,7 +128,7 @@ REVISIONS: dict[int, Callable[[Design, int], Plan]] = {1: compile_plan}
 
 def _tables(design: Design, lattice: Lattice) -> Tables:
     bank, method, is_alt = design.bank, design.estimation.method, design.estimation.is_alt
-    log_ratio = UNUSED
+    log_ratio = NO_TABLE
     if design.stopping.basis == "sprt":
         cutscores, delta = np.array(design.cutscores), design.stopping.indifference
         log_ratio = tables.log_likelihood_ratios(bank, cutscores, delta)
@@ -130,11 +136,11 @@ def _tables(design: Design, lattice: Lattice) -> Tables:
     return Tables(
         first_row=models.first_rows(bank),
         log_probability=tables.log_probability(bank, lattice),
-        probability=tables.probability(bank, lattice) if multiplies else UNUSED,
-        information=UNUSED if method == "eap" else tables.information(bank, lattice),
-        warm_j=tables.warm_j(bank, lattice, method) if design.estimation.is_weighted else UNUSED,
+        probability=tables.probability(bank, lattice) if multiplies else NO_TABLE,
+        information=NO_TABLE if method == "eap" else tables.information(bank, lattice),
+        warm_j=tables.warm_j(bank, lattice, method) if design.estimation.is_weighted else NO_TABLE,
         log_ratio=log_ratio,
-        on_target=tables.on_target_probability(bank) if is_alt else np.empty(0),
+        on_target=tables.on_target_probability(bank) if is_alt else NO_FLOATS,
     )
 
 
@@ -164,8 +170,8 @@ def _estimator(design: Design, lattice: Lattice) -> Estimator:
 def _selector(design: Design, lattice: Lattice) -> Selector:
     exposure, cells = design.exposure, lattice.last - lattice.first
     method, criterion, rankings = _criterion(design, lattice)
-    normals = ranking.NO_NORMALS
-    if method == selection.WEIGHTED:
+    normals = Normals()
+    if method == valuation.WEIGHTED:
         normals = ranking.normals_for(design.bank_to_select_by, lattice, bool(design.selection.per))
     admission = np.zeros(len(design.bank) * isinstance(exposure, Eligibility), np.uint8)
     if isinstance(exposure, SympsonHetter) and exposure.admission:
@@ -175,24 +181,24 @@ def _selector(design: Design, lattice: Lattice) -> Selector:
         aim=AIMS.index(design.selection.at),
         delta=design.selection.delta or 0.0,
         criterion=criterion,
-        per_minute=tables.per_minute(design.bank) if design.selection.per else np.empty(0),
+        per_minute=tables.per_minute(design.bank) if design.selection.per else NO_FLOATS,
         rankings=rankings,
-        lists_per_cell=1.0 if method == selection.INTERVAL else (len(rankings) - 1) / cells,
+        lists_per_cell=1.0 if method == valuation.INTERVAL else (len(rankings) - 1) / cells,
         normals=normals,
         randomesque=exposure.size if isinstance(exposure, Randomesque) else 1,
-        max_rate=exposure.max_rate if isinstance(exposure, Eligibility) else 0.0,
-        reserve=reserve_of(design),
+        max_rate=exposure.held_rate if isinstance(exposure, Eligibility) else 0.0,
+        reserve=RESERVE if design.prices else 0,
         admission=admission,
     )
 
 
 def _with_values(design: Design, selector: Selector) -> tuple[Selector, Floats]:
     """Tabulate every item's value where that can be done, since a blueprint reads them all."""
-    if selector.method == selection.TABULATED:
+    if selector.method == valuation.TABULATED:
         per_minute = selector.per_minute[:, None] if design.selection.per else 1.0
         return selector, selector.criterion * per_minute
-    if selector.method != selection.EXACT:
-        return selector, UNUSED
+    if selector.method != valuation.EXACT:
+        return selector, NO_TABLE
     values = np.zeros((len(design.bank), len(selector.rankings)))
     for number, ranked in enumerate(selector.rankings):
         values[ranked["item"], number] = ranked["upper_bound"]
@@ -204,20 +210,20 @@ def _criterion(design: Design, lattice: Lattice) -> tuple[int, Floats, Ranking]:
     bank, pool, rule = design.bank_to_select_by, design.pool, design.selection
     delta, by_posterior, timed = rule.delta or 0.0, rule.weights == "posterior", bool(rule.per)
     if rule.method == "random":
-        return selection.RANDOM, UNUSED, ranking.in_bank_order(bank, pool)
+        return valuation.RANDOM, NO_TABLE, ranking.in_bank_order(bank, pool)
     if rule.method == "weighted-fisher":
         information = tables.information(bank, lattice)
-        return selection.WEIGHTED, information, ranking.by_normal(bank, pool, lattice, timed)
+        return valuation.WEIGHTED, information, ranking.by_normal(bank, pool, lattice, timed)
     if rule.method == "interval-fisher":
         ranked = ranking.by_interval(bank, pool, lattice, timed)
-        return selection.INTERVAL, tables.cumulative_information(bank, lattice), ranked
+        return valuation.INTERVAL, tables.cumulative_information(bank, lattice), ranked
     method = rule.table or rule.method
     if rule.at == "cutscore":
         ranked = ranking.at_cutscores(bank, pool, design.cutscores, method, delta, timed)
-        return selection.POSTERIOR_MI if by_posterior else selection.EXACT, UNUSED, ranked
+        return valuation.POSTERIOR_MI if by_posterior else valuation.EXACT, NO_TABLE, ranked
     criterion = tables.criterion(bank, lattice, method, delta)
     ranked = ranking.by_cell(bank, pool, lattice, method, delta, timed)
-    return selection.POSTERIOR_MI if by_posterior else selection.TABULATED, criterion, ranked
+    return valuation.POSTERIOR_MI if by_posterior else valuation.TABULATED, criterion, ranked
 
 
 def _content(design: Design) -> CompiledContent:
@@ -247,7 +253,7 @@ def _content(design: Design) -> CompiledContent:
 def _information_on_offer(design: Design, lattice: Lattice) -> tuple[Floats, Ranking]:
     """Tabulate and rank what `min_information` reads. Items that a blueprint forbids have none."""
     if not design.stopping.min_information:
-        return UNUSED, np.empty((0, 0), RANKED)
+        return NO_TABLE, np.empty((0, 0), RANKED)
     bank, information = design.bank, tables.information(design.bank, lattice)
     if programme := design.programme:
         barred = [row.units for row in programme.rows if row.high == 0 and (row.weights > 0).all()]
@@ -259,7 +265,7 @@ def _information_on_offer(design: Design, lattice: Lattice) -> tuple[Floats, Ran
 
 
 def _stopper(design: Design, lattice: Lattice, longest: int) -> Stopper:
-    rule, estimation, regions = design.stopping, design.estimation, UNUSED
+    rule, estimation, regions = design.stopping, design.estimation, NO_TABLE
     if rule.needs_posterior:  # the weights also exchange the estimator's prior for the rule's
         thetas, population = lattices.nodes(lattice), design.rule_prior or estimation.population
         exchange = population.log_density(thetas) - estimation.prior.log_density(thetas)
@@ -287,18 +293,6 @@ def _stopper(design: Design, lattice: Lattice, longest: int) -> Stopper:
         bounds=np.array([rule.bounds(answers) for answers in range(longest + 1)]),
         regions=regions,
     )
-
-
-_NO_STAGES = CompiledStages(
-    routing_address=0,
-    routing=0,
-    is_by_item=False,
-    longest_turn=1,
-    first_module=np.empty(0, np.int64),
-    modules=records(CompiledModule, 0),
-    slots=records(Slot, 0),
-    slot_of=np.empty((0, 0), np.int32),
-)
 
 
 def _with_stages(plan: Plan, design: Design) -> Plan:

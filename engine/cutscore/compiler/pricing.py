@@ -6,10 +6,10 @@ from math import ceil
 import numpy as np
 
 from cutscore.compiler.ranking import listed
-from cutscore.compiler.tables import UNUSED
 from cutscore.design.design import Design
 from cutscore.irt import models
-from cutscore.kernels.data import AIMS, ALWAYS, RESERVE, Plan, Pricing, Ranking
+from cutscore.kernels.blueprints.data import Ranking
+from cutscore.kernels.data import AIMS, Plan, Pricing
 from cutscore_schemas.arrays import Floats, Ints
 from cutscore_schemas.design.constraints import Priced
 
@@ -18,32 +18,24 @@ MOST_ENTRIES = 2**21  # of the rankings of all tiers, unless one alone has more
 
 def compile_pricing(design: Design, rankings: Ranking, longest: int) -> Pricing:
     """Compile a design's prices and markups, with the selector's rankings as the only tier."""
-    none, aim = np.empty(0), design.selection.at
-    pricing = Pricing(
-        prices=none,
-        markups=none,
-        by_length=none,
-        per_z_squared=none,
-        surcharges=none,
-        unpriced_aim=AIMS.index(aim),
-        score_terms=UNUSED,
-        rankings=rankings[None],
-        ranked_markups=np.zeros(1),
-        tiers=np.empty(0, np.int64),
-    )
-    if not (isinstance(design.exposure, Priced) and (markup := design.exposure.markup)):
-        return pricing
-    if aim == "midway" and design.stopping.usual_aim == "estimate":
+    aim, exposure = design.selection.at, design.exposure
+    if isinstance(exposure, Priced) and (aim, design.stopping.usual_aim) == ("midway", "estimate"):
         aim = "estimate"  # with no prices to spare the cutscore's items, a lottery needs that
-    prices, answers = design.exposure.prices or {}, np.arange(longest + 1)
-    most = design.scored_lengths[1]
-    return pricing._replace(
-        prices=np.array([prices.get(item, 0.0) for item in design.bank.ids]),
+    if not (isinstance(exposure, Priced) and design.prices and (markup := exposure.markup)):
+        return Pricing(rankings[None], AIMS.index(aim))
+    prices = np.array([design.prices.get(item, 0.0) for item in design.bank.ids])
+    if programme := design.programme:
+        firsts = programme.first_items[programme.leads[: len(prices)]]
+        prices = np.bincount(firsts, prices, len(prices)).astype(float)
+    answers, most = np.arange(longest + 1), design.scored_lengths[1]
+    return Pricing(
+        rankings=rankings[None],
+        unpriced_aim=AIMS.index(aim),
+        prices=prices,
         markups=np.exp(markup.step * np.arange(markup.steps + 1)),
         by_length=markup.early * np.log(most / (answers + 1)) / markup.step,
         per_z_squared=(markup.clear + markup.late * answers / most) / markup.step,
-        surcharges=np.interp(range(ALWAYS + 1), [ALWAYS - RESERVE, ALWAYS], [1 + markup.scarce, 1]),
-        unpriced_aim=AIMS.index(aim),
+        scarce=float(markup.scarce),
         score_terms=_score_terms(design),
         tiers=np.zeros(markup.steps + 1, np.int64),
     )

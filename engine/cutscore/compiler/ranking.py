@@ -12,8 +12,9 @@ from cutscore.blueprints.pool import Pool
 from cutscore.compiler import tables
 from cutscore.compiler.lattice import interpolations, nodes, quadrature
 from cutscore.irt.criteria import CRITERIA, mutual_information_over
-from cutscore.kernels.data import RANKED, Lattice, Normals, Ranking
-from cutscore.kernels.selection import HALF_WIDTHS
+from cutscore.kernels.blueprints.data import RANKED, Ranking
+from cutscore.kernels.data import Lattice, Normals
+from cutscore.kernels.valuation import HALF_WIDTHS
 from cutscore_schemas.arrays import Floats, Ints
 from cutscore_schemas.design.bank import Bank
 from cutscore_schemas.design.selection import CriterionTable
@@ -25,7 +26,6 @@ MOST_ENTRIES = 2**23
 MOST_SDS = 10  # of the normals that stand in for a posterior
 WIDEST_SD = 8  # goes so many times into the range
 ALLOWANCE = 0.4  # of the step between normals; about half of all posteriors lie so near one
-NO_NORMALS = Normals(np.empty((0, 0, 0)), 0.0, 0.0, 0.0)
 
 
 @tables.shared

@@ -31,8 +31,6 @@ from cutscore_schemas.design.selection import (
 
 Builder = TypeVar("Builder", bound=Callable[..., Any])
 
-UNUSED = np.empty((0, 0))
-
 # How closely a table must follow a user's function.
 REFINEMENTS = (1, 2, 4, 8)  # of the lattice that serves the bank's own curves
 TOLERANCE = 1e-4  # of a value that is read between nodes, relative to its size

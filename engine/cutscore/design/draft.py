@@ -145,6 +145,11 @@ class Draft(Settings):
         return getattr(self.exposure, "max_rate", None)
 
     @property
+    def prices(self) -> dict[str, float]:
+        """The price of each item that has one. With none, a priced design holds a lottery."""
+        return getattr(self.exposure, "prices", None) or {}
+
+    @property
     def rule_prior(self) -> Prior | None:
         """The prior of a rule that stops on the posterior, if it is not the estimator's."""
         return getattr(self.stopping, "population", None)

@@ -6,9 +6,17 @@ from math import prod
 from typing import NamedTuple, cast, get_args
 
 import numpy as np
-from numpy.typing import NDArray
 
-from cutscore.kernels.blueprints.data import CompiledBlueprint, ShadowTest, new_shadow_test
+from cutscore.kernels.blueprints.data import (
+    NO_FLOATS,
+    NO_INTS,
+    NO_TABLE,
+    CompiledBlueprint,
+    Ranking,
+    ShadowTest,
+    new_shadow_test,
+    records,
+)
 from cutscore_schemas.arrays import Chances, Floats, Indexes, Ints, Scores
 from cutscore_schemas.session.events import Constraint, Reason, Role
 
@@ -36,9 +44,6 @@ ALWAYS = 255  # a chance of admission is a whole number of parts in this
 RESERVE = 8  # under prices, so many of the highest parts count an admitted item's spare exposures
 # An item's status for one examinee. A withheld one is known to have failed its draw of admission.
 FREE, OUT_OF_POOL, WITHHELD = range(3)
-
-RANKED = np.dtype([("upper_bound", np.float64), ("item", np.int32)])
-Ranking = NDArray[np.void]  # of RANKED, in falling order of upper bound
 
 
 class Lattice(NamedTuple):
@@ -85,10 +90,10 @@ class Normals(NamedTuple):
     Selection scans the ranking of the one that is nearest to the posterior.
     """
 
-    below: Floats  # [SD, mean, node]: the share at or below that node
-    sd_step: float
-    allowance: float  # a list's bounds hold for any posterior within this distance, in nodes
-    steepest: float  # the most that an item's criterion changes from one node to the next
+    below: Floats = np.empty((0, 0, 0))  # [SD, mean, node]: the share at or below that node
+    sd_step: float = 0.0
+    allowance: float = 0.0  # a list's bounds hold for any posterior within this distance, in nodes
+    steepest: float = 0.0  # the most that an item's criterion changes from one node to the next
 
 
 class Selector(NamedTuple):
@@ -109,18 +114,18 @@ class Selector(NamedTuple):
 
 
 class Pricing(NamedTuple):
-    """What priced exposure charges for each item. Any other design has no prices, and one level."""
+    """What priced exposure charges for each item. The defaults are for a design with no prices."""
 
-    prices: Floats  # [item]
-    markups: Floats  # [level]: what every price is multiplied by
-    by_length: Floats  # [answers] → the level for someone exactly at a cutscore
-    per_z_squared: Floats  # [answers] → the levels that are added for each unit of z²
-    surcharges: Floats  # [chance of admission]: what an item's own price is multiplied by
-    unpriced_aim: int  # the selector's aim in a session that pays no prices
-    score_terms: Floats  # [row] → ℓ′ and I at each cutscore, in pairs
     rankings: Ranking  # [tier, list, rank]: the selector's, less the prices at the tier's markup
-    ranked_markups: Floats  # [tier]; the first is 0
-    tiers: Ints  # [level] → the last tier whose markup is no higher
+    unpriced_aim: int  # the selector's aim in a session that pays no prices
+    prices: Floats = NO_FLOATS  # [item]; a set's are all on its first item
+    markups: Floats = NO_FLOATS  # [level]: what every price is multiplied by
+    by_length: Floats = NO_FLOATS  # [answers] → the level for someone exactly at a cutscore
+    per_z_squared: Floats = NO_FLOATS  # [answers] → the levels that are added for each unit of z²
+    scarce: float = 0.0  # the surcharge on an item that has no exposure in reserve
+    score_terms: Floats = NO_TABLE  # [row] → ℓ′ and I at each cutscore, in pairs
+    ranked_markups: Floats = np.zeros(1)  # [tier]
+    tiers: Ints = NO_INTS  # [level] → the last tier whose markup is no higher
 
 
 class CompiledContent(NamedTuple):
@@ -159,16 +164,16 @@ class Slot:
 
 
 class CompiledStages(NamedTuple):
-    """The panels of a multistage test. Every array is empty in a design that has none."""
+    """The panels of a multistage test. The defaults are for a design that has none."""
 
-    routing_address: int  # of `select_by_stages`; 0 if there are no stages
-    routing: int
-    is_by_item: bool  # a turn is one item, and not a whole module
-    longest_turn: int
-    first_module: Ints  # [panel], with one more to end the last
-    modules: Sequence[CompiledModule]
-    slots: Sequence[Slot]
-    slot_of: Indexes  # [panel, item], or NONE
+    routing_address: int = 0  # of `select_by_stages`
+    routing: int = 0
+    is_by_item: bool = False  # a turn is one item, and not a whole module
+    longest_turn: int = 1
+    first_module: Ints = NO_INTS  # [panel], with one more to end the last
+    modules: Sequence[CompiledModule] = records(CompiledModule, 0)
+    slots: Sequence[Slot] = records(Slot, 0)
+    slot_of: Indexes = np.empty((0, 0), np.int32)  # [panel, item], or NONE
 
 
 class Stopper(NamedTuple):
@@ -271,10 +276,9 @@ class Workspace(NamedTuple):
     points: Floats  # [point] → grid position, weight: where posterior mutual information looks
     status: Scores  # [item]
     admission: Chances  # [item]; empty unless exposure is capped
+    costs: Floats  # [item]: its price with its surcharge; ∞ once a scan has found it ineligible
     given: Floats  # [area]
-    skipped: (
-        Indexes  # [tier, list, area], flat: every item ranked before this is out of the running
-    )
+    skipped: Indexes  # [tier, list, area], flat: all that are ranked before this are ineligible
     turn: Ints  # the items that come next
     shortlist: Indexes
     shortlist_values: Floats
@@ -294,6 +298,7 @@ def new_workspace(plan: Plan, shortlist: int = 1) -> Workspace:
     nodes, cutscores = len(plan.estimator.log_prior), len(plan.stopper.cutscores)
     areas, shortlist = len(plan.content.shares), max(shortlist, plan.selector.randomesque)
     admission = plan.selector.admission.copy()  # which may be written afresh for each examinee
+    costs = np.zeros(len(plan.pricing.prices))
     return Workspace(
         state=cast(StepState, np.zeros(1, STEP_STATE)[0]),
         path=np.empty(len(plan.stopper.bounds), np.int64),
@@ -311,15 +316,14 @@ def new_workspace(plan: Plan, shortlist: int = 1) -> Workspace:
         points=np.empty((2 * cutscores if plan.selector.aim == AT_CUTSCORE else 2, 2)),
         status=np.empty(len(plan.content.areas), np.int8),
         admission=admission,
+        costs=costs,
         given=np.empty(areas),
         skipped=np.empty(prod(plan.pricing.rankings.shape[:2]) * areas, np.int32),
         turn=np.empty(max(plan.blueprint.longest_turn, plan.stages.longest_turn), np.int64),
         shortlist=np.empty(shortlist, np.int32),
         shortlist_values=np.empty(shortlist),
         recorded=np.frombuffer(b"", np.int32),
-        shadow=new_shadow_test(
-            plan.blueprint, admission, plan.pricing.prices, plan.pricing.surcharges
-        ),
+        shadow=new_shadow_test(plan.blueprint, admission, costs),
     )
 
 

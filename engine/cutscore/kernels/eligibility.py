@@ -3,14 +3,15 @@
 from math import inf
 
 from cutscore.kernels import draws
+from cutscore.kernels.blueprints.data import Ranking
 from cutscore.kernels.data import (
     ALWAYS,
     FREE,
     NONE,
     OUT_OF_POOL,
+    RESERVE,
     WITHHELD,
     CompiledContent,
-    Ranking,
     Workspace,
 )
 from cutscore.kernels.jit import entry_point, kernel
@@ -97,7 +98,12 @@ def is_counted(work: Workspace) -> bool:
 
 
 @kernel
-def admit_by_counts(
+def surcharge(scarce: float, chance: int) -> float:
+    """Return what an item's price is multiplied by, which is more the less it has in reserve."""
+    return 1 + scarce * min(ALWAYS - chance, RESERVE) * (1 / RESERVE)
+
+
+def _admit(
     max_rate: float, reserve: int, ended: int, under_way: int, given: Ints, out: Chances
 ) -> None:
     """Write each item's chance of admission: the cap, plus a part of its unused exposure.
@@ -115,9 +121,4 @@ def admit_by_counts(
         out[item] = int(by_lot if chance < 1 else certain + spare)
 
 
-@entry_point
-def admit(
-    max_rate: float, reserve: int, ended: int, under_way: int, given: Ints, out: Chances
-) -> None:
-    """Run `admit_by_counts` for a live session."""
-    admit_by_counts(max_rate, reserve, ended, under_way, given, out)
+admit_by_counts, admit = kernel(_admit), entry_point(_admit)  # for a simulation, and for delivery

@@ -22,7 +22,7 @@ from cutscore.kernels.data import (
     Workspace,
 )
 from cutscore.kernels.draws import stream_of
-from cutscore.kernels.eligibility import bar_with_enemies, is_counted
+from cutscore.kernels.eligibility import bar_with_enemies, is_counted, surcharge
 from cutscore.kernels.estimation import update_estimate
 from cutscore.kernels.jit import by_reference, entry_point, kernel
 from cutscore.kernels.selection import select
@@ -38,6 +38,9 @@ def begin(plan: Plan, work: Workspace, seed: int, examinee: int, estimates_often
     state.stream, state.is_restricted = stream_of(seed, examinee), False
     state.certain = ALWAYS - plan.selector.reserve
     state.pays_prices = len(plan.pricing.prices) > 0 and is_counted(work)
+    costs, prices, chances = work.costs, plan.pricing.prices, work.admission
+    for item in range(len(costs)):
+        costs[item] = prices[item] * surcharge(plan.pricing.scarce, chances[item])
     state.length = state.answers = state.summed = state.total_score = 0
     state.on_target_sum = state.on_target_variance = 0.0
     state.theta, state.at_bound = plan.estimator.start, False

@@ -41,7 +41,9 @@ def unstopped_paths(design: Design, population: Prior, admission: bytes | None) 
     longest = design.scored_lengths[1]
     n = min(max(STEPS // longest, FEWEST_PATHS), MOST_PATHS)
     thetas = population.mean + population.sd * standard_normal(SEED, 0, n)
-    chances = np.frombuffer(bytearray(admission), np.uint8) if admission else None
+    chances = (
+        np.frombuffer(admission, np.uint8).reshape(-1, len(design.bank)) if admission else None
+    )
     results = simulate_cohort(design, SEED, 0, thetas, keep_statistics=True, admission=chances)
     probability = np.ascontiguousarray(results.statistics.T[1 : longest + 1])
     np.nan_to_num(probability[0], copy=False, nan=0.5)  # the first turn was a set

@@ -11,11 +11,10 @@ from cutscore.preparation.assembly import solved
 from cutscore.preparation.boundaries import find_boundaries, unstopped_paths
 from cutscore.preparation.centring import centred
 from cutscore.preparation.exposure import (
-    MARKUP,
     chances_for_cap,
     chances_for_rate,
-    prices_for_cap,
 )
+from cutscore.preparation.prices import MARKUP, with_prices, with_safe_prices
 from cutscore_schemas.design.constraints import Priced, SympsonHetter
 from cutscore_schemas.design.estimation import Prior
 from cutscore_schemas.design.stopping import Optimal
@@ -64,31 +63,22 @@ def _with_prices(design: Design, exposure: Priced) -> Design:
     asked = _unpriced(exposure)
     digest = _digest(design, asked)
     if exposure.prices is not None and exposure.calibrated_for in (None, digest):
-        return design if exposure.markup else design.revised(exposure=exposure.model_dump() | asked)
+        given = exposure.model_dump() | {"markup": asked["markup"]}
+        return design if exposure.markup else design.revised(exposure=given)
     population = exposure.population or design.estimation.population
-    prices, _ = _prices(design.revised(exposure=asked | {"prices": {}}), population)
-    return design.revised(exposure=asked | {"prices": prices, "calibrated_for": digest})
+    priced = with_safe_prices(design.revised(exposure=asked), population)
+    return priced.revised(exposure=priced.settings()["exposure"] | {"calibrated_for": digest})
 
 
 def _unpriced(exposure: Priced) -> dict[str, Any]:
     """Return the settings that prices are found for."""
-    asked = exposure.model_dump(exclude={"prices", "calibrated_for"})
-    return asked | {"markup": (exposure.markup or MARKUP).model_dump()}
+    asked = exposure.model_dump(exclude={"rate", "calibrated_for"})
+    return asked | {"markup": (exposure.markup or MARKUP).model_dump(), "prices": {}}
 
 
 def _digest(design: Design, exposure: dict[str, Any]) -> str:
     selection = design.settings()["selection"] | {"offsets": None}  # which are found afterwards
     return design.revised(exposure=exposure, selection=selection, name="-").digest[:16]
-
-
-@cached(LRUCache(8), condition=Condition())
-def _prices(design: Design, population: Prior) -> tuple[dict[str, float], bytes]:
-    """Return the prices as a design stores them, and the chances of admission that go with them."""
-    assert design.exposure_cap
-    prices, chances = prices_for_cap(design, design.exposure_cap, population)
-    pairs = zip(design.bank.ids, prices.tolist(), strict=True)
-    stored = {item: float(f"{price:.4g}") for item, price in pairs if price}
-    return stored, in_255ths(chances).tobytes()
 
 
 def _with_boundaries(design: Design, rule: Optimal) -> Design:
@@ -107,9 +97,8 @@ def _with_boundaries(design: Design, rule: Optimal) -> Design:
     admission = None
     if isinstance(design.exposure, Priced):
         unpriced = _unpriced(design.exposure)
-        ordinary = _ordinary(endless).revised(exposure=unpriced | {"prices": {}})
-        prices, admission = _prices(ordinary, population)
-        endless = endless.revised(exposure=unpriced | {"prices": prices})
+        priced, admission = _usual_prices(_ordinary(endless).revised(exposure=unpriced), population)
+        endless = endless.revised(exposure=unpriced | {"prices": priced.prices})
     elif cap:
         admission = _usual_admission(_ordinary(endless), cap, population)
     boundaries = find_boundaries(unstopped_paths(endless, population, admission), *costs)
@@ -125,6 +114,13 @@ def _ordinary(endless: Design) -> Design:
     """
     limits = endless.stopping.model_dump(include={"min_items", "max_items"})
     return endless.revised(stopping={"method": "aci", **limits})
+
+
+@cached(LRUCache(8), condition=Condition())
+def _usual_prices(design: Design, population: Prior) -> tuple[Design, bytes]:
+    assert design.exposure_cap
+    priced, chances = with_prices(design, population, design.exposure_cap)
+    return priced, chances.tobytes()
 
 
 @cached(LRUCache(8), condition=Condition())

@@ -1,18 +1,15 @@
-"""When a cap on exposure counts as held, and the chances of admission or prices that suit it."""
+"""When a cap on exposure counts as held, and the chances of admission that suit it."""
 
 from math import ceil, sqrt
-from statistics import NormalDist
 
 import numpy as np
 
 from cutscore.blueprints.pool import NO_AREA
 from cutscore.compiler.admission import in_255ths
-from cutscore.compiler.plan import plan_for
 from cutscore.design.design import Design
 from cutscore.kernels.data import ALWAYS
 from cutscore.simulation import simulate_cohort, standard_normal
 from cutscore_schemas.arrays import Flags, Floats
-from cutscore_schemas.design.constraints import Markup
 from cutscore_schemas.design.estimation import Prior
 from cutscore_schemas.errors import CutscoreError
 
@@ -24,15 +21,6 @@ WARM_UP_ROUNDS, AVERAGING_ROUNDS = 8, 12
 MOST_TRIALS = 3
 LARGE_STUDY = 200_000  # examinees; the last trial is judged as strictly as a study of so many
 FULLEST = 0.9  # the share of a cap that an area's mean rate can safely take
-
-# Of newly priced designs. Under a normal posterior, information is worth √(n/N)·exp(−z²/2) to the
-# final decision, which is early = clear = 0.5. A test that is clear late also tends to stop.
-MARKUP = Markup(early=0.6, clear=0.55, late=0.7, scarce=0.7, step=0.3, steps=20)
-PRICING_ROUNDS, PRICING_USES = 60, 40  # the second is as USES_IN_ROUND
-PRICING_GAIN = 0.4  # of a step in log price, for each unit of excess in log demand
-FIRST_PRICE = 0.01  # of an item's highest value; a price that grows by factors needs a start
-PRICED_USE = 0.92  # of the cap. The rest is slack, so that eligibility seldom holds an item back
-GOLDEN = 0.6180339887498949
 
 
 def sampling_margin(cap: float, n: int) -> float:
@@ -69,7 +57,7 @@ def chances_for_cap(design: Design, cap: float, population: Prior) -> Floats:
 
 def chances_for_rate(design: Design, rate: float, population: Prior, size: int = ROUND) -> Floats:
     """Adjust each item's chance, in rounds of `size` examinees, until none exceeds `rate`."""
-    chances = np.where(_is_capped(design), rate, 1.0)
+    chances = np.where(is_capped(design), rate, 1.0)
     for number in range(WARM_UP_ROUNDS + AVERAGING_ROUNDS):
         # Rounding only at the end would shift the use of hundreds of items onto the next few.
         tried = _rounded_down(chances)
@@ -81,49 +69,14 @@ def chances_for_rate(design: Design, rate: float, population: Prior, size: int =
     return _rounded_down(chances)
 
 
-def prices_for_cap(design: Design, cap: float, population: Prior) -> tuple[Floats, Floats]:
-    """Find prices at which no item is in more demand than the cap, and the chances left to draw.
-
-    Demand is an item's exposure over its chance of admission. Each round raises the price where
-    that exceeds the cap and lowers it elsewhere, which is subgradient descent on the dual of the
-    caps. Prices need not be exact, since eligibility holds the cap. `design` must have none yet.
-    """
-    size, is_capped, peaks = ceil(PRICING_USES / cap), _is_capped(design), _peaks(design)
-    normal, first_price = NormalDist(population.mean, population.sd), FIRST_PRICE * peaks
-    prices, demand, tried = np.zeros(len(is_capped)), np.ones(len(is_capped)), []
-    for number in range(PRICING_ROUNDS):
-        # Evenly spread quantiles make a small round as steady as a larger one drawn at random.
-        shares = (0.5 + GOLDEN * np.arange(number * size, (number + 1) * size)) % 1
-        thetas = np.array([normal.inv_cdf(share) for share in shares.tolist()])
-        chances = _rounded_down(cap / demand.clip(cap))
-        results = simulate_cohort(
-            design, SEED, number * size, thetas, admission=in_255ths(chances), prices=prices
-        )
-        latest = is_capped * results.given[: len(prices)] / size / chances
-        demand += (latest - demand) / 2
-        gain = PRICING_GAIN * min(PRICING_ROUNDS / 3 / (number + 1), 1) ** 2
-        factors = (latest / (PRICED_USE * cap)).clip(1 / 3, 3) ** gain
-        prices = ((prices + first_price) * factors - first_price).clip(0, peaks)
-        tried.append((prices, chances))
-    prices, chances = np.mean(tried[-PRICING_ROUNDS // 3 :], axis=0)
-    return prices, chances
-
-
-def _peaks(design: Design) -> Floats:
-    """Return the most that each item is worth at any θ where items are aimed."""
-    lists, peaks = plan_for(design).selector.rankings, np.zeros(len(design.bank))
-    np.maximum.at(peaks, lists["item"].ravel(), lists["upper_bound"].ravel())
-    return peaks
-
-
 def _rates(design: Design, chances: Floats, population: Prior, first: int, n: int) -> Floats:
     """Return the exposure of each item under the cap, among `n` examinees numbered from `first`."""
     thetas = population.mean + population.sd * standard_normal(SEED, first, n)
     results = simulate_cohort(design, SEED, first, thetas, admission=in_255ths(chances))
-    return _is_capped(design) * results.given[: len(chances)] / n
+    return is_capped(design) * results.given[: len(chances)] / n
 
 
-def _is_capped(design: Design) -> Flags:
+def is_capped(design: Design) -> Flags:
     return np.asarray(design.pool.adaptive_areas[: len(design.bank)] != NO_AREA)
 
 

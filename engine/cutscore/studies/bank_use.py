@@ -1,33 +1,21 @@
-"""Measures of how a design uses its bank: exposure, overlap, efficiency and security."""
+"""Measures of how a design uses its bank: exposure, overlap and efficiency."""
 
-from bisect import bisect_left
 from collections.abc import Iterator
-from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from cutscore.blueprints.pool import NO_AREA
 from cutscore.design.design import Design
-from cutscore.irt import models
 from cutscore.irt.models import information
-from cutscore.kernels.simulation import CohortResults
 from cutscore.preparation.exposure import allowed_rate
-from cutscore.simulation import Behaviour, TrueCurves, simulate_cohort
 from cutscore.studies.strata import Strata, variances, with_total
 from cutscore_schemas.arrays import Flags, Floats, Indexes, Ints
-from cutscore_schemas.design.bank import Bank
-from cutscore_schemas.design.constraints import Eligibility
 
 CAP_COLUMNS = {"cap": float, "item": object, "rate": float, "held": bool, "allowed": float}
 CAP_COLUMNS |= {"outside_item": object, "outside_rate": float}
 
 MOST_PATHS = 500  # enough tests to know the standard error of overlap to a few percent
-
-GUESSER_SEED, GUESSERS = 0x4755455353, 100
-OTHERS = 5  # candidates for each guesser, whose tests decide which items a cap admits
-OPENINGS = (8, 4, 16, 32, None)  # how many of a test's first items guessers may set out to learn
-GUESSING_CHANCE = 0.25  # of guessing a right/wrong item that has no lower asymptote
 
 MOST_INFORMATION_VALUES = 250_000  # in memory at once
 
@@ -100,59 +88,6 @@ def overlap_variance(
         return variances(*sums, within=strata.are_fixed)
 
     return np.append(variance_among(0 * stratum)[0], variance_among(stratum + 1)[1:])
-
-
-def learnt_to_pass(
-    design: Design, exposure: Ints, thetas: Floats, seed: int = GUESSER_SEED
-) -> float:
-    """Find the fewest learnt answers with which half of all guessers pass the lowest cutscore.
-
-    They learn items in the best of several orders: by `exposure`, by how often each opens the
-    test of someone who makes no mistake, or by what each weighs in the tests of those at the
-    cutscore. They sit among candidates at `thetas`, since a cap that counted guessers alone would
-    keep them from their items. NaN means that no number would do.
-    """
-    size, curves, chances = len(design.bank), _guessing(design.bank), None
-    if isinstance(design.exposure, Eligibility):
-        others = np.resize(thetas, OTHERS * GUESSERS)
-        counted = simulate_cohort(design, seed + 1, 0, others, keep_admission=True)
-        chances = counted.admission[OTHERS - 1 :: OTHERS]
-    sit_guessers = partial(simulate_cohort, design, seed, 0, np.zeros(GUESSERS), admission=chances)
-
-    def sit(learnt: Ints) -> CohortResults:
-        leaked = np.zeros(size, bool)
-        leaked[learnt] = True
-        return sit_guessers(behaviour=Behaviour(curves, leaked, known_to=1.0), keep_paths=True)
-
-    def passes(order: Ints, count: int) -> bool:
-        return bool((sit(order[:count]).category > 0).mean() >= 0.5)
-
-    scored, paths = scored_items(design)[:size], sit(np.arange(size)).items
-    usual, fewest = exposure[:size] * scored, size + 1
-    openings = [paths[:, :length][paths[:, :length] >= 0] for length in OPENINGS]
-    counts = [np.bincount(items, minlength=size)[:size] * scored for items in openings]
-    at_cutscore = np.full(GUESSERS, design.cutscores[0])
-    borderline = simulate_cohort(design, seed, 0, at_cutscore, admission=chances).exposure[0]
-    weights = np.sqrt(information(design.bank, at_cutscore[:1])[:, 0])
-    for first in (*counts, usual, borderline[:size] * weights * scored):
-        order = np.lexsort((-usual, -counts[-1], -first))
-        if fewest and passes(order, fewest - 1):
-            fewest = bisect_left(range(fewest - 1), True, key=partial(passes, order))
-    return fewest if fewest <= size else np.nan
-
-
-@lru_cache(maxsize=4)
-def _guessing(bank: Bank) -> TrueCurves:
-    """Return a guesser's curves, which are level in θ. A guess earns no partial credit."""
-    right = np.where(bank.top_scores > 1, 0.0, np.where(bank.c > 0, bank.c, GUESSING_CHANCE))
-    first = models.first_rows(bank)
-    chances = np.zeros(first[-1])
-    chances[first[:-1]], chances[first[:-1] + 1] = 1 - right, right
-
-    def probabilities(thetas: Floats) -> Floats:
-        return np.repeat(chances[:, None], len(thetas), axis=1)
-
-    return TrueCurves(bank, probabilities)
 
 
 def efficiency(design: Design, thetas: Floats, paths: Indexes) -> Floats:

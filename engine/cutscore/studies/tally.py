@@ -16,9 +16,9 @@ from cutscore.design.design import Design
 from cutscore.design.study import Examinees, Study
 from cutscore.kernels.data import OTHER_ENDINGS, REASONS
 from cutscore.preparation.designs import prepared
+from cutscore.preparation.guessers import learnt_to_pass
 from cutscore.studies.bank_use import (
     efficiency,
-    learnt_to_pass,
     overlap,
     overlap_variance,
     scored_items,

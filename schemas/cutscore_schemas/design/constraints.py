@@ -1,8 +1,9 @@
 """The limits on a test: `[content]`, `[pretest]`, `[exposure]` and `[time]`."""
 
-from typing import Annotated, Literal, Self
+import re
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from cutscore_schemas.design.estimation import Prior
 from cutscore_schemas.design.selection import MAX_VALUE
@@ -14,8 +15,22 @@ MINUTE_MS = 60_000
 DAY_MINUTES = 24 * 60.0
 MAX_BREAKS = 20
 
+
+def _not_a_percentage(rate: Any) -> Any:
+    found = re.fullmatch(r"(\d\d?(?:\.\d+)?|100)\s*%?", str(rate))
+    if found and float(found[1]) >= 2:
+        raise ValueError(f"is a share of 1, so write {float(found[1]) / 100:g} for {found[1]}%")
+    return rate
+
+
+def _not_lottery(exposure: Any) -> Any:
+    if isinstance(exposure, dict) and exposure.get("method") == "lottery":
+        raise ValueError('for a lottery, write method = "eligibility"')
+    return exposure
+
+
 TopScore = Annotated[Count, Field(le=100)]
-MaxRate = Annotated[Number, Field(ge=0.02, le=1)]
+MaxRate = Annotated[Number, Field(ge=0.02, le=1), BeforeValidator(_not_a_percentage)]
 
 
 class Content(Section):
@@ -65,6 +80,11 @@ class Eligibility(Section):
     method: Literal["eligibility"]
     max_rate: MaxRate
 
+    @property
+    def held_rate(self) -> float:
+        """The rate of exposure that admission keeps each item to."""
+        return self.max_rate
+
 
 class Markup(Section):
     """What prices are multiplied by, after n answers that lie z standard errors from a cutscore.
@@ -90,7 +110,12 @@ class Priced(Eligibility):
     markup: Markup | None = None  # preparation fills it in
     # What preparation found: each item's price, in units of the criterion, where above 0.
     prices: dict[Name, Annotated[Number, Field(ge=0, le=MAX_VALUE)]] | None = None
+    rate: Annotated[Number, Field(ge=0.01, le=1)] | None = None  # and the rate that they are for
     calibrated_for: Name | None = None  # a digest of the rest of the design, to notice an edit
+
+    @property
+    def held_rate(self) -> float:
+        return min(self.rate or 1, self.max_rate)
 
     @property
     def is_prepared(self) -> bool:
@@ -98,7 +123,9 @@ class Priced(Eligibility):
 
 
 Exposure = Annotated[
-    Randomesque | SympsonHetter | Eligibility | Priced, Field(discriminator="method")
+    Randomesque | SympsonHetter | Eligibility | Priced,
+    Field(discriminator="method"),
+    BeforeValidator(_not_lottery),
 ]
 
 

@@ -35,7 +35,7 @@ WATCH_SECONDS = 0.2
 PREPARED = (
     ("stopping", "boundaries"),
     ("selection", "offsets"),
-    *(("exposure", found) for found in ("admission", "markup", "prices", "calibrated_for")),
+    *(("exposure", found) for found in ("admission", "markup", "prices", "rate", "calibrated_for")),
 )
 
 log = logging.getLogger(__name__)

@@ -29,7 +29,6 @@ from cutscore_schemas.design.stopping import ENOUGH_ITEMS
 
 USUAL_MAX_ITEMS = 100
 LOWEST_CAP, CAP_ROOM = 0.2, 1.2  # a cap leaves room to choose, even in the longest tests
-FEWEST_TO_PRICE = 300  # items; of fewer, close decisions share so few that a guesser can learn them
 LEEWAY, MOST_VALUES = 0.25, 20  # of an area's share; a column with more values is no area
 IDS_IN_ROW = 8
 
@@ -128,12 +127,9 @@ def _comment(text: str) -> str:
 def _exposure(bank: Bank) -> str:
     if (cap := exposure_cap(bank)) is None:
         return "# The bank is too small for [exposure], so every examinee may see the same items."
-    limit = f"max_rate = {cap}  # the most of the examinees who are given any one item"
-    if len(bank) < FEWEST_TO_PRICE:
-        return f'[exposure]\nmethod = "eligibility"\n{limit}'
     return (
         '[exposure]\nmethod = "priced"  # saves the best items for close decisions\n'
-        f"{limit}\n"
+        f"max_rate = {cap}  # the most of the examinees who are given any one item\n"
         "# population = { mean = 0, sd = 1 }  # whom prices are set for, if not the prior"
     )
 

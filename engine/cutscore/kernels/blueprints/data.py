@@ -8,7 +8,7 @@ In a large bank, units that are in the same rows with the same weights form a *k
 tell them apart, so a step looks only at the best few of each, and the first stands for them all in
 a row's members. A unit's state is then set up when an examinee first *meets* it. In a *graded* row,
 which is that of a sum or a mean, a kind's weights are only near to each other, as are its ranks.
-A set that is picked from is a kind of its own, and so is each of its items.
+There are no kinds where items are picked from sets.
 """
 
 from collections.abc import Sequence
@@ -29,7 +29,20 @@ FAMILY_SIZE = 62  # the most rows in one, so that each can have a bit
 # A column's status, from best to worst for the search. Exposure control leaves some unadmitted.
 AVAILABLE, UNADMITTED, BARRED, GIVEN = range(4)
 
+NO_INTS, NO_INDEXES = np.empty(0, np.int64), np.empty(0, np.int32)
+NO_FLOATS, NO_TABLE = np.empty(0), np.empty((0, 0))
+RANKED = np.dtype([("upper_bound", np.float64), ("item", np.int32)])
+Ranking = NDArray[np.void]  # of RANKED, in falling order of upper bound
+
 RecordT = TypeVar("RecordT")
+
+
+def records(kind: type[RecordT], n: int, /, **fields: Any) -> Sequence[RecordT]:
+    """Make an array that the kernels can read as so many objects of this kind."""
+    array = np.zeros(n, np.dtype(list(kind.__annotations__.items()), align=True))
+    for name, values in fields.items():
+        array[name][: len(values)] = values
+    return cast(Sequence[RecordT], array)
 
 
 @dataclass
@@ -72,7 +85,6 @@ class CompiledRow:
     high_share: int
     family: int  # of counting rows that share no member
     origin: int  # as in `Matrix.origins`
-    is_by_kind: bool  # its members stand for their kinds
     grade: int  # its number among the graded, or NONE. Only a blueprint with kinds has any
 
 
@@ -103,7 +115,6 @@ class Place:
     is_swapped: bool  # within this step
     slot: int  # in the list of those ahead
     tabu_until: int  # the move until which the search may not flip it again
-    is_depleted: bool  # it opens a set, some of whose picks are barred
     refreshed: int  # the last step in which it was, where there are kinds
 
 
@@ -145,51 +156,52 @@ class SearchState:
 
 
 class CompiledBlueprint(NamedTuple):
-    """A blueprint's programme. Every array is empty in a design with no blueprint and no sets."""
+    """A blueprint's programme. The defaults are for a design with no blueprint and no sets."""
 
-    search_address: int  # of `select_by_blueprint`; 0 if there is nothing to search
-    shortest: int  # in scored items
-    longest: int
-    longest_turn: int
-    pretest_turn: int  # the usual size of one
-    pretest_span: int  # how many scored items they are spread over
-    items: Sequence[CompiledItem]
-    columns: Sequence[Column]  # with one more, to end the last one's entries
-    entries: Sequence[Link]
-    rows: Sequence[CompiledRow]  # likewise; those with the fewest members come first
-    members: Sequence[Link]
-    shared_rows: Indexes  # all but those that are a unit's own
-    own_rows: Indexes  # [unit], or NONE
-    openers: Indexes  # the sets that are picked from
-    kinds: Sequence[Kind]  # empty if every step looks at every unit
-    leading_kinds: int  # how many can lead a turn; those of picks come after them
-    kind_of: Indexes  # [unit]
-    rankings: NDArray[np.void]  # [row of `values`, rank], kind by kind; the last is by number
-    least_prices: Floats  # [row of `prices`, leading kind and then each opener's picks]
-    pick_bounds: Floats  # [row of `values`, opener] → of its fewest best picks, and of the next
-    weights: Floats  # [grade, unit]
-    spans: Floats  # [grade, kind] → the least weight and the greatest
-    graded_lookahead: Ints  # the graded rules, which are then not in `lookahead`
-    ranks: Indexes  # [unit], as in `columns`; empty unless there is an order
-    lookahead: Ints  # the rules that need looking ahead for, family by family
-    family_rows: Scores  # [family, unit]: which of the family's rows it is in, or else FAMILY_SIZE
-    values: Floats  # [node or cutscore, item]; empty unless the criterion is tabulated
-    tops: Floats  # [node or cutscore]: the criterion that TOP_VALUE stands for there
-    prices: Floats  # [evenly spaced θ, unit]
-    shadow_tests: Ints  # [prepared test, any]: its columns, and then NONE
+    search_address: int = 0  # of `select_by_blueprint`
+    shortest: int = 0  # in scored items
+    longest: int = 0
+    longest_turn: int = 1
+    pretest_turn: int = 1  # the usual size of one
+    pretest_span: int = 0  # how many scored items they are spread over
+    items: Sequence[CompiledItem] = records(CompiledItem, 0)
+    columns: Sequence[Column] = records(Column, 0)  # with one more, to end the last one's entries
+    entries: Sequence[Link] = records(Link, 0)
+    rows: Sequence[CompiledRow] = records(CompiledRow, 0)  # likewise; the narrowest come first
+    members: Sequence[Link] = records(Link, 0)
+    shared_rows: Indexes = NO_INDEXES  # all but those that are a unit's own
+    own_rows: Indexes = NO_INDEXES  # [unit], or NONE
+    openers: Indexes = NO_INDEXES  # the sets that are picked from
+    ranks: Indexes = NO_INDEXES  # [unit], as in `columns`; empty unless there is an order
+    lookahead: Ints = NO_INTS  # the rules that need looking ahead for, family by family
+    family_rows: Scores = np.empty((0, 0), np.int8)  # [family, unit]: its row there, or FAMILY_SIZE
+    values: Floats = NO_TABLE  # [node or cutscore, item]; empty unless the criterion is tabulated
+    tops: Floats = NO_FLOATS  # [node or cutscore]: the criterion that TOP_VALUE stands for there
+    prices: Floats = NO_TABLE  # [evenly spaced θ, unit]
+    shadow_tests: Ints = np.empty((0, 0), np.int64)  # [test, any]: its columns, and then NONE
+
+    kinds: Sequence[Kind] = records(Kind, 0)  # this and the rest are empty if there are none
+    kind_of: Indexes = NO_INDEXES  # [unit]
+    rankings: Ranking = np.empty((0, 0), RANKED)  # [row of `values`, rank]; the last is by number
+    unit_values: Floats = NO_TABLE  # `values` transposed, so that a unit's stay in the CPU's cache
+    unit_prices: Floats = NO_TABLE  # likewise
+    least_prices: Floats = NO_TABLE  # [row of `prices`, kind]
+    weights: Floats = NO_TABLE  # [grade, unit]
+    spans: Floats = np.empty((0, 0, 0))  # [grade, kind] → the least weight and the greatest
+    graded_lookahead: Ints = NO_INTS  # the graded rules, which are then not in `lookahead`
 
 
 class ShadowTest(NamedTuple):
     """A whole test that meets the blueprint and holds all that has been given."""
 
     search: SearchState
-    admission: Chances  # [item]; this is the workspace's, and the next two are the plan's
-    exposure_prices: Floats
-    surcharges: Floats
+    admission: Chances  # [item]; this and the next are the workspace's
+    item_costs: Floats
+    costs: Floats  # [unit]: that of its first item, if it leads a turn
     met_by: Ints  # [unit]: the last examinee who met it
     status: Scores  # [column]
     kind_status: Scores  # [column that is first of its kind]; without kinds, `status` itself
-    least_prices: Indexes
+    least_prices: Indexes  # [kind]
     ceilings: Floats  # [member of a row]: the most that adding one of its kind could score
     places: Sequence[Place]
     totals: Sequence[Total]
@@ -205,17 +217,7 @@ class ShadowTest(NamedTuple):
     keys: Ints  # [unit]: the order in which to try them; with kinds, only the rules' favour
 
 
-def records(kind: type[RecordT], n: int, /, **fields: Any) -> Sequence[RecordT]:
-    """Make an array that the kernels can read as so many objects of this kind."""
-    array = np.zeros(n, np.dtype(list(kind.__annotations__.items()), align=True))
-    for name, values in fields.items():
-        array[name][: len(values)] = values
-    return cast(Sequence[RecordT], array)
-
-
-def new_shadow_test(
-    blueprint: CompiledBlueprint, admission: Chances, prices: Floats, surcharges: Floats
-) -> ShadowTest:
+def new_shadow_test(blueprint: CompiledBlueprint, admission: Chances, costs: Floats) -> ShadowTest:
     """Allocate a shadow test, which `catch_up` empties for each examinee."""
     columns, rows = (max(len(part) - 1, 0) for part in (blueprint.columns, blueprint.rows))
     units, trail = blueprint.prices.shape[1], TRAIL + 2 * columns if columns else 0
@@ -223,13 +225,13 @@ def new_shadow_test(
     return ShadowTest(
         search=records(SearchState, 1)[0],
         admission=admission,
-        exposure_prices=prices,
-        surcharges=surcharges,
+        item_costs=costs,
+        costs=np.zeros(units),
         met_by=np.zeros(units, np.int64),
         status=status,
         kind_status=np.empty_like(status) if has_kinds else status,
-        least_prices=np.zeros(blueprint.least_prices.shape[1], np.int32),
-        ceilings=np.empty(2 * blueprint.leading_kinds),
+        least_prices=np.zeros(len(blueprint.kinds), np.int32),
+        ceilings=np.empty(2 * len(blueprint.kinds)),
         places=records(Place, columns),
         totals=records(Total, rows),
         ahead=np.empty(columns, np.int32),

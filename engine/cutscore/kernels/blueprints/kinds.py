@@ -14,9 +14,8 @@ def highest_key_below(blueprint: CompiledBlueprint, shadow: ShadowTest, ceiling:
     """Return the highest key that is below `ceiling`."""
     offset, ranked = shadow.search.offset, blueprint.rankings[int(shadow.search.value_row)]
     highest = NO_KEY
-    for number in range(blueprint.leading_kinds):
-        kind, price = blueprint.kinds[number], shadow.least_prices[number]
-        favour = shadow.keys[kind.first_unit]
+    for number, kind in enumerate(blueprint.kinds):
+        price, favour = shadow.least_prices[number], shadow.keys[kind.first_unit]
         if favour == NO_KEY or shadow.kind_status[kind.first_unit + offset] == BARRED:
             continue
         for row in blueprint.graded_lookahead:

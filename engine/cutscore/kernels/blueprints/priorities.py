@@ -26,7 +26,7 @@ from cutscore.kernels.blueprints.shadow import distance, entries_of, meet, targe
 from cutscore.kernels.curves import clip, grid_position
 from cutscore.kernels.data import NONE, Plan, Workspace
 from cutscore.kernels.jit import kernel, large_kernel
-from cutscore.kernels.selection import EXACT, RANDOM, TABULATED, SelectionContext, value_of
+from cutscore.kernels.valuation import EXACT, RANDOM, TABULATED, SelectionContext, value_of
 from cutscore_schemas.arrays import Floats, Indexes
 
 UNADMITTED_LOSS = 2 * TOP_VALUE  # for each item, so that a search prefers any that is admitted
@@ -90,7 +90,7 @@ def _refresh(blueprint: CompiledBlueprint, shadow: ShadowTest, column: int) -> N
     start = units if column >= units else 0
     unit, is_valued = column - start, start == search.offset
     is_set = unit >= len(blueprint.items)
-    first = item = blueprint.columns[unit].first_item if is_set else NONE
+    item = blueprint.columns[unit].first_item if is_set else NONE
     while item != NONE:
         _refresh_alone(blueprint, shadow, item, start)
         item = blueprint.items[item].following
@@ -98,10 +98,7 @@ def _refresh(blueprint: CompiledBlueprint, shadow: ShadowTest, column: int) -> N
     if is_valued and is_set:
         _value_set(blueprint, shadow, unit)
     if is_valued and search.markup:
-        item = first if is_set else unit if blueprint.items[unit].lead == unit else NONE
-        while item != NONE:
-            _charge(blueprint, shadow, item)
-            item = blueprint.items[item].following
+        _charge(shadow, unit, unit + 1)
 
 
 @kernel
@@ -120,10 +117,10 @@ def _refresh_alone(blueprint: CompiledBlueprint, shadow: ShadowTest, unit: int, 
     shadow.net_values[column] = 0
     if start == search.offset:
         row, weight = search.price_row, search.price_weight
-        price = _read_one(blueprint.prices, row, weight, search.nudge, unit) if weight else 0
+        price = _read_one(blueprint.unit_prices.T, row, weight, search.nudge, unit) if weight else 0
         shadow.prices[unit], shadow.values[column] = price, 0
         if unit < blueprint.values.shape[1]:
-            value = _read_one(blueprint.values, search.value_row, 1.0, search.nudge, unit)
+            value = _read_one(blueprint.unit_values.T, search.value_row, 1.0, search.nudge, unit)
             shadow.values[column] = value
         shadow.net_values[column] = shadow.values[column] - price
 
@@ -136,19 +133,20 @@ def _height_between(curve: Floats, x: float) -> float:
 
 
 @kernel
-def _charge(blueprint: CompiledBlueprint, shadow: ShadowTest, item: int) -> None:
-    """Take what an item's exposure costs this examinee off the unit that makes a turn of it.
+def _charge(shadow: ShadowTest, start: int, end: int) -> None:
+    """Take what their exposure costs this examinee off a range of units.
 
     The prices of rules cancel over a whole test. Those of exposure do not, so values fall too.
     """
-    search, about = shadow.search, blueprint.items[item]
-    if item < len(shadow.exposure_prices) and shadow.exposure_prices[item]:
-        markup = search.markup * shadow.surcharges[shadow.admission[about.first]]
-        cost = min(markup * shadow.exposure_prices[item] * TOP_VALUE, HIGHEST_PRICE)
-        charge = int(cost + 0.5 + search.nudge)
-        shadow.prices[about.lead] += charge
-        shadow.values[about.lead + search.offset] -= charge
-        shadow.net_values[about.lead + search.offset] -= charge
+    search, costs, prices = shadow.search, shadow.costs[start:end], shadow.prices[start:]
+    first = start + search.offset
+    values, net_values = shadow.values[first:], shadow.net_values[first:]
+    markup, half = search.markup * TOP_VALUE, 0.5 + search.nudge
+    for k in range(len(costs)):
+        charge = np.int32(min(markup * costs[k], HIGHEST_PRICE) + half)
+        prices[k] += charge
+        values[k] -= charge
+        net_values[k] -= charge
 
 
 @kernel
@@ -167,45 +165,20 @@ def _read_between(table: Floats, row: float, weight: float, nudge: float, out: I
 @large_kernel
 def _set_net_values(blueprint: CompiledBlueprint, shadow: ShadowTest) -> None:
     """Value each set by its items, and take each unit's price off its value."""
-    search, prices, first, units = (
-        shadow.search,
-        shadow.prices,
-        shadow.search.offset,
-        len(shadow.keys),
-    )
+    search, prices, units = shadow.search, shadow.prices, len(shadow.keys)
     row, weight = search.price_row, search.price_weight
     if len(blueprint.kinds):
         _read_between(blueprint.least_prices, row, weight, search.nudge, shadow.least_prices)
-        _bound_openers(blueprint, shadow)
         for k in range(search.ahead):
             refresh(blueprint, shadow, shadow.ahead[k])
         return
-    values = shadow.values[first : first + units]
-    net_values = shadow.net_values[first : first + units]
+    values, net_values = shadow.values[search.offset :], shadow.net_values[search.offset :]
     _read_between(blueprint.prices, row, weight, search.nudge, prices)
     for unit in range(units):
         net_values[unit] = values[unit] - prices[unit]
     for unit in range(len(blueprint.items), units):
         _value_set(blueprint, shadow, unit)
-    for item in range(len(shadow.exposure_prices) if search.markup else 0):
-        _charge(blueprint, shadow, item)
-
-
-@kernel
-def _bound_openers(blueprint: CompiledBlueprint, shadow: ShadowTest) -> None:
-    """Give each set that is picked from the most that its net value can be, until it is refreshed.
-
-    The bound counts on its fewest picks, so it does not hold once any is barred.
-    """
-    first, prices = shadow.search.offset, shadow.least_prices
-    bounds = blueprint.pick_bounds[int(shadow.search.value_row)]
-    for k, unit in enumerate(blueprint.openers):
-        about, price = blueprint.columns[unit], prices[blueprint.leading_kinds + k]
-        picks = bounds[k, 0] - about.fewest * price
-        picks += (about.most - about.fewest) * max(bounds[k, 1] - price, 0.0)
-        shadow.net_values[unit + first] = int(picks) - prices[blueprint.kind_of[unit]]
-        if shadow.places[unit + first].is_depleted:
-            refresh(blueprint, shadow, unit + first)
+    _charge(shadow, 0, units if search.markup else 0)
 
 
 @kernel
@@ -247,7 +220,7 @@ def rank_units(blueprint: CompiledBlueprint, shadow: ShadowTest) -> None:
     """Give each unit that can lead a turn a key, which is higher the sooner it should be tried."""
     first, keys, shortfalls = shadow.search.offset, shadow.keys, shadow.shortfalls
     status, net_values = shadow.status[first:], shadow.net_values[first:]
-    for kind in blueprint.kinds[: blueprint.leading_kinds]:
+    for kind in blueprint.kinds:
         keys[kind.first_unit] = 0
     units = 0 if len(blueprint.kinds) else len(keys)
     for unit in range(units):
@@ -323,7 +296,7 @@ def _keep_order(blueprint: CompiledBlueprint, shadow: ShadowTest) -> None:
     for k in range(search.ahead):
         if ranks[shadow.ahead[k]] != NONE:
             search.next_rank = min(search.next_rank, ranks[shadow.ahead[k]])
-    for kind in blueprint.kinds[: blueprint.leading_kinds]:
+    for kind in blueprint.kinds:
         if _is_out_of_order(shadow, kind.lowest_rank, kind.highest_rank):
             keys[kind.first_unit] = NO_KEY
     for unit in range(0 if len(blueprint.kinds) else len(ranks)):
@@ -388,7 +361,7 @@ def _favour_due(blueprint: CompiledBlueprint, shadow: ShadowTest, start: int, en
             return
         if owed >= length - taken:
             family_rows = blueprint.family_rows[blueprint.rows[blueprint.lookahead[start]].family]
-            for kind in blueprint.kinds[: blueprint.leading_kinds]:
+            for kind in blueprint.kinds:
                 keys[kind.first_unit] += FAVOUR * (due >> family_rows[kind.first_unit] & 1)
             for unit in range(0 if len(blueprint.kinds) else len(keys)):
                 keys[unit] += FAVOUR if due >> family_rows[unit] & 1 else 0

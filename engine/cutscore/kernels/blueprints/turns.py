@@ -55,7 +55,7 @@ from cutscore.kernels.data import (
     Workspace,
 )
 from cutscore.kernels.jit import called_by_address, kernel, large_kernel
-from cutscore.kernels.selection import EXACT, RANDOM, take_aim, value_of
+from cutscore.kernels.valuation import EXACT, RANDOM, take_aim, value_of
 from cutscore_schemas.arrays import Ints, Scores
 
 FAILURES = 8  # units that are tried and do not fit, before one that is ahead is taken
@@ -95,9 +95,6 @@ def select_by_blueprint(plan: Plan, work: Workspace) -> None:
                 exact = plan.selector.criterion[item, context.ranking] if is_exact else 0.0
                 total, scored = total + value_of(plan, work, context, item, exact), scored + 1
         state.criterion = total / scored
-        if state.pays_prices and scored:
-            chance = work.admission[blueprint.items[work.turn[0]].first]
-            state.markup *= plan.pricing.surcharges[chance]
 
 
 @kernel

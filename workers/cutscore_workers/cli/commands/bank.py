@@ -2,8 +2,10 @@
 
 import re
 import sys
+from collections.abc import Callable
+from inspect import Signature, signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
 
 import typer
 
@@ -27,103 +29,114 @@ if TYPE_CHECKING:
     from cutscore_schemas.design.bank_source import BankSource
 
 MAX_SUSPECTS_PRINTED = 20
+OTHER_FILES = {"attributes": "Attributes", "sfile": "Thresholds", "angoff": "Angoff ratings"}
+OTHER_FILES |= {"form": "Form", "answer_key": "Answer key"}
 
 BankFile = Annotated[Path, typer.Argument(metavar="FILE", help="A table of item parameters.")]
 Scaling = Annotated[
     float | None,
     typer.Option("--D", help="1 or 1.702. Needed unless the file's format fixes it."),
 ]
-Cutscores = Annotated[
-    list[float] | None, typer.Option("--cutscore", help="On the θ scale. May be repeated.")
-]
-PassMarks = Annotated[
-    list[str] | None,
-    typer.Option("--pass-mark", metavar="SCORE", help="On the form, as 108 or 72%; repeatable."),
-]
-Angoff = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="A table of judges' ratings of the items.")
-]
-FormFile = Annotated[
-    Path | None,
-    typer.Option(metavar="FILE", help="The old form: its items' ids, or people's answers to it."),
-]
-Group = Annotated[
-    str | None, typer.Option(metavar="COLUMN=VALUE", help="Who in those answers sat the form.")
-]
-Attributes = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="More columns, matched to the items by id.")
-]
-LayoutName = Annotated[
-    str | None, typer.Option(help="Whose layout it is, such as table, catr or mirt, if ambiguous.")
-]
-SheetName = Annotated[str | None, typer.Option(help="Which sheet of a workbook to read.")]
-ModelName = Annotated[
-    str | None, typer.Option(help="GRM, GPCM or PCM, for items with thresholds but no model.")
-]
-ColumnNames = Annotated[
-    list[str] | None,
-    typer.Option("--column", metavar="ROLE=NAME", help="Which column is id, a, b, …; repeatable."),
-]
-Keep = Annotated[
-    list[str] | None,
-    typer.Option(metavar="NAME", help="A column that is no parameter; repeatable."),
-]
-DecimalMark = Annotated[
-    str | None, typer.Option(metavar="MARK", help="The decimal mark, if 1,480 leaves it open.")
-]
-Steps = Annotated[
-    str | None, typer.Option(help="How steps join a location: add, subtract or thresholds.")
-]
-Padding = Annotated[
-    str | None, typer.Option(help="The number written for a step that an item lacks, or none.")
-]
-TitleRows = Annotated[int | None, typer.Option(help="Rows at the top that hold no item.")]
-Where = Annotated[
-    str | None, typer.Option(metavar="CONDITION", help="Which rows, as in 'booklet == \"blue\"'.")
-]
-SkipUncalibrated = Annotated[
-    bool, typer.Option("--skip-uncalibrated", help="Leave out rows with no parameters.")
-]
-Sfile = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="The thresholds for a Winsteps IFILE.")
-]
-Uscale = Annotated[float | None, typer.Option(help="The USCALE that Winsteps was run with.")]
-Umean = Annotated[float | None, typer.Option(help="The UMEAN that Winsteps was run with.")]
 
 
-def bank(
-    context: typer.Context,
-    file: BankFile,
-    D: Scaling = None,
-    out: Annotated[Path | None, typer.Option(metavar="CSV", help="Write the clean form.")] = None,
-    plot: Annotated[Path | None, typer.Option(metavar="HTML", help="Write plots.")] = None,
-    cutscores: Cutscores = None,
-    pass_marks: PassMarks = None,
-    angoff: Angoff = None,
-    form: FormFile = None,
+def _shared_options(
+    cutscores: Annotated[
+        list[float] | None, typer.Option("--cutscore", help="On the θ scale. May be repeated.")
+    ] = None,
+    pass_marks: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--pass-mark", metavar="SCORE", help="On the form, as 108 or 72%; repeatable."
+        ),
+    ] = None,
+    angoff: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A table of judges' ratings of the items.")
+    ] = None,
+    form: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="The old form: its items' ids, or people's answers to it."
+        ),
+    ] = None,
     answer_key: AnswerKey = None,
-    group: Group = None,
-    attributes: Attributes = None,
-    layout: LayoutName = None,
-    sheet: SheetName = None,
-    model: ModelName = None,
-    columns: ColumnNames = None,
-    keep: Keep = None,
-    decimal: DecimalMark = None,
-    steps: Steps = None,
-    padding: Padding = None,
-    title_rows: TitleRows = None,
-    where: Where = None,
-    skip_uncalibrated: SkipUncalibrated = False,
-    sfile: Sfile = None,
-    uscale: Uscale = None,
-    umean: Umean = None,
+    group: Annotated[
+        str | None, typer.Option(metavar="COLUMN=VALUE", help="Who in those answers sat the form.")
+    ] = None,
+    attributes: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="More columns, matched to the items by id.")
+    ] = None,
+    layout: Annotated[
+        str | None,
+        typer.Option(help="Whose layout it is, such as table, catr or mirt, if ambiguous."),
+    ] = None,
+    sheet: Annotated[str | None, typer.Option(help="Which sheet of a workbook to read.")] = None,
+    model: Annotated[
+        str | None, typer.Option(help="GRM, GPCM or PCM, for items with thresholds but no model.")
+    ] = None,
+    columns: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--column", metavar="ROLE=NAME", help="Which column is id, a, b, …; repeatable."
+        ),
+    ] = None,
+    keep: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="A column that is no parameter; repeatable."),
+    ] = None,
+    decimal: Annotated[
+        str | None, typer.Option(metavar="MARK", help="The decimal mark, if 1,480 leaves it open.")
+    ] = None,
+    steps: Annotated[
+        str | None, typer.Option(help="How steps join a location: add, subtract or thresholds.")
+    ] = None,
+    padding: Annotated[
+        str | None, typer.Option(help="The number written for a step that an item lacks, or none.")
+    ] = None,
+    title_rows: Annotated[
+        int | None, typer.Option(help="Rows at the top that hold no item.")
+    ] = None,
+    where: Annotated[
+        str | None,
+        typer.Option(metavar="CONDITION", help="Which rows, as in 'booklet == \"blue\"'."),
+    ] = None,
+    skip_uncalibrated: Annotated[
+        bool, typer.Option("--skip-uncalibrated", help="Leave out rows with no parameters.")
+    ] = False,
+    sfile: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The thresholds for a Winsteps IFILE.")
+    ] = None,
+    uscale: Annotated[
+        float | None, typer.Option(help="The USCALE that Winsteps was run with.")
+    ] = None,
+    umean: Annotated[
+        float | None, typer.Option(help="The UMEAN that Winsteps was run with.")
+    ] = None,
     ignore: Ignore = None,
     missing: Missing = None,
     wrong: Wrong = None,
     lowest: Lowest = None,
     id_column: IdColumn = None,
     people: People = None,
+) -> None:
+    """Declare the options that say how to read a bank, and the standard that is set on it."""
+
+
+def _with_shared_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Put the shared options in place of a command's `**options`, since typer has no groups."""
+    *own, _ = signature(command).parameters.values()
+    shared = signature(_shared_options).parameters.values()
+    cast(Any, command).__signature__ = Signature([*own, *shared])
+    return command
+
+
+@_with_shared_options
+def bank(
+    context: typer.Context,
+    file: BankFile,
+    D: Scaling = None,
+    out: Annotated[Path | None, typer.Option(metavar="CSV", help="Write the clean form.")] = None,
+    plot: Annotated[Path | None, typer.Option(metavar="HTML", help="Write plots.")] = None,
+    **options: Any,
 ) -> None:
     """Check, summarise and convert an item bank."""
     from cutscore.files.banks.writer import write_bank
@@ -132,12 +145,13 @@ def bank(
     from cutscore_schemas.validation import MAX_THETA
     from cutscore_workers.cli.board import read_standard
 
-    if not all(abs(cutscore) <= MAX_THETA for cutscore in cutscores or ()):
+    if not all(abs(cutscore) <= MAX_THETA for cutscore in options["cutscores"] or ()):
         raise CutscoreError(f"--cutscore is on the θ scale, so within ±{MAX_THETA}")
     if plot and plot.suffix.lower() not in (".html", ".htm"):
         raise CutscoreError(f"--plot writes a web page, so name it {plot.stem}.html")
     require_csv_name(out)
-    refuse_overwriting([out, plot], [file, attributes, sfile, angoff, form, answer_key])
+    named = {"Items": file} | {role: options[key] for key, role in OTHER_FILES.items()}
+    refuse_overwriting([out, plot], [*named.values()])
     _, (items, notes) = _read(context)
     cutscores, account, *_ = read_standard(context.params, items)
     print(f"{file.name}: {len(items):,} items", *notes, sep="\n", end="\n\n")
@@ -149,49 +163,22 @@ def bank(
         say(f"Wrote {out}. Use it with D = {items.D:g}.")
     if plot:
         plot.parent.mkdir(parents=True, exist_ok=True)
-        named = {"Items": file, "Attributes": attributes, "Thresholds": sfile}
-        named |= {"Angoff ratings": angoff, "Form": form, "Answer key": answer_key}
         files = [Input.of_file(role, path) for role, path in named.items() if path]
         plot.write_text(bank_page(files, items, notes, cutscores, account), encoding="utf-8")
         say(f"Wrote {plot}.")
 
 
+@_with_shared_options
 def init(
     context: typer.Context,
     file: BankFile,
     D: Scaling = None,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write.")] = Path(),
-    cutscores: Cutscores = None,
-    pass_marks: PassMarks = None,
-    angoff: Angoff = None,
-    form: FormFile = None,
-    answer_key: AnswerKey = None,
-    group: Group = None,
     calibration_n: Annotated[
         int | None,
         typer.Option(metavar="N", help="How many people each item was calibrated on."),
     ] = None,
-    attributes: Attributes = None,
-    layout: LayoutName = None,
-    sheet: SheetName = None,
-    model: ModelName = None,
-    columns: ColumnNames = None,
-    keep: Keep = None,
-    decimal: DecimalMark = None,
-    steps: Steps = None,
-    padding: Padding = None,
-    title_rows: TitleRows = None,
-    where: Where = None,
-    skip_uncalibrated: SkipUncalibrated = False,
-    sfile: Sfile = None,
-    uscale: Uscale = None,
-    umean: Umean = None,
-    ignore: Ignore = None,
-    missing: Missing = None,
-    wrong: Wrong = None,
-    lowest: Lowest = None,
-    id_column: IdColumn = None,
-    people: People = None,
+    **options: Any,
 ) -> None:
     """Write a commented design and study for a bank, ready to run."""
     import tomllib
@@ -217,6 +204,8 @@ def init(
         calibration_n = _ask_calibration_n()
     texts = starter_files(source, items, standard, out, calibration_n)
     design = parse_design(tomllib.loads(texts["exam.toml"]) | {"bank": items}, "exam.toml", out)
+    if design.exposure:  # prices take long to find and do not move the standard, so leave them out
+        design = design.revised(exposure={"method": "eligibility", "max_rate": design.exposure_cap})
     say_standard(design)
     out.mkdir(parents=True, exist_ok=True)
     for name, text in texts.items():
