@@ -14,12 +14,14 @@ from cutscore.irt.models import information
 from cutscore.preparation.designs import prepared
 from cutscore.preparation.exposure import allowed_rate
 from cutscore.preparation.guessers import learnt_to_pass
+from cutscore.preparation.prices import with_prices
 from cutscore.session.reducer import decide
 from cutscore.simulation import simulate_cohort, standard_normal
 from cutscore.state import INITIAL
 from cutscore.studies.simulation import simulate_log
+from cutscore_schemas.design.estimation import Prior
 from cutscore_schemas.session.commands import StartSession
-from tests.designs import make_design, of_type, priced_by_hand, varied_bank
+from tests.designs import inline_bank, make_design, of_type, priced_by_hand, varied_bank
 from tests.studies import make_study
 
 SETTINGS = {
@@ -41,7 +43,9 @@ def highest_rate(design, n=20_000):
 @pytest.mark.parametrize("method", ["sympson-hetter", "eligibility", "priced"])
 def test_a_cap_of_a_quarter_holds_with_the_blueprint_on(method, at):
     assert highest_rate(make_design(**SETTINGS, selection={"at": at}), n=500) == 1
-    assert 0.24 < highest_rate(capped(method, selection={"at": at})) <= allowed_rate(0.25, 20_000)
+    design = prepared(capped(method, selection={"at": at}))
+    rate = getattr(design.exposure, "held_rate", 0.25)
+    assert rate - 0.01 < highest_rate(design) <= allowed_rate(min(rate, 0.25), 20_000)
 
 
 def test_prepared_chances_hold_a_tight_cap_for_fresh_examinees():
@@ -165,15 +169,65 @@ def test_prices_scatter_the_aim_of_the_first_twelve_items_and_then_aim_midway():
     assert shares[:, 11:] == pytest.approx(0.5, abs=1e-3)
 
 
+def steep_few(n, c, longest):
+    """A bank on which close decisions would share a few steep items, and a priced SPRT on it."""
+    random = np.random.RandomState(1000 + n)
+    parameters = zip(np.exp(random.normal(0, 0.3, n)), random.normal(0, 1.1, n), strict=True)
+    return {
+        "bank": inline_bank(*({"a": a, "b": b, "c": c} for a, b in parameters), D=1.702),
+        "cutscores": [0.0],
+        "stopping": {"method": "sprt", "min_items": 20, "max_items": longest},
+        "exposure": {"method": "priced", "max_rate": 0.4},
+    }
+
+
+def as_lottery(design):
+    return design.revised(exposure={"method": "eligibility", "max_rate": design.exposure_cap})
+
+
+def learnt(design):
+    thetas = standard_normal(8, 0, 500)
+    return learnt_to_pass(prepared(design), sitting(design, thetas).exposure[0], thetas)
+
+
 def test_a_guesser_needs_no_fewer_learnt_answers_under_prices():
     stopping = {"method": "aci", "min_items": 20, "max_items": 50}
+    priced, lottery = (capped(method, stopping=stopping) for method in ("priced", "eligibility"))
+    assert learnt(priced) >= learnt(lottery)
 
-    def learnt(method):
-        design = prepared(capped(method, **SETTINGS | {"stopping": stopping}))
-        thetas = standard_normal(8, 0, 500)
-        return learnt_to_pass(design, sitting(design, thetas).exposure[0], thetas)
 
-    assert learnt("priced") >= learnt("eligibility")
+def test_prices_that_would_help_a_guesser_are_set_for_a_lower_rate_which_live_sessions_keep():
+    design = make_design(**steep_few(150, 0.2, 50))
+    safe = prepared(design)
+    unchecked, _ = with_prices(
+        safe.revised(exposure=safe.settings()["exposure"] | {"calibrated_for": None}), Prior(), 0.4
+    )
+    assert learnt(unchecked) < learnt(as_lottery(design)) <= learnt(safe)
+    assert safe.prices and safe.exposure.rate < 0.4
+    assert decode_chances(safe, admission_now(safe))[0] == int(255 * safe.exposure.rate)
+
+
+def test_where_any_prices_would_help_a_guesser_the_tests_are_those_of_the_lottery(caplog):
+    design, thetas = prepared(make_design(**steep_few(240, 0.0, 80))), standard_normal(8, 0, 300)
+    assert "the cap is held by lottery" in caplog.text
+    assert (sitting(design, thetas).items == sitting(as_lottery(design), thetas).items).all()
+    assert admission_now(design, 100, 0, {"M1": 38}) == admission_now(
+        as_lottery(design), 100, 0, {"M1": 38}
+    )
+    assert "cost" not in explain_events(design, simulate_log(design, 8, 0, 0.5)).items[0].why
+
+
+@pytest.mark.parametrize(
+    ("exposure", "remedy"),
+    [
+        ({"method": "lottery", "max_rate": 0.5}, 'write method = "eligibility"'),
+        ({"method": "priced", "max_rate": 25}, "max_rate: is a share of 1, so write 0.25 for 25%"),
+        ({"method": "eligibility", "max_rate": "12.5%"}, "write 0.125 for 12.5%"),
+    ],
+)
+def test_a_slip_in_the_exposure_table_is_given_its_remedy(exposure, remedy):
+    with pytest.raises(CutscoreError, match=remedy):
+        make_design(exposure=exposure)
 
 
 def test_prices_leave_the_standard_where_it_is():
@@ -187,7 +241,10 @@ def test_rankings_by_markup_change_no_choice(method):
     exposure, thetas = priced_by_hand(300), standard_normal(8, 0, 100)
     selection = {"method": method, "at": None if method == "weighted-fisher" else "midway"}
     ranked = make_design(**SETTINGS, selection=selection, exposure=exposure)
-    unranked, pricing = ranked.revised(exposure=exposure | {"prices": {}}), plan_for(ranked).pricing
+    unranked, pricing = (
+        ranked.revised(exposure=exposure | {"prices": {"M1": 0}}),
+        plan_for(ranked).pricing,
+    )
     assert len(pricing.rankings) > 1
     scanned = sitting(unranked, thetas, prices=pricing.prices)
     assert (sitting(ranked, thetas).items == scanned.items).all()

@@ -5,7 +5,7 @@ from cutscore.session.stepping import step
 from cutscore.state import State
 from cutscore.wording import number, significant
 from cutscore_schemas.design.blueprint import Stages
-from cutscore_schemas.design.constraints import Priced, Randomesque
+from cutscore_schemas.design.constraints import Randomesque
 from cutscore_schemas.session.events import EstimateUpdated, ItemAdministered
 
 CRITERIA = {
@@ -53,16 +53,15 @@ def choice(design: Design, issued: ItemAdministered) -> str:
 
 def cost(design: Design, state: State, issued: ItemAdministered) -> str:
     """Say what a turn cost, if prices had a part in choosing it, and what value that left."""
-    exposure, was_weighed = design.exposure, "exposure" not in issued.gave_way
-    if not (isinstance(exposure, Priced) and issued.criterion is not None and was_weighed):
+    if not design.prices or issued.criterion is None or "exposure" in issued.gave_way:
         return ""
     if not (markup := step(design, state).found.markup):
         return "It cost nothing, since too few sessions had been counted for prices to apply."
-    prices, items = exposure.prices or {}, [issued.item]
+    items = [issued.item]
     if design.programme and issued.set:
         names = zip(design.item_ids, design.programme.set_names, strict=True)
         items = [item for item, name in names if name == issued.set]
-    if not (price := sum(prices.get(item, 0.0) for item in items)):
+    if not (price := sum(design.prices.get(item, 0.0) for item in items)):
         return "It cost nothing, since it is not scarce."
     paid = price * markup
     charge = f"{significant(paid)} (price {significant(price)} × markup {significant(markup)})"
@@ -106,7 +105,7 @@ def _merit(design: Design, issued: ItemAdministered) -> str:
         return f"Drawn at random{within}."
     criterion = CRITERIA.get(design.selection.method, f"value of {design.selection.label}")
     criterion += " per minute" * bool(design.selection.per)
-    is_priced = isinstance(design.exposure, Priced)
+    is_priced = bool(design.prices)
     rank = f"Highest {criterion}" + " less its cost" * is_priced
     if isinstance(design.exposure, Randomesque):
         rank = f"Drawn from the {design.exposure.size} with the highest {criterion}"

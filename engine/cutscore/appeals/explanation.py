@@ -13,7 +13,6 @@ from cutscore.records.transcripts import Audited, started_of
 from cutscore.session.stepping import candidates
 from cutscore.state import INITIAL, State, evolve
 from cutscore.wording import counted, duration, number, number_beside, significant, telling_digits
-from cutscore_schemas.design.constraints import Priced
 from cutscore_schemas.errors import CutscoreError
 from cutscore_schemas.session.events import (
     ANY_SCOPE,
@@ -180,7 +179,7 @@ def explain_events(design: Design, events: list[Event], is_sound: bool = True) -
     design = design_of_record(design, logged) if is_sound else design
     notes = grounds.score_notes(standard, state, outcome) if outcome else []
     notes += grounds.particulars(design, state)
-    notes += [choices.PRICES] * isinstance(design.exposure, Priced)
+    notes += [choices.PRICES] * bool(design.prices)
     decision = grounds.decision(design, logged, closure, state.amendments)
     return Explanation(
         design,

@@ -33,6 +33,7 @@ MOST_NODES = 80  # of the solver's searches; an easy blueprint takes one for eac
 SAMPLE = 600  # units that a shadow test is first sought among, in a larger bank
 REUSE = 0.15  # the gain that a column loses for each shadow test that has it already
 LENGTH_SECONDS = 2  # to rule out one length in between
+SHUFFLES = 4  # of each shadow test, to try before the solver
 SEED = 0x574954
 PROVED = 1e-5  # a gap that is only the solver's tolerance
 NO_RETAKE = "No retake can be fresh, because %s. A start that excludes seen items will be refused."
@@ -128,10 +129,16 @@ def _stopping_lengths(
     """List the lengths at which some test meets the rules, and could still grow to the longest."""
     shortest, longest = lengths
     known = np.isin(np.arange(programme.units), np.concatenate(tests) % programme.units)
+    random = np.random.RandomState(SEED)
+    shuffled = [random.permutation(test % programme.units) for test in tests * SHUFFLES]
 
     def can_stop_at(length: int) -> bool:
         solver = Solver(programme.matrix(length, longest, inside), LENGTH_SECONDS)
         few = np.resize(known, len(solver.matrix.usable))  # which is far quicker, if it will do
+        for units in shuffled:  # and mostly some test at hand can stop there
+            columns = units + programme.units * (programme.sizes[units].cumsum() > length)
+            if solver.matrix.is_met_by(columns % len(few)):
+                return True
         try:
             return any(solver.solve(allowed=units) is not None for units in (few, None))
         except UndecidedError:

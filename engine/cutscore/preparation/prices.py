@@ -5,6 +5,7 @@ learnt those items and guesses the rest is a close decision too. A gentler marku
 them. Spreading exposure over more items does, and costs only a part of the gain.
 """
 
+import logging
 from math import ceil, isnan
 from statistics import NormalDist
 
@@ -24,7 +25,7 @@ from cutscore_schemas.design.estimation import Prior
 # Of newly priced designs. Under a normal posterior, information is worth √(n/N)·exp(−z²/2) to the
 # final decision, which is early = clear = 0.5. A test that is clear late also tends to stop.
 # With more steps, clear tests get such poor items that they drag on, and use up the bank.
-MARKUP = Markup(early=0.6, clear=0.55, late=0.7, scarce=0.5, step=0.3, steps=14)
+MARKUP = Markup(early=0.7, clear=0.55, late=0.6, scarce=0.5, step=0.3, steps=14)
 
 ROUNDS, AVERAGED_ROUNDS = 14, 4
 USES_IN_ROUND = 50  # of an item at the cap, so a tighter cap takes larger rounds
@@ -38,6 +39,7 @@ MARGIN = 1.05  # on the answers that the lottery asks of a guesser, for the erro
 TRIES, LEAST_SHARE = 3, 0.6  # of the cap; below that, spreading costs all that prices gain
 STEPS = 0.8, 0.93  # the least and the most of the rate that is kept from one try to the next
 CLOSE = 0.2  # the share of candidates, nearest to the cutscore, whom prices must still serve
+NO_SAFE_PRICES = "Prices would help a guesser on this bank, so the cap is held by lottery."
 
 
 def with_safe_prices(design: Design, population: Prior) -> Design:
@@ -54,8 +56,10 @@ def with_safe_prices(design: Design, population: Prior) -> Design:
     needed = 0 if isnan(learnt) else min(round(MARGIN * learnt), len(design.bank))
     for _ in range(TRIES):
         priced, _ = with_prices(design, population, rate)
+        if not priced.prices:  # no item is scarce
+            return design
         exposure, by_prices = _trial(priced, thetas)
-        if not priced.prices or (rate < design.exposure_cap and by_prices < by_lottery):
+        if rate < design.exposure_cap and by_prices < by_lottery:
             break
         if isnan(learnt := learnt_to_pass(priced, exposure, thetas, SEED, GUESSERS, needed)):
             return priced
@@ -63,6 +67,7 @@ def with_safe_prices(design: Design, population: Prior) -> Design:
         if rate * step < LEAST_SHARE * design.exposure_cap:
             break
         rate = round(rate * float(np.clip(step, *STEPS)), 4)
+    logging.getLogger("cutscore").warning("%s: %s", design.name, NO_SAFE_PRICES)
     return design
 
 
