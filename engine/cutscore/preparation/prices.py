@@ -25,7 +25,7 @@ from cutscore_schemas.design.estimation import Prior
 # Of newly priced designs. Under a normal posterior, information is worth √(n/N)·exp(−z²/2) to the
 # final decision, which is early = clear = 0.5. A test that is clear late also tends to stop.
 # With more steps, clear tests get such poor items that they drag on, and use up the bank.
-MARKUP = Markup(early=0.7, clear=0.55, late=0.6, scarce=0.5, step=0.3, steps=14)
+MARKUP = Markup(early=0.6, clear=0.55, late=0.7, scarce=0.5, step=0.3, steps=14)
 
 ROUNDS, AVERAGED_ROUNDS = 14, 4
 USES_IN_ROUND = 50  # of an item at the cap, so a tighter cap takes larger rounds
@@ -34,10 +34,10 @@ GAIN = 1.7  # of a step in log price, for each unit by which the lack exceeds th
 FIRST_PRICE = 0.005  # of an item's highest value; a price that grows by factors needs a start
 GOLDEN = 0.6180339887498949
 
-GUESSERS, CANDIDATES = 200, 500
-MARGIN = 1.05  # on the answers that the lottery asks of a guesser, for the error of simulation
-TRIES, LEAST_SHARE = 3, 0.6  # of the cap; below that, spreading costs all that prices gain
-STEPS = 0.8, 0.93  # the least and the most of the rate that is kept from one try to the next
+GUESSERS, CANDIDATES = 300, 500
+MARGIN = 1.1  # on the answers that the lottery asks of a guesser, for the error of simulation
+SHARES = 1, 0.88, 0.8, 0.65  # of the cap, tried in turn; any less would cost all that prices gain
+MOST_GROWTH = 1.25  # of the mean length, which soars once a lower rate leaves only poor items
 CLOSE = 0.2  # the share of candidates, nearest to the cutscore, whom prices must still serve
 NO_SAFE_PRICES = "Prices would help a guesser on this bank, so the cap is held by lottery."
 
@@ -48,25 +48,21 @@ def with_safe_prices(design: Design, population: Prior) -> Design:
     `design` must have no prices yet. It is then the lottery, and comes back if no rate will do.
     """
     assert design.exposure_cap
-    rate, thetas = design.exposure_cap, _spread(population, 0, CANDIDATES)
+    cap, thetas = design.exposure_cap, _spread(population, 0, CANDIDATES)
     if not design.cutscores:
-        return with_prices(design, population, rate)[0]
-    exposure, by_lottery = _trial(design, thetas)
-    learnt = learnt_to_pass(design, exposure, thetas, SEED, GUESSERS)
+        return with_prices(design, population, cap)[0]
+    usual, by_lottery = _trial(design, thetas)
+    learnt = learnt_to_pass(design, usual, thetas, SEED, GUESSERS)
     needed = 0 if isnan(learnt) else min(round(MARGIN * learnt), len(design.bank))
-    for _ in range(TRIES):
-        priced, _ = with_prices(design, population, rate)
+    for share in SHARES:
+        priced, _ = with_prices(design, population, round(share * cap, 6))
         if not priced.prices:  # no item is scarce
             return design
         exposure, by_prices = _trial(priced, thetas)
-        if rate < design.exposure_cap and by_prices < by_lottery:
+        if share < 1 and (by_prices < by_lottery or exposure.sum() > MOST_GROWTH * usual.sum()):
             break
-        if isnan(learnt := learnt_to_pass(priced, exposure, thetas, SEED, GUESSERS, needed)):
+        if isnan(learnt_to_pass(priced, exposure, thetas, SEED, GUESSERS, below=needed)):
             return priced
-        step = (learnt / needed) ** (2 / 3)  # on many banks, the answers go as 1 / rate^1.5
-        if rate * step < LEAST_SHARE * design.exposure_cap:
-            break
-        rate = round(rate * float(np.clip(step, *STEPS)), 4)
     logging.getLogger("cutscore").warning("%s: %s", design.name, NO_SAFE_PRICES)
     return design
 
