@@ -169,15 +169,15 @@ def test_prices_scatter_the_aim_of_the_first_twelve_items_and_then_aim_midway():
     assert shares[:, 11:] == pytest.approx(0.5, abs=1e-3)
 
 
-def steep_few(n, c, longest):
+def steep_few(n, c, longest, cap, cutscore):
     """A bank on which close decisions would share a few steep items, and a priced SPRT on it."""
     random = np.random.RandomState(1000 + n)
     parameters = zip(np.exp(random.normal(0, 0.3, n)), random.normal(0, 1.1, n), strict=True)
     return {
         "bank": inline_bank(*({"a": a, "b": b, "c": c} for a, b in parameters), D=1.702),
-        "cutscores": [0.0],
+        "cutscores": [cutscore],
         "stopping": {"method": "sprt", "min_items": 20, "max_items": longest},
-        "exposure": {"method": "priced", "max_rate": 0.4},
+        "exposure": {"method": "priced", "max_rate": cap},
     }
 
 
@@ -197,18 +197,21 @@ def test_a_guesser_needs_no_fewer_learnt_answers_under_prices():
 
 
 def test_prices_that_would_help_a_guesser_are_set_for_a_lower_rate_which_live_sessions_keep():
-    design = make_design(**steep_few(150, 0.2, 50))
+    design = make_design(**steep_few(600, 0.2, 100, 0.2, 0.3))
     safe = prepared(design)
     unchecked, _ = with_prices(
-        safe.revised(exposure=safe.settings()["exposure"] | {"calibrated_for": None}), Prior(), 0.4
+        safe.revised(exposure=safe.settings()["exposure"] | {"calibrated_for": None}), Prior(), 0.2
     )
     assert learnt(unchecked) < learnt(as_lottery(design)) <= learnt(safe)
-    assert safe.prices and safe.exposure.rate < 0.4
+    assert safe.prices and safe.exposure.rate < 0.2
     assert decode_chances(safe, admission_now(safe))[0] == int(255 * safe.exposure.rate)
 
 
 def test_where_any_prices_would_help_a_guesser_the_tests_are_those_of_the_lottery(caplog):
-    design, thetas = prepared(make_design(**steep_few(240, 0.0, 80))), standard_normal(8, 0, 300)
+    design, thetas = (
+        prepared(make_design(**steep_few(240, 0.0, 80, 0.4, 0.0))),
+        standard_normal(8, 0, 300),
+    )
     assert "the cap is held by lottery" in caplog.text
     assert (sitting(design, thetas).items == sitting(as_lottery(design), thetas).items).all()
     assert admission_now(design, 100, 0, {"M1": 38}) == admission_now(

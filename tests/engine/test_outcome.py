@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cutscore import CutscoreError, Session
-from cutscore.design.supply import check_withdrawal
+from cutscore.design.sufficiency import check_withdrawal
 from cutscore.outcome import reported_score
 from cutscore.state import Ending
 from tests.designs import inline_bank, make_design, varied_bank

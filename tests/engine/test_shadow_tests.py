@@ -15,7 +15,7 @@ from cutscore.audit.findings import Verdict
 from cutscore.audit.seals import NO_TRUST
 from cutscore.blueprints.programme import pack
 from cutscore.design.design import Design
-from cutscore.design.supply import check_withdrawal
+from cutscore.design.sufficiency import check_withdrawal
 from cutscore.preparation.designs import prepared
 from cutscore.session import stepping
 from cutscore.session.reducer import decide

@@ -14,7 +14,7 @@ from cutscore.appeals.explanation import explain_events
 from cutscore.appeals.rescoring import Change, Correction, rescore
 from cutscore.blueprints import solver
 from cutscore.design.design import Design
-from cutscore.design.supply import check_withdrawal
+from cutscore.design.sufficiency import check_withdrawal
 from cutscore.irt import models
 from cutscore.preparation.designs import prepared
 from cutscore.reports.study import report

@@ -10,7 +10,7 @@ import scipy.optimize
 from cutscore import CutscoreError, Session
 from cutscore.blueprints import solver
 from cutscore.design.design import Design
-from cutscore.design.supply import check_withdrawal
+from cutscore.design.sufficiency import check_withdrawal
 from cutscore.state import INITIAL, replay
 from cutscore_schemas.session.commands import RecordResponse, StartSession
 from cutscore_workers.errors import NotYetError, UnavailableError

@@ -209,7 +209,7 @@ def _settings(design: Design, bank: Bank, on_trial: list[str]) -> dict[str, Any]
         names = bank.attributes[find_column(design.sets.attribute, [*bank.attributes])]
         if any(map(is_like_no_set, names)):
             settings["sets"]["standalone"] = ""
-    for key in ("admission", "prices", "calibrated_for"):
+    for key in ("admission", "prices", "rate", "calibrated_for"):
         settings.get("exposure", {}).pop(key, None)
     rule, stopping, count = design.stopping, settings["stopping"], design.pretest_count
     if on_trial and not count:  # a place is added for them, so that no fewer items are scored

@@ -5,7 +5,7 @@
 
 from cutscore.compiler.plan import latest_revision, require_revision
 from cutscore.design.design import Design
-from cutscore.design.supply import check_start, needed_for_a_decision
+from cutscore.design.sufficiency import check_start, needed_for_a_decision
 from cutscore.kernels.data import NONE, REASONS
 from cutscore.session.amendment import amend
 from cutscore.session.clock import (

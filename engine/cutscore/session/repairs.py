@@ -10,7 +10,7 @@ import numpy as np
 
 from cutscore.blueprints.solver import Solver, UndecidedError
 from cutscore.design.design import Design
-from cutscore.design.supply import shadow_test_among, unmet_rules
+from cutscore.design.sufficiency import shadow_test_among, unmet_rules
 from cutscore.state import State
 from cutscore_schemas.arrays import Flags, Ints
 from cutscore_schemas.errors import CutscoreError

@@ -18,7 +18,7 @@ from cutscore.compiler.admission import decode_chances
 from cutscore.compiler.blueprint import with_search
 from cutscore.compiler.plan import plan_for
 from cutscore.design.design import Design
-from cutscore.design.supply import indispensable
+from cutscore.design.sufficiency import indispensable
 from cutscore.files.settings.design import load_design
 from cutscore.kernels.data import (
     CONSTRAINTS,

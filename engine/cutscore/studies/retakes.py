@@ -11,7 +11,7 @@ import numpy as np
 from cutscore.blueprints.solver import Solver, UndecidedError
 from cutscore.design.design import Design
 from cutscore.design.study import Study
-from cutscore.design.supply import check_start, shadow_test_among
+from cutscore.design.sufficiency import check_start, shadow_test_among
 from cutscore.kernels.data import POOL_EXHAUSTED
 from cutscore.preparation.designs import prepared
 from cutscore.simulation import Behaviour, simulate_cohort

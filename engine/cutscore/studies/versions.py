@@ -21,7 +21,7 @@ MOST_STEEPENED = 1.4  # a recalibration changes slopes by less, and a wrong D by
 # What preparation finds, and what is said apart.
 UNCOMPARED = re.compile(
     r"cutscores|assembly|pretest\.(items|top_score)|selection\.offsets|stopping\.boundaries"
-    r"|stages\.assembled|exposure\.(admission|markup|prices|calibrated_for)"
+    r"|stages\.assembled|exposure\.(admission|markup|prices|rate|calibrated_for)"
 )
 
 

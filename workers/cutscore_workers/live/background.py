@@ -22,7 +22,7 @@ from cutscore.blueprints.solver import UndecidedError
 from cutscore.compiler.admission import admission_now
 from cutscore.compiler.plan import plan_for
 from cutscore.design.design import Design
-from cutscore.design.supply import CHECK_SECONDS
+from cutscore.design.sufficiency import CHECK_SECONDS
 from cutscore.session.reducer import Advance, advance
 from cutscore.session.repairs import REPAIR_SECONDS, RepairNeededError, find_repair
 from cutscore.state import State

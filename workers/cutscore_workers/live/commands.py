@@ -8,7 +8,7 @@ from cachetools import LRUCache, cached
 
 from cutscore.compiler.admission import admission_now
 from cutscore.design.design import Design
-from cutscore.design.supply import shortfall
+from cutscore.design.sufficiency import shortfall
 from cutscore.state import State
 from cutscore_schemas.caching import MOST_VALUES
 from cutscore_schemas.design.constraints import Eligibility

@@ -13,7 +13,7 @@ import msgpack
 from cachetools import cached
 
 from cutscore.design.design import Design
-from cutscore.design.supply import shortfall
+from cutscore.design.sufficiency import shortfall
 from cutscore.irt.linking import are_one_bank
 from cutscore_schemas.batches import batched
 from cutscore_schemas.caching import SharingCache

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from cutscore.design.design import Design
-from cutscore.design.supply import check_withdrawal, shortfall
+from cutscore.design.sufficiency import check_withdrawal, shortfall
 from cutscore_schemas.batches import batched
 from cutscore_schemas.errors import CutscoreError, Setting
 from cutscore_workers.store import keys

@@ -6,7 +6,7 @@ import pytest
 
 from cutscore import Session, load_study
 from cutscore.design.design import Design
-from cutscore.design.supply import check_withdrawal
+from cutscore.design.sufficiency import check_withdrawal
 from cutscore.preparation.designs import prepared
 from cutscore.session.reducer import advance_with_solver
 from cutscore.state import INITIAL, replay
