@@ -1,5 +1,6 @@
 """Operators, who run the real commands."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from random import Random
@@ -7,6 +8,7 @@ from typing import NamedTuple
 
 from cutscore_workers.cli.commands import corrections, credentials, designs, records
 from cutscore_workers.cli.commands.store import accept_loss
+from cutscore_workers.cli.options import KeyedStoreOptions
 from cutscore_workers.opening import open_store
 from cutscore_workers.signing.keyring import own_public_keys
 from tests.simulation import invariants
@@ -16,6 +18,7 @@ from tests.simulation.plans import actor, fault
 from tests.simulation.scheduler import now, sleep, wait_until
 from tests.simulation.world import URL
 
+STORE = KeyedStoreOptions(redis=URL)
 LOOKS, LOOK_SECONDS = 2, 2  # since what has only just gone wrong may not show yet
 
 
@@ -56,7 +59,7 @@ def operator_withdraws(world, random):
     steps = [(f"publish {twin.name}", publish)]
     for _ in range(random.randint(1, 3)):
         items = random.sample(design(name).item_ids, random.choice([1, 2, 4]))
-        withdraw = partial(designs.withdraw, name, items, redis=URL)
+        withdraw = partial(designs.withdraw, STORE, name, items)
         steps += [(f"withdraw {name} {' '.join(items)}", withdraw)]
     random.shuffle(steps)
     statuses = {command: world.command(words, command).status for words, command in steps}
@@ -75,7 +78,7 @@ def operator_withdraws_what_a_retake_has_left(world, random):
         left = [item for item in design(retake.design).item_ids if item not in given]
         items = random.sample(left, min(len(left), random.choice([4, 8, 12])))
         words = f"withdraw {retake.design} {' '.join(items)}"
-        world.command(words, designs.withdraw, retake.design, items, redis=URL)
+        world.command(words, designs.withdraw, STORE, retake.design, items)
 
 
 @actor
@@ -99,7 +102,7 @@ def operator_erases(world, random):
     for _ in range(4):
         began = now()
         sessions = [s for s, log in model.logs.items() if log[0].event.reference == reference]
-        process = world.command(f"erase {reference}", records.erase, reference, redis=URL)
+        process = world.command(f"erase {reference}", records.erase, STORE, reference)
         world.server.refuses_rewrites = False
         if process.status == 0:
             model.erasures.append(erasure := Erasure(reference, sessions, began, process.output))
@@ -111,12 +114,10 @@ def operator_erases(world, random):
 @actor
 def operator_revokes_a_token(world, random):
     name = f"{random.getrandbits(24):06x}"
-    made = world.command(
-        f"token create {name}", credentials.create_token, name, ["audit"], redis=URL
-    )
+    made = world.command(f"token create {name}", credentials.create_token, STORE, name, ["audit"])
     sleep(random.uniform(0, 4))
     began = now()
-    revoking = world.command(f"token revoke {name}", credentials.revoke_token, name, redis=URL)
+    revoking = world.command(f"token revoke {name}", credentials.revoke_token, STORE, name)
     if made.status == revoking.status == 0:
         world.model.revocations.append((made.output.strip(), began))
 
@@ -125,12 +126,14 @@ def operator_revokes_a_token(world, random):
 def board_amends(world, random):
     """It sets a result aside and changes its mind, while a proctor and an archive act on that."""
 
-    def amend(words, **asked):
-        usual = {"allow_lower": True, "yes": True, "by": "board", "workers": 0, "key": world.key}
+    def amend(words, drop=None, cutscore=None, since=None, **asked):
+        usual = {"allow_lower": True, "yes": True, "by": "board", "workers": 0}
+        correction = corrections.CorrectionOptions(drop=drop, cutscore=cutscore, since=since)
+        given = replace(STORE, key=world.key), "why", correction
         files = [None, *sorted(world.folder.glob("archives/[!.]*.export"))[:1]]
         for file in files if session in model.removed else [None]:
-            named = {"session": [session], "file": file, "redis": URL}
-            world.command(f"amend {words}", corrections.amend, "why", **usual, **named, **asked)
+            named = {"session": [session], "file": file}
+            world.command(f"amend {words}", corrections.amend, *given, **usual, **named, **asked)
 
     def go_on():
         sleep(0.04 * random.random())
@@ -249,7 +252,7 @@ def on_call(world, random):
         world.model.unaccepted_loss = False
         key = random.choice([world.key, None])
         words = "accept-loss --key" if key else "accept-loss"
-        accepting = world.command(words, accept_loss, redis=URL, key=key)
+        accepting = world.command(words, accept_loss, replace(STORE, key=key))
         if "--key" in accepting.output:
             world.people.spawn(_accept_with_the_key, world, random.uniform(1, 10))
         sleep(1.5)
@@ -290,7 +293,7 @@ def _turned_away_since(sitting):
 def _accept_with_the_key(world, seconds):
     sleep(seconds)
     world.model.unaccepted_loss = False
-    if world.command("accept-loss --key", accept_loss, redis=URL, key=world.key).status:
+    if world.command("accept-loss --key", accept_loss, replace(STORE, key=world.key)).status:
         _accept_with_the_key(world, 2)
 
 
@@ -315,7 +318,7 @@ def _wait_for_an_ending(world):
 def _archive(world, random):
     out = world.folder / "archives" / f"{random.getrandbits(24):06x}.export"
     words, mishap = f"archive --out {out.name}", random.choice([None, None, "killed", "cut off"])
-    process = world.start_command(words, records.archive, out, redis=URL, key=world.key)
+    process = world.start_command(words, records.archive, replace(STORE, key=world.key), out)
     if mishap and not process.ended.wait(random.uniform(0.02, 0.12)):
         world.tell(f"`archive` is {mishap}")
         if mishap == "killed":

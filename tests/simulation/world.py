@@ -8,6 +8,7 @@ from queue import Empty
 from random import Random
 
 from cutscore_workers.cli.commands import credentials, serve
+from cutscore_workers.cli.options import KeyedStoreOptions, StoreOptions
 from cutscore_workers.opening import open_store
 from cutscore_workers.signing.keyring import own_public_keys, public_path
 from cutscore_workers.store.store import Store
@@ -79,9 +80,9 @@ class World:
 
     def _supervise(self, name):
         if name in self.apis:
-            command = partial(serve.api, redis=URL, public_key=public_path(self.key))
+            command = partial(serve.api, StoreOptions(redis=URL), public_key=public_path(self.key))
         else:
-            command = partial(serve.worker, redis=URL, live=True, key=self.key)
+            command = partial(serve.worker, KeyedStoreOptions(redis=URL, key=self.key), live=True)
         while True:
             process = self.processes[name] = Program(name, command, self.release, self.rotations)
             process.ended.wait()

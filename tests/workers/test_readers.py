@@ -21,7 +21,8 @@ from cutscore_schemas.stored.amendments import all_records
 from cutscore_schemas.stored.log import StoredLog, decode, head_after
 from cutscore_workers.api.app import create_app
 from cutscore_workers.api.background import BackgroundProcess
-from cutscore_workers.cli.commands.corrections import amend
+from cutscore_workers.cli.commands.corrections import CorrectionOptions, amend
+from cutscore_workers.cli.options import KeyedStoreOptions
 from cutscore_workers.errors import StoreBehindError
 from cutscore_workers.opening import open_store
 from cutscore_workers.signing.keyring import ensure_signer, public_path
@@ -68,8 +69,11 @@ def damaged(tmp_path_factory):
         keep(store, DESIGN, logs)
         rows = "".join(f"{item},1\n" for item in DESIGN.item_ids)
         (scores := folder / "scores.csv").write_text(f"item,score\n{rows}")
-        asked = {"scores": scores, "cutscore": [0], "needs_more": "decide", "by": "ann"}
-        amend(WHY, **asked, session=list(AMENDED), redis=url, key=key)
+        at, correction = (
+            KeyedStoreOptions(None, url, key),
+            CorrectionOptions(scores=scores, cutscore=[0]),
+        )
+        amend(at, WHY, correction, session=list(AMENDED), needs_more="decide", by="ann")
         (amended,) = store.events.read(["forged-amendment"])
         *_, event = decode(all_records(amended))
         redis.hset(keys.SEALS, "forged-amendment", with_amendment(logs[-2], event, FORGER).seal)

@@ -30,6 +30,7 @@ from cutscore_workers.cli.commands import (
     store,
     studies,
 )
+from cutscore_workers.cli.options import ungrouped
 from cutscore_workers.cli.terminal import BAD_INPUT, PIPE_CLOSED, say
 from cutscore_workers.processes.runtime import defer_collection
 
@@ -104,11 +105,12 @@ app = typer.Typer(
 for panel, commands in COMMANDS.items():
     for command in commands:
         name = command.__name__.removesuffix("_").replace("_", "-")
-        app.command(name, cls=Command, rich_help_panel=panel)(command)
+        app.command(name, cls=Command, rich_help_panel=panel)(ungrouped(command))
 for name, group in {"token": credentials.token_app, "key": credentials.key_app}.items():
     app.add_typer(group, name=name, cls=Group, rich_help_panel=SERVICE)
     for registered in group.registered_commands:
-        registered.cls = Command
+        assert registered.callback
+        registered.cls, registered.callback = Command, ungrouped(registered.callback)
 
 
 def _print_version(is_asked: bool) -> None:

@@ -1,19 +1,30 @@
-"""The options that several commands take."""
+"""The options that several commands take, singly or in groups.
+
+A group is a dataclass whose fields are options. A command takes them all by one parameter.
+"""
 
 import shlex
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, fields, is_dataclass
+from functools import wraps
 from getpass import getuser
+from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from cutscore.wording import parse_timestamp
 from cutscore_schemas.errors import CutscoreError, Setting
+
+if TYPE_CHECKING:
+    from cutscore.records.sources import SessionSource
+    from cutscore_workers.opening import OpenedStore
 
 MAX_WORKERS = 256
 
-# Of every command on a store. Pass both `Data` and `RedisUrl` to `open_store`.
+# Of every command on a store.
 Data = Annotated[
     Path | None,
     typer.Option("--data", metavar="DIR", help="A local store, started or attached to."),
@@ -74,8 +85,6 @@ Workers = Annotated[
 
 
 def milliseconds(text: str) -> int:
-    from cutscore.wording import parse_timestamp
-
     try:
         return parse_timestamp(text)
     except ValueError:
@@ -101,10 +110,6 @@ Before = Annotated[
     int | None,
     typer.Option(parser=milliseconds, metavar="TIME", help="Started before this (UTC)."),
 ]
-FromExport = Annotated[
-    list[Path] | None,
-    typer.Option("--file", metavar="EXPORT", help="Read this export or archive; repeatable."),
-]
 AuditWorkers = Annotated[
     int | None,
     typer.Option(min=0, max=MAX_WORKERS, metavar="N", help="Start so many workers; 0 uses none."),
@@ -117,6 +122,80 @@ Receipts = Annotated[
     list[Path] | None,
     typer.Option("--receipts", metavar="FILE", help="Receipts, as JSON or JSON Lines."),
 ]
+
+
+@dataclass
+class StoreOptions:
+    """Where the store is."""
+
+    data: Data = None
+    redis: RedisUrl = None
+
+    def open(self, key: Path | None = None, **how: Any) -> AbstractContextManager["OpenedStore"]:
+        from cutscore_workers.opening import open_store
+
+        return open_store(self.data, self.redis, key, **how)
+
+
+@dataclass
+class KeyedStoreOptions(StoreOptions):
+    """Where the store is, and its signing key."""
+
+    key: Key = None
+
+
+@dataclass(kw_only=True)
+class SourceOptions(KeyedStoreOptions):
+    """Where recorded sessions are: in the store, in exports, or in both."""
+
+    context: typer.Context
+    file: Annotated[
+        list[Path] | None,
+        typer.Option("--file", metavar="EXPORT", help="Read this export or archive; repeatable."),
+    ] = None
+    public_key: PublicKeys = None
+
+    def __post_init__(self) -> None:
+        """Read no store beside the files if only the environment names it."""
+        origin = self.context.get_parameter_source("redis")
+        if self.file and getattr(origin, "name", "") != "COMMANDLINE":
+            self.redis = None
+
+    @property
+    def inputs(self) -> list[Path | None]:
+        return [*(self.file or ()), self.key, *(self.public_key or ())]
+
+    def open_source(
+        self, receipts: list[Path] | None = None, workers: int | None = 0
+    ) -> AbstractContextManager["SessionSource"]:
+        from cutscore_workers.sources import Credentials, open_source
+
+        proof = Credentials.from_options(self.data, self.key, self.public_key, receipts, self.file)
+        return open_source(self.file, self.data, self.redis, proof, workers)
+
+
+def ungrouped(command: Callable[..., None]) -> Callable[..., None]:
+    """Return the function for Typer to call, which takes each group's options singly.
+
+    A command's first parameter may say where it works. Help lists those options last.
+    """
+    taken = [*signature(command).parameters.values()]
+    groups: dict[str, Any] = {p.name: p.annotation for p in taken if is_dataclass(p.annotation)}
+    taken.sort(key=lambda p: issubclass(groups.get(p.name, object), StoreOptions))
+
+    @wraps(command)
+    def call(**given: Any) -> None:
+        for name, group in groups.items():
+            given[name] = group(**{field.name: given.pop(field.name) for field in fields(group)})
+        command(**given)
+
+    options = [
+        option.replace(kind=Parameter.KEYWORD_ONLY)
+        for p in taken
+        for option in (signature(p.annotation).parameters.values() if p.name in groups else [p])
+    ]
+    call.__signature__ = Signature(options)  # type: ignore[attr-defined]
+    return call
 
 
 def login_name() -> str:
@@ -168,9 +247,3 @@ def _quoted(value: object) -> str:
     if not isinstance(value, str):
         return "…" if value is ... else str(value)
     return shlex.quote(value) if set(value) & set('"$`\\!') else f'"{value}"'
-
-
-def beside_files(context: typer.Context, redis: str | None, files: list[Path] | None) -> str | None:
-    """Return the store's URL, unless files are read and only the environment names it."""
-    is_typed = getattr(context.get_parameter_source("redis"), "name", "") == "COMMANDLINE"
-    return redis if is_typed or not files else None

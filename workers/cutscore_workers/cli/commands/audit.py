@@ -1,5 +1,6 @@
 """The commands that read sessions: `audit`, `explain`, `replay` and `monitor`."""
 
+import json
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
@@ -11,30 +12,25 @@ from cutscore_schemas.errors import CutscoreError, NewerReleaseError
 from cutscore_workers.cli.options import (
     AuditWorkers,
     Before,
-    Data,
-    FromExport,
-    Key,
+    KeyedStoreOptions,
     Out,
     PublicKeys,
     Receipts,
-    RedisUrl,
     SessionId,
     Sessions,
     Since,
-    beside_files,
+    SourceOptions,
 )
 from cutscore_workers.cli.terminal import DIFFERENCE_FOUND, say
 
 
 def audit(
+    at: KeyedStoreOptions,
     file: Annotated[Path | None, typer.Argument(help="An export; without one, the store.")] = None,
     public_key: PublicKeys = None,
     receipts: Receipts = None,
     session: Sessions = None,
     workers: AuditWorkers = None,
-    data: Data = None,
-    redis: RedisUrl = None,
-    key: Key = None,
 ) -> None:
     """Verify every session in an export or in the store, and decide each again."""
     from cutscore.audit.findings import Finding, Verdict
@@ -49,8 +45,8 @@ def audit(
         raise CutscoreError("an export is audited whole")
     if session and workers is None:
         workers = 0
-    credentials = Credentials.from_options(data, key, public_key, receipts, file)
-    files, data, redis = ([file], None, None) if file else (None, data, redis)
+    credentials = Credentials.from_options(at.data, at.key, public_key, receipts, file)
+    files, data, redis = ([file], None, None) if file else (None, at.data, at.redis)
     with open_source(files, data, redis, credentials, workers) as source:
         result = collect_findings(source.audit(session or ()), show)
     print(result.summary)
@@ -61,7 +57,7 @@ def audit(
 
 
 def explain(
-    context: typer.Context,
+    at: SourceOptions,
     session: SessionId,
     html: Annotated[
         Path | None, typer.Option("--html", "--out", metavar="FILE", help="Write a page too.")
@@ -70,24 +66,16 @@ def explain(
         Path | None,
         typer.Option(metavar="FILE", help="Write a page for the candidate, which names no item."),
     ] = None,
-    file: FromExport = None,
-    public_key: PublicKeys = None,
     receipts: Receipts = None,
-    data: Data = None,
-    redis: RedisUrl = None,
-    key: Key = None,
 ) -> None:
     """Audit one session, and show how each item and answer led to its decision."""
     import cutscore
     from cutscore_workers.cli.appeals import print_explanation
-    from cutscore_workers.sources import Credentials, open_source
 
     if html and candidate and html.resolve() == candidate.resolve():
         raise CutscoreError("--html and --candidate name the same file; choose another for one")
-    read = [*(file or ()), key, *(public_key or ()), *(receipts or ())]
-    refuse_overwriting([html, candidate], read)
-    credentials = Credentials.from_options(data, key, public_key, receipts, file)
-    with open_source(file, data, beside_files(context, redis, file), credentials) as source:
+    refuse_overwriting([html, candidate], [*at.inputs, *(receipts or ())])
+    with at.open_source(receipts) as source:
         result = cutscore.explain(source, session)
     for path, render in ((html, result.page), (candidate, result.candidate_page)):
         if path:
@@ -101,26 +89,17 @@ def explain(
 
 
 def replay(
-    context: typer.Context,
+    at: SourceOptions,
     session: SessionId,
     after: Annotated[
         int | None, typer.Option(min=1, metavar="EVENT", help="From 1; the last unless given.")
     ] = None,
-    file: FromExport = None,
-    public_key: PublicKeys = None,
     receipts: Receipts = None,
-    data: Data = None,
-    redis: RedisUrl = None,
-    key: Key = None,
 ) -> None:
     """Print a session's state, as JSON, as it stood after any event."""
-    import json
-
     from cutscore import state as states
-    from cutscore_workers.sources import Credentials, open_source
 
-    credentials = Credentials.from_options(data, key, public_key, receipts, file)
-    with open_source(file, data, beside_files(context, redis, file), credentials) as source:
+    with at.open_source(receipts) as source:
         audited = source.session(session)
     if not audited.finding.verdict.is_sound:
         say(str(audited.finding))
@@ -149,13 +128,9 @@ def replay(
 
 
 def monitor(
-    context: typer.Context,
+    at: SourceOptions,
     design: Annotated[str, typer.Argument(help="A name, for all its versions, or one's hash.")],
     out: Out,
-    file: Annotated[
-        list[Path] | None,
-        typer.Option("--file", metavar="EXPORT", help="An export or archive; repeatable."),
-    ] = None,
     since: Since = None,
     before: Before = None,
     groups: Annotated[
@@ -168,10 +143,6 @@ def monitor(
         Path | None, typer.Option(metavar="FILE", help="A table of the pretest items' attributes.")
     ] = None,
     workers: AuditWorkers = None,
-    public_key: PublicKeys = None,
-    data: Data = None,
-    redis: RedisUrl = None,
-    key: Key = None,
 ) -> None:
     """Flag leaked items and odd sessions, give the annual figures, and write the next bank."""
     from cutscore.public.monitoring import REPORT
@@ -180,16 +151,16 @@ def monitor(
     try:
         result = monitoring.monitor(
             design,
-            data=data,
-            redis=beside_files(context, redis, file),
-            path=file,
+            data=at.data,
+            redis=at.redis,
+            path=at.file,
             since=_moment(since),
             before=_moment(before),
             groups=groups,
             compromised=compromised,
             attributes=attributes,
-            public_key=public_key,
-            key=key,
+            public_key=at.public_key,
+            key=at.key,
             workers=workers,
             out=out,
         )

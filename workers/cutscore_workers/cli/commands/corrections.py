@@ -1,25 +1,23 @@
 """`cutscore rescore`, which tries a correction, and `cutscore amend`, which makes it."""
 
 import sys
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from cutscore.files.disk import refuse_overwriting
+from cutscore.wording import counted, printable
 from cutscore_schemas.errors import CutscoreError
 from cutscore_workers.cli.options import (
     AuditWorkers,
     By,
-    Data,
     DesignName,
-    FromExport,
-    Key,
-    PublicKeys,
-    RedisUrl,
+    KeyedStoreOptions,
     Sessions,
+    SourceOptions,
     advice_as_options,
-    beside_files,
     login_name,
     require_csv_name,
 )
@@ -28,114 +26,96 @@ from cutscore_workers.cli.terminal import DIFFERENCE_FOUND, say
 if TYPE_CHECKING:
     from cutscore_workers.store.store import Store
 
-Correct = Annotated[
-    list[str] | None,
-    typer.Option(metavar="ITEM=B", help="Mark it again with this key, or several, as in I7=B,C."),
-]
-Drop = Annotated[
-    list[str] | None, typer.Option(metavar="ITEM", help="Leave it unscored. Repeat for several.")
-]
-Scores = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Corrected scores: session, item, score.")
-]
-Columns = Annotated[
-    list[str] | None,
-    typer.Option(metavar="ROLE=NAME", help="The column of --scores for session, item or score."),
-]
-NewBank = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="New parameters for any of the items.")
-]
-Constant = Annotated[float | None, typer.Option("--D", help="The scaling constant of --bank.")]
-Cutscores = Annotated[
-    list[float] | None, typer.Option(metavar="THETA", help="Repeat for each cutscore.")
-]
-PassingScores = Annotated[
-    list[float] | None,
-    typer.Option(metavar="SCORE", help="A cutscore on the design's scale, in place of a θ."),
-]
-FaultSince = Annotated[
-    list[str] | None,
-    typer.Option(metavar="[ITEM=]TIME", help="Only answers from then on (UTC). Repeat for items."),
-]
-FaultBefore = Annotated[
-    list[str] | None,
-    typer.Option(metavar="[ITEM=]TIME", help="Only answers before then (UTC). Repeat for items."),
-]
+
+@dataclass
+class CorrectionOptions:
+    """What was wrong, and when."""
+
+    correct: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ITEM=B", help="Mark it again with this key or keys, as in I7=B,C."),
+    ] = None
+    drop: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ITEM", help="Leave it unscored. Repeat for several."),
+    ] = None
+    scores: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Corrected scores: session, item, score.")
+    ] = None
+    column: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ROLE=NAME", help="A column of --scores: session, item or score."),
+    ] = None
+    bank: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="New parameters for any of the items.")
+    ] = None
+    D: Annotated[float | None, typer.Option("--D", help="The scaling constant of --bank.")] = None
+    cutscore: Annotated[
+        list[float] | None, typer.Option(metavar="THETA", help="Repeat for each cutscore.")
+    ] = None
+    passing_score: Annotated[
+        list[float] | None,
+        typer.Option(metavar="SCORE", help="A cutscore on the design's scale, in place of a θ."),
+    ] = None
+    since: Annotated[
+        list[str] | None,
+        typer.Option(metavar="[ITEM=]TIME", help="Only answers from then on (UTC); repeatable."),
+    ] = None
+    before: Annotated[
+        list[str] | None,
+        typer.Option(metavar="[ITEM=]TIME", help="Only answers before then (UTC); repeatable."),
+    ] = None
+
+    def as_keywords(self) -> dict[str, Any]:
+        """Return the correction as `cutscore.rescore` takes it."""
+        return {
+            "correct": _right_responses(self.correct),
+            "drop": self.drop,
+            "scores": self.scores,
+            "columns": dict(text.partition("=")[::2] for text in self.column or ()),
+            "bank": self.bank,
+            "D": self.D,
+            "cutscores": self.cutscore,
+            "passing_scores": self.passing_score,
+            "since": _times(self.since, "--since"),
+            "before": _times(self.before, "--before"),
+        }
 
 
 def rescore(
-    context: typer.Context,
-    correct: Correct = None,
-    drop: Drop = None,
-    scores: Scores = None,
-    column: Columns = None,
-    bank: NewBank = None,
-    D: Constant = None,
-    cutscore: Cutscores = None,
-    passing_score: PassingScores = None,
-    since: FaultSince = None,
-    before: FaultBefore = None,
+    at: SourceOptions,
+    correction: CorrectionOptions,
     out: Annotated[
         Path | None, typer.Option(metavar="CSV", help="Write a row for every session.")
     ] = None,
     design: DesignName = None,
-    file: FromExport = None,
     workers: AuditWorkers = None,
-    public_key: PublicKeys = None,
-    data: Data = None,
-    redis: RedisUrl = None,
-    key: Key = None,
 ) -> None:
     """List whose decision a correction would change, and who would have needed more items."""
     from cutscore import rescore
     from cutscore_workers.cli.appeals import rescored_line
-    from cutscore_workers.sources import Credentials, StoreSource, open_source
+    from cutscore_workers.sources import StoreSource
 
     require_csv_name(out)
-    refuse_overwriting([out], [*(file or ()), key, *(public_key or ())])
-    credentials = Credentials.from_options(data, key, public_key, export=file)
-    redis = beside_files(context, redis, file)
-    with advice_as_options(), open_source(file, data, redis, credentials, workers) as source:
+    refuse_overwriting([out], at.inputs)
+    with advice_as_options(), at.open_source(workers=workers) as source:
         if isinstance(source, StoreSource):
             _name_archives(source.store, "Rescore")
-        result = rescore(
-            source,
-            correct=_right_responses(correct),
-            drop=drop,
-            scores=scores,
-            columns=_columns(column),
-            bank=bank,
-            D=D,
-            cutscores=cutscore,
-            passing_scores=passing_score,
-            since=_times(since, "--since"),
-            before=_times(before, "--before"),
-            design=design,
-            out=out,
-            changed_only=True,
-            on_fault=print,
-        )
+        asked = correction.as_keywords()
+        result = rescore(source, **asked, design=design, out=out, changed_only=True, on_fault=print)
     print(*map(rescored_line, result.sessions), result.summary, sep="\n")
     if not result.is_sound:
         raise typer.Exit(DIFFERENCE_FOUND)
 
 
 def amend(
+    at: KeyedStoreOptions,
     note: Annotated[str, typer.Option(metavar="TEXT", help="Why. The candidate is shown it.")],
-    correct: Correct = None,
-    drop: Drop = None,
-    scores: Scores = None,
-    column: Columns = None,
-    bank: NewBank = None,
-    D: Constant = None,
-    cutscore: Cutscores = None,
-    passing_score: PassingScores = None,
+    correction: CorrectionOptions,
     set_aside: Annotated[
         bool, typer.Option(help="Leave each --session with no result, to go on from --since.")
     ] = False,
     undo: Annotated[bool, typer.Option(help="Take these corrections back.")] = False,
-    since: FaultSince = None,
-    before: FaultBefore = None,
     design: DesignName = None,
     session: Sessions = None,
     needs_more: Annotated[
@@ -150,9 +130,6 @@ def amend(
         Path | None, typer.Option(metavar="ARCHIVE", help="Amend the sessions in this archive.")
     ] = None,
     workers: AuditWorkers = None,
-    data: Data = None,
-    redis: RedisUrl = None,
-    key: Key = None,
 ) -> None:
     """Make a correction's outcomes the results of record, each in a signed amendment."""
     from cutscore.appeals.corrections import Rescoring
@@ -160,7 +137,6 @@ def amend(
     from cutscore.records.archives import note_path
     from cutscore.records.exports import ExportFile
     from cutscore.records.sources import SessionFilter
-    from cutscore.wording import counted, printable
     from cutscore_schemas.session.commands import AmendResult
     from cutscore_schemas.validation import OPTIONS, validate
     from cutscore_workers.amending import Amending
@@ -178,14 +154,13 @@ def amend(
         raise CutscoreError("--note: say why")
     said = {"by": by or login_name(), "note": note, "needs_more": needs_more}
     asked = validate(AmendResult, said | {"time_ms": now_ms()}, OPTIONS)
-    what = _right_responses(correct), drop, scores, _columns(column), bank, D, cutscore
-    when = _times(since, "--since"), _times(before, "--before")
     with advice_as_options():
-        rescoring = Rescoring(read_correction(*what, passing_score, *when, set_aside, undo), print)
-    own_key = require_key(data, key)
+        read = read_correction(**correction.as_keywords(), set_aside=set_aside, undo=undo)
+        rescoring = Rescoring(read, print)
+    own_key = require_key(at.data, at.key)
     with (
         advice_as_options(),
-        open_store_source(data, redis, Credentials(own_key), workers, writes=True) as source,
+        open_store_source(at.data, at.redis, Credentials(own_key), workers, writes=True) as source,
     ):
         signer = signer_beside_workers(source.store, own_key)
         archive = ExportFile(file, source.trust) if file else None
@@ -212,10 +187,6 @@ def amend(
         raise typer.Exit(DIFFERENCE_FOUND)
 
 
-def _columns(given: list[str] | None) -> dict[str, str]:
-    return dict(text.partition("=")[::2] for text in given or ())
-
-
 def _times(given: list[str] | None, option: str) -> str | dict[str, str] | None:
     """Return one time for the whole correction, or a time by item."""
     times = dict(text.rpartition("=")[::2] for text in given or ())
@@ -235,7 +206,6 @@ def _right_responses(given: list[str] | None) -> dict[str, list[str]]:
 
 
 def _name_archives(store: "Store", verb: str) -> None:
-    from cutscore.wording import printable
 
     if archives := store.removals.archives():
         names = printable(", ".join(archives))

@@ -6,8 +6,9 @@ from typing import Annotated
 
 import typer
 
+from cutscore.wording import printable
 from cutscore_schemas.errors import some_of
-from cutscore_workers.cli.options import Data, RedisUrl, advice_as_options
+from cutscore_workers.cli.options import StoreOptions, advice_as_options
 from cutscore_workers.cli.terminal import say
 
 Published = Annotated[str, typer.Argument(help="A published name, or a design's whole hash.")]
@@ -15,6 +16,7 @@ MOST_USED = 10
 
 
 def publish(
+    at: StoreOptions,
     designs: Annotated[list[Path], typer.Argument(help="Design files.")],
     accept_shift: Annotated[
         bool, typer.Option("--accept-shift", help="Publish even if the passing standard moves.")
@@ -22,16 +24,13 @@ def publish(
     restore: Annotated[
         bool, typer.Option("--restore", help="Give the withdrawn items that it is refused for.")
     ] = False,
-    data: Data = None,
-    redis: RedisUrl = None,
 ) -> None:
     """Publish designs, and say what changes. Open sessions keep the version they started on."""
     from cutscore_workers.cli.serving import load_designs
     from cutscore_workers.cli.summary import say_standard
-    from cutscore_workers.opening import open_store
 
     loaded = load_designs(designs)
-    with open_store(data, redis, writes=True) as store, advice_as_options():
+    with at.open(writes=True) as store, advice_as_options():
         for design in loaded:
             published = design.publish(store.designs, accept_shift=accept_shift, restore=restore)
             say_standard(published)
@@ -39,20 +38,16 @@ def publish(
 
 
 def withdraw(
+    at: StoreOptions,
     design: Published,
     items: Annotated[list[str] | None, typer.Argument(help="Item ids.")] = None,
     undo: Annotated[bool, typer.Option("--undo", help="Give them to new sessions again.")] = False,
     only_this_name: Annotated[
         bool, typer.Option("--only-this-name", help="Spare other designs with the same bank.")
     ] = False,
-    data: Data = None,
-    redis: RedisUrl = None,
 ) -> None:
     """Stop issuing items at once, in open sessions too, and print all that are withdrawn."""
-    from cutscore.wording import printable
-    from cutscore_workers.opening import open_store
-
-    with open_store(data, redis, writes=True) as store, advice_as_options():
+    with at.open(writes=True) as store, advice_as_options():
         found = store.designs.resolve(design)
         others = store.withdrawals.withdraw(found, items or [], undo, only_this_name)
         withdrawn = store.withdrawals.items(found)
@@ -65,18 +60,16 @@ def withdraw(
 
 
 def rates(
+    at: StoreOptions,
     design: Published,
     out: Annotated[
         Path | None, typer.Option(metavar="CSV", help="Write every item's rate.")
     ] = None,
-    data: Data = None,
-    redis: RedisUrl = None,
 ) -> None:
     """Show a live design's pass rates and item exposure, over its ended sessions."""
     from cutscore.files.csv_writer import write_rows
-    from cutscore_workers.opening import open_store
 
-    with open_store(data, redis) as store:
+    with at.open() as store:
         found = store.designs.resolve(design)
         used = store.usage.read(found.digest)
     ended = max(used.ended, 1)

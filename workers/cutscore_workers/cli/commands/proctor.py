@@ -2,17 +2,19 @@
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from inspect import Parameter, Signature
-from pathlib import Path
 from secrets import token_hex
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from cutscore.wording import counted
 from cutscore_schemas.errors import CutscoreError
 from cutscore_schemas.session.command_table import COMMANDS, PROCTOR_COMMANDS, Proctoring
-from cutscore_workers.cli.options import By, Data, RedisUrl, SessionId, login_name
+from cutscore_workers.cli.options import By, SessionId, StoreOptions, login_name
 from cutscore_workers.cli.terminal import BAD_INPUT, say
+from cutscore_workers.errors import NotFoundError, UnavailableError
 
 if TYPE_CHECKING:
     from cutscore_schemas.http.api import Intervened, Progress
@@ -46,8 +48,7 @@ def _command(name: str, proctoring: Proctoring) -> Callable[..., None]:
         ("note", Note, None, True),
         ("by", By, None, True),
         ("request", RequestId, None, needs_minutes),  # the others do no harm if they are repeated
-        ("data", Data, None, True),
-        ("redis", RedisUrl, None, True),
+        ("at", StoreOptions, required, True),
     ]
     parameters = [
         Parameter(option, Parameter.KEYWORD_ONLY, annotation=kind, default=default)
@@ -68,23 +69,19 @@ PROCTORS = [_command(name, proctoring) for name, proctoring in PROCTOR_COMMANDS.
 
 def _intervene(
     name: str,
+    at: StoreOptions,
     session: str | None,
-    data: Path | None,
-    redis: str | None,
     by: str | None,
     request: str | None = None,
     **body: Any,
 ) -> None:
     import asyncio
-    from contextlib import suppress
 
     from cutscore_schemas.http.api import DESIGN_BODIES, PROCTOR_BODIES, Progress
     from cutscore_schemas.validation import validate
-    from cutscore_workers.errors import NotFoundError, UnavailableError
     from cutscore_workers.live import requests
     from cutscore_workers.live.clients import WorkerClient
     from cutscore_workers.live.proctoring import doubt_about, intervene_in_all
-    from cutscore_workers.opening import open_store
     from cutscore_workers.store.connection import StoreError
     from cutscore_workers.store.store import Store
 
@@ -118,7 +115,7 @@ def _intervene(
             else:
                 _print_one(name, Progress(**await workers.ask(asked)))
 
-    with open_store(data, redis) as store:
+    with at.open() as store:
         try:
             asyncio.run(send(store))
         except (UnavailableError, StoreError, KeyboardInterrupt) as cause:
@@ -144,7 +141,6 @@ def _print_one(name: str, at: "Progress") -> None:
 
 
 def _print_all(name: str, result: "Intervened", minutes: float) -> None:
-    from cutscore.wording import counted
 
     left = result.paused if name == "resume" else 0
     done = "Took time back from" if minutes < 0 else PROCTOR_COMMANDS[name].done

@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from cutscore.files.disk import durable_file, refuse_overwriting, refuse_read_only
+from cutscore.wording import counted, printable
 from cutscore_schemas.errors import CutscoreError
 from cutscore_workers.cli.options import (
     Before,
-    Data,
     DesignName,
-    Key,
+    KeyedStoreOptions,
     Note,
-    RedisUrl,
     Sessions,
     Since,
+    StoreOptions,
     require_csv_name,
 )
 from cutscore_workers.cli.terminal import DIFFERENCE_FOUND, say
@@ -24,12 +24,13 @@ from cutscore_workers.cli.terminal import DIFFERENCE_FOUND, say
 if TYPE_CHECKING:
     from cutscore.records.transcripts import Audited
 
-Out = Annotated[Path, typer.Option(metavar="FILE", dir_okay=False, help="The file to write.")]
+OUT = typer.Option(metavar="FILE", dir_okay=False, help="The file to write.")
 Format = Literal["audit", "jsonl", "csv"]
 
 
 def export(
-    out: Out,
+    at: KeyedStoreOptions,
+    out: Annotated[Path, OUT],
     format: Annotated[
         Format | None,
         typer.Option(help="Signed logs, events or results. Follows a .jsonl or .csv suffix."),
@@ -43,13 +44,9 @@ def export(
     ] = None,
     since: Since = None,
     before: Before = None,
-    data: Data = None,
-    redis: RedisUrl = None,
-    key: Key = None,
 ) -> None:
     """Write logs, with the designs and banks they need, into one signed file."""
     from cutscore.audit.seals import load_signer
-    from cutscore.wording import counted
     from cutscore_workers.retention import exporting
     from cutscore_workers.signing.custody import is_stores_key
     from cutscore_workers.signing.keyring import public_path
@@ -57,12 +54,12 @@ def export(
     from cutscore_workers.store.index import Search
 
     form = format or out.suffix.lower().removeprefix(".")
-    own_key = (credentials := Credentials.from_options(data, key)).own_key
+    own_key = (credentials := Credentials.from_options(at.data, at.key)).own_key
     refuse_overwriting([out], [own_key, own_key and public_path(own_key)])
     require_csv_name(out)
     refuse_read_only(out)
     faults: list[object] = []
-    with open_store_source(data, redis, credentials) as source:
+    with open_store_source(at.data, at.redis, credentials) as source:
         ids = source.choose(
             Search(design, status, outcome, reference, since, before), session or ()
         )
@@ -104,35 +101,30 @@ def _noting_faults(sessions: Iterable["Audited"], faults: list[object]) -> Itera
 
 
 def archive(
-    out: Annotated[
-        Path | None, typer.Option(metavar="FILE", dir_okay=False, help="The file to write.")
-    ] = None,
+    at: KeyedStoreOptions,
+    out: Annotated[Path | None, OUT] = None,
     register: Annotated[
         list[Path] | None,
         typer.Option(metavar="FILE", help="Instead, note what an archive of 0.1.0 holds."),
     ] = None,
     design: DesignName = None,
     before: Before = None,
-    data: Data = None,
-    redis: RedisUrl = None,
-    key: Key = None,
 ) -> None:
     """Move ended sessions out of the store, into an export that has passed audit."""
     from cutscore.audit.seals import load_signer
-    from cutscore.wording import counted
     from cutscore_workers.retention import removal
     from cutscore_workers.signing.keyring import require_key
     from cutscore_workers.sources import Credentials, open_store_source
     from cutscore_workers.store.index import Search
 
     if register and not (out or design or before):
-        _register(register, data, redis, key)
+        _register(at, register)
         return
     if register or out is None:
         raise CutscoreError("give --out FILE, or else --register FILE with no conditions")
-    own_key, left = require_key(data, key), list[str]()
+    own_key, left = require_key(at.data, at.key), list[str]()
     with (
-        open_store_source(data, redis, Credentials(own_key), writes=True) as source,
+        open_store_source(at.data, at.redis, Credentials(own_key), writes=True) as source,
         source.store.removals.sole_archiver(),
     ):
         ended = source.choose(Search(design, "ended", until_ms=before))
@@ -146,16 +138,14 @@ def archive(
         raise typer.Exit(DIFFERENCE_FOUND)
 
 
-def _register(files: list[Path], data: Path | None, redis: str | None, key: Path | None) -> None:
-    from cutscore.wording import counted, printable
-    from cutscore_workers.opening import open_store
+def _register(at: KeyedStoreOptions, files: list[Path]) -> None:
     from cutscore_workers.retention.upgrade import register
     from cutscore_workers.signing.keyring import require_key
 
     all_reused = []
-    with open_store(data, redis, key, writes=True) as store:
+    with at.open(at.key, writes=True) as store:
         for file in files:
-            count, reused = register(store, file, require_key(data, key))
+            count, reused = register(store, file, require_key(at.data, at.key))
             print(f"Registered {counted(count, 'session')} of {file}")
             for session in reused:
                 print(f"Session {printable(session)}: another session has had this id too")
@@ -166,18 +156,14 @@ def _register(files: list[Path], data: Path | None, redis: str | None, key: Path
 
 
 def erase(
+    at: KeyedStoreOptions,
     reference: Annotated[str, typer.Argument(help="As given when the sessions were started.")],
     note: Note = None,
-    data: Data = None,
-    redis: RedisUrl = None,
-    key: Key = None,
 ) -> None:
     """Erase one examinee's sessions for good, and record that it was done."""
-    from cutscore.wording import counted
-    from cutscore_workers.opening import open_store
     from cutscore_workers.retention import removal
 
-    with open_store(data, redis, key, writes=True) as store:
+    with at.open(at.key, writes=True) as store:
         erased = removal.erase(store, reference, note)
     if erased.sessions:
         print(f"Erased {counted(erased.sessions, 'session')} from the store and its indexes.")
@@ -200,17 +186,14 @@ def erase(
 
 
 def removals(
+    at: StoreOptions,
     deleted: Annotated[
         list[Path] | None,
         typer.Option(metavar="PATH", help="First record that this backup or archive is gone."),
     ] = None,
-    data: Data = None,
-    redis: RedisUrl = None,
 ) -> None:
     """Print the record of each archiving, erasure and accepted loss, as JSON Lines."""
-    from cutscore_workers.opening import open_store
-
-    with open_store(data, redis, writes=bool(deleted)) as store:
+    with at.open(writes=bool(deleted)) as store:
         for path in deleted or ():
             store.removals.note_deleted(path)
         for record in store.removals.read():

@@ -3,14 +3,16 @@
 import os
 from contextlib import suppress
 from pathlib import Path
+from socket import socket
 from typing import Annotated
 
 import typer
 
 from cutscore_schemas.errors import CutscoreError
-from cutscore_workers.cli.options import Data, Key, RedisUrl
+from cutscore_workers.cli.options import KeyedStoreOptions, StoreOptions
 from cutscore_workers.cli.terminal import say
 from cutscore_workers.errors import UnconfirmedError
+from cutscore_workers.processes import runtime
 
 Designs = Annotated[
     list[Path] | None,
@@ -31,12 +33,10 @@ Vouch = Annotated[
 
 
 def serve(
+    at: KeyedStoreOptions,
     designs: Designs = None,
-    data: Data = None,
-    redis: RedisUrl = None,
     host: Host = "127.0.0.1",
     port: Port = 8000,
-    key: Key = None,
     live_workers: Annotated[
         int, typer.Option(min=1, metavar="N", help="They serve sessions; two cover for each other.")
     ] = 2,
@@ -47,8 +47,6 @@ def serve(
 ) -> None:
     """Run the store, the workers and the HTTP API, and publish the designs."""
     from cutscore_workers.cli import serving
-    from cutscore_workers.opening import open_store
-    from cutscore_workers.processes.runtime import exit_on_signals, log_as_json
     from cutscore_workers.processes.supervisor import live_worker, shard_worker
     from cutscore_workers.retention.backup import take_up_restore
     from cutscore_workers.retention.upgrade import take_over_once
@@ -56,13 +54,13 @@ def serve(
     from cutscore_workers.signing.keyring import key_path, user_key_path
     from cutscore_workers.store.connection import outwait_failover
 
-    exit_on_signals()
+    runtime.exit_on_signals()
     loaded = serving.load_designs(designs or [])
-    key = key_path(data, key) or user_key_path()
+    key = key_path(at.data, at.key) or user_key_path()
     roles = ["api", "live", *["study"] * bool(study_workers)]
     with (
         serving.listen(host, port) as listener,
-        open_store(data, redis, key, create=True, writes=True, roles=roles) as store,
+        at.open(key, create=True, writes=True, roles=roles) as store,
     ):
 
         def prepare() -> None:
@@ -71,7 +69,7 @@ def serve(
             say(f"Sealing sessions with key {signer.id}. Back up {key}")
             take_up_restore(store, say)
             take_over_once(store, key)
-            log_as_json()
+            runtime.log_as_json()
             serving.ensure_a_token(store)
             for design in loaded:
                 design.publish_if_changed(store.designs)
@@ -89,8 +87,7 @@ def serve(
 
 
 def api(
-    data: Data = None,
-    redis: RedisUrl = None,
+    at: StoreOptions,
     host: Host = "127.0.0.1",
     port: Port = 8000,
     vouch: Vouch = False,
@@ -101,20 +98,16 @@ def api(
     fd: Annotated[int | None, typer.Option(hidden=True)] = None,
 ) -> None:
     """Run the HTTP API alone. Any number can share a store."""
-    from socket import socket
-
     from cutscore_workers.cli import serving
-    from cutscore_workers.opening import open_store
-    from cutscore_workers.processes.runtime import exit_on_signals, log_as_json
     from cutscore_workers.processes.supervisor import exit_with_parent
     from cutscore_workers.retention.backup import take_up_restore
     from cutscore_workers.signing.keyring import key_path
 
     exit_with_parent()
-    exit_on_signals()
-    log_as_json()
+    runtime.exit_on_signals()
+    runtime.log_as_json()
     listener = serving.listen(host, port) if fd is None else socket(fileno=fd)
-    with listener, open_store(data, redis, key or public_key, writes=True, roles=["api"]) as store:
+    with listener, at.open(key or public_key, writes=True, roles=["api"]) as store:
         from cutscore_workers.api.app import create_app
         from cutscore_workers.api.server import run
 
@@ -122,25 +115,21 @@ def api(
             store.durability.require(vouch)
             take_up_restore(store, say)
             serving.ensure_a_token(store)
-        if key is None and (in_data := key_path(data, None)) and in_data.exists():
+        if key is None and (in_data := key_path(at.data, None)) and in_data.exists():
             key = in_data
         run(create_app(store.url, public_key, store.loss_detector.watermark, key), listener)
 
 
 def worker(
-    data: Data = None,
-    redis: RedisUrl = None,
+    at: KeyedStoreOptions,
     live: Annotated[bool, typer.Option("--live", help="Serve live sessions instead.")] = False,
     audits: Annotated[
         bool, typer.Option("--audits", help="Audit, rescore and monitor sessions instead.")
     ] = False,
     exports: Annotated[bool, typer.Option("--exports", hidden=True)] = False,
-    key: Key = None,
     nice: Annotated[bool, typer.Option("--nice", help="Leave the CPU to other work.")] = False,
 ) -> None:
     """Join the workers that run studies, or those for live sessions or audits."""
-    from cutscore_workers.opening import open_store
-    from cutscore_workers.processes.runtime import log_as_json
     from cutscore_workers.processes.supervisor import PLAIN_LOG, exit_with_parent
     from cutscore_workers.processes.worker import work
 
@@ -148,13 +137,13 @@ def worker(
         raise CutscoreError("give either --live or --audits")
     exit_with_parent()
     if PLAIN_LOG not in os.environ:
-        log_as_json()
+        runtime.log_as_json()
     if nice:
         os.nice(19)
     if not live:
         from cutscore_workers.shards.jobs import new_worker
 
-        with open_store(data, redis, roles=["audit" if audits else "study"]) as store:
+        with at.open(roles=["audit" if audits else "study"]) as store:
             return work(store, lambda _: new_worker(store.url, audits=audits, exports=exports))
 
     from cutscore_workers.live.drain import work_live
@@ -163,9 +152,9 @@ def worker(
     from cutscore_workers.signing.custody import store_signer
     from cutscore_workers.signing.keyring import key_path, own_public_keys, tag_secrets
 
-    if (path := key_path(data, key)) is None:
+    if (path := key_path(at.data, at.key)) is None:
         raise CutscoreError("a live worker seals sessions, so it needs the signing key: --key FILE")
-    with open_store(data, redis, path, writes=True, roles=["live"]) as store:
+    with at.open(path, writes=True, roles=["live"]) as store:
         signer = store_signer(store, path)
         take_up_restore(store, say)
         take_over_once(store, path)

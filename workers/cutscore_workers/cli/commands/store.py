@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from cutscore_schemas.errors import CutscoreError
-from cutscore_workers.cli.options import Data, Key, Note, RedisUrl
+from cutscore_workers.cli.options import Key, KeyedStoreOptions, Note, StoreOptions
 from cutscore_workers.cli.terminal import say
 
 
@@ -17,37 +17,34 @@ def backup(
     key: Key = None,
 ) -> None:
     """Copy a store and its signing key. To restore, serve a copy of the backup."""
-    from cutscore_workers.opening import open_store
     from cutscore_workers.retention.backup import back_up
 
-    with open_store(data, None) as store:
+    with StoreOptions(data).open() as store:
         back_up(store, key, out)
     say(f"Backed up to {out}. It holds the signing key, so keep it private.")
 
 
-def accept_loss(
-    note: Note = None, data: Data = None, redis: RedisUrl = None, key: Key = None
-) -> None:
+def accept_loss(at: KeyedStoreOptions, note: Note = None) -> None:
     """Go on with a store that has gone backwards, as after a restore, and record what it lost."""
-    from cutscore_workers.opening import open_store
     from cutscore_workers.retention.backup import accept_lost_writes, make_good
     from cutscore_workers.signing.custody import is_stores_key
     from cutscore_workers.signing.keyring import find_key
 
-    path = find_key(data, key)  # first, since a mistyped one must leave the loss to be accepted
-    with open_store(data, redis, key, with_loss=True) as store:
+    path = find_key(
+        at.data, at.key
+    )  # first, since a mistyped one must leave the loss to be accepted
+    with at.open(at.key, with_loss=True) as store:
         own_key = path if path and is_stores_key(store, path) else None
         say("\n".join(accept_lost_writes(store, own_key, note)))
-        with open_store(data, redis, key, writes=True) as accepted:
+        with at.open(at.key, writes=True) as accepted:
             say("\n".join(make_good(accepted)))
 
 
-def reindex(data: Data = None, redis: RedisUrl = None) -> None:
+def reindex(at: StoreOptions) -> None:
     """Rebuild the indexes and usage counts from the logs."""
     from cutscore_workers.live.reindexing import reindex as rebuild
-    from cutscore_workers.opening import open_store
 
-    with open_store(data, redis) as store:
+    with at.open() as store:
         say(f"Indexed {rebuild(store):,} sessions")
 
 
