@@ -16,7 +16,7 @@ from cutscore_schemas.errors import ConflictError, CutscoreError
 from cutscore_workers.amending import Amending
 from cutscore_workers.console.sittings import room_facts
 from cutscore_workers.errors import SessionFaultError
-from cutscore_workers.listings import audited_rows
+from cutscore_workers.listings import audited_rows, plain_rows
 from cutscore_workers.live import requests
 from cutscore_workers.live.clients import in_process
 from cutscore_workers.live.handler import CommandHandler
@@ -177,12 +177,13 @@ def test_a_result_is_set_aside_and_its_sitting_continued(exam):
     assert "2 verified" in exam.run("audit")
 
 
-def test_a_rooms_page_follows_an_amendment(exam, site):
+def test_a_rooms_page_and_a_proctors_search_follow_an_amendment(exam, site):
     exam.ask(requests.start("exam", session="s", room="Hall"))
     exam.answer("s", "CC")
     assert room_facts(site, "Hall", UTC)["counts"] == {"Finished": 1}
     exam.amend("--set-aside", "--session", "s", "--drop", "M2")
     assert room_facts(site, "Hall", UTC)["counts"] == {"No result": 1}
+    assert [row.status for row in plain_rows(site, ["s"])] == ["ended with no result"]
 
 
 def test_a_result_is_not_set_aside_if_the_test_cannot_go_on(exam):

@@ -8,7 +8,8 @@ import pytest
 from cutscore.audit.findings import Verdict
 from cutscore.state import replay
 from cutscore_schemas.errors import ConflictError, CutscoreError
-from cutscore_workers.listings import feed_page
+from cutscore_schemas.stored.log import encode
+from cutscore_workers.listings import audited_rows, feed_page
 from cutscore_workers.live import requests
 from cutscore_workers.live.clients import in_process
 from cutscore_workers.live.handler import CommandHandler
@@ -16,12 +17,12 @@ from cutscore_workers.live.reindexing import complete_feed
 from cutscore_workers.sources import Credentials, StoreSource
 from cutscore_workers.store import keys
 from cutscore_workers.store.feed import START
-from tests.logs import FORGER, SCALED, keep, log_of, real_exam, sit, timed_out
+from tests.logs import FORGER, SCALED, changed, keep, log_of, real_exam, sit, timed_out
 
 
 def read(site, after=START, limit=100):
-    page, after = feed_page(StoreSource(site, Credentials(site.key)), after, limit)
-    return [found for _, found in page], after
+    page = feed_page(StoreSource(site, Credentials(site.key)), after, limit)
+    return page.results, page.next
 
 
 def ids(site, after=START):
@@ -52,10 +53,11 @@ def test_no_list_gives_a_score_that_could_be_taken_for_a_result(site, cutscore):
     for name, design in (("few", strict), ("late", SCALED)):
         events = timed_out(design, sit(design, right=1, answers=9, session=name))
         keep(site, design, [log_of(events, site.signer)])
-    few, late = read(site)[0]
-    assert (few.outcome, few.reported) == ("fail (too few answers in the time)", None)
-    assert (late.outcome, late.reported) == ("no result (time ran out)", None)
-    assert few.score == few.passing == late.score == late.passing == ""
+    assert [result.score for result in read(site)[0]] == [None, None]
+    few, late = audited_rows(StoreSource(site, Credentials(site.key)), ["few", "late"])
+    assert (few.outcome, few.score) == ("fail (too few answers in the time)", None)
+    assert (late.outcome, late.score) == ("no result (time ran out)", None)
+    assert few.shown_score == few.passing == late.shown_score == late.passing == ""
     cutscore("export", *site.at, "--session", "few", "--out", "few.csv")
     (row,) = csv.DictReader(Path("few.csv").read_text().splitlines())
     assert (row["label"], row["score"]) == ("fail", "") and float(row["theta"]) > 0
@@ -74,7 +76,14 @@ def test_a_reply_says_that_an_answer_came_too_late_however_often_it_is_sent(site
 def test_a_session_that_fails_audit_has_no_result(site):
     keep(site, SCALED, [log_of(sit(SCALED), FORGER)])
     ((row,), _) = read(site)
-    assert (row.verdict, row.ending, row.reported) == (Verdict.ALTERED, None, None)
+    assert (row.verdict, row.label, row.reason, row.score) == (Verdict.ALTERED, None, None, None)
+
+
+def test_a_start_that_no_calendar_reaches_does_not_stop_the_feed(site):
+    end(site, "altered", "sound")
+    records, _ = encode(changed(site.events.load("altered"), 0, time_ms=2**62))
+    site.redis.lset(keys.LOG + "altered", 0, records[0])
+    assert [row.verdict for row in read(site)[0]] == [Verdict.ALTERED, Verdict.VERIFIED]
 
 
 def test_cursors_outlast_archiving_and_erasure_which_leaves_no_id(site, cutscore):
@@ -86,7 +95,7 @@ def test_cursors_outlast_archiving_and_erasure_which_leaves_no_id(site, cutscore
         cutscore("erase", name, *site.at)
     assert b"erased" not in b"".join(site.redis.lrange(keys.FEED, 0, -1))
     (archived, kept), _ = read(site)
-    assert archived.file == "june.export" and kept.verdict is Verdict.VERIFIED
+    assert archived.archived.archive == "june.export" and kept.verdict == Verdict.VERIFIED
     assert read(site, cursor, limit=1)[0] == [kept]  # and not an empty page
 
 

@@ -83,7 +83,7 @@ def test_shards_find_the_same_with_workers_without_and_when_they_die(filled, req
 
     findings = audit_in_shards(filled, sessions, trust, Keep.FINDING)
     first = next(findings)
-    for pid in supervisor.pids:
+    for pid in (child.process.pid for child in supervisor.children):
         os.kill(pid, signal.SIGKILL)
     assert [first, *findings] == expected
 

@@ -63,11 +63,13 @@ def test_killing_a_worker_in_a_shard_changes_nothing(real_store, queue, study, e
         wait_until(lambda: queue.progress(study_id).done >= 2)
 
         def freeze_in_a_shard():
-            os.kill(supervisor.pids[0], signal.SIGSTOP)
-            return started.get_job_ids() or os.kill(supervisor.pids[0], signal.SIGCONT)
+            os.kill(supervisor.children[0].process.pid, signal.SIGSTOP)
+            return started.get_job_ids() or os.kill(
+                supervisor.children[0].process.pid, signal.SIGCONT
+            )
 
         wait_until(freeze_in_a_shard)
-        os.kill(supervisor.pids[0], signal.SIGKILL)
+        os.kill(supervisor.children[0].process.pid, signal.SIGKILL)
         assert not queue.progress(study_id).is_finished
         wait_until(lambda: queue.progress(study_id).is_finished)
     assert tables(queue.collect(study_id)) == expected

@@ -14,7 +14,7 @@ PARENT = """
 import sys
 from cutscore_workers.processes.supervisor import supervise_shard_workers
 with supervise_shard_workers(sys.argv[1], 1) as supervisor:
-    print(*supervisor.pids, flush=True)
+    print(*(child.process.pid for child in supervisor.children), flush=True)
     input()
 """
 
@@ -34,7 +34,7 @@ def test_a_job_cannot_name_an_unlisted_function_or_any_callback(queue, tmp_path)
 
 
 def test_a_killed_worker_stops_listening_and_is_replaced(queue, study_workers, caplog):
-    before, killed = queue.workers(), study_workers.pids[0]
+    before, killed = queue.workers(), study_workers.children[0].process.pid
     os.kill(killed, signal.SIGKILL)
     wait_until(lambda: len(queue.workers() & before) == 1, 5)
     wait_until(lambda: len(queue.workers()) == 2)
@@ -72,5 +72,5 @@ def test_a_restart_that_the_system_refuses_is_tried_again(monkeypatch):
     with supervisor.Supervisor([supervisor.Child(["--help"], {})]) as short_lived:
         monkeypatch.setattr(subprocess, "Popen", refuse)
         wait_until(lambda: subprocess.Popen is not refuse, 20)
-        before = short_lived.pids
-        wait_until(lambda: short_lived.pids != before, 20)
+        before = short_lived.children[0].process
+        wait_until(lambda: short_lived.children[0].process != before, 20)

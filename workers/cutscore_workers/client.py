@@ -27,7 +27,7 @@ from cutscore_schemas.http.api import (
 )
 from cutscore_schemas.session.command_table import COMMANDS
 from cutscore_schemas.session.events import Event
-from cutscore_schemas.validation import expect, whole_number
+from cutscore_schemas.validation import ModelT, expect, whole_number
 
 if TYPE_CHECKING:
     from cutscore.design.design import Design
@@ -113,7 +113,7 @@ class Client:
             "time_factor": time_factor,
             "extra_minutes": extra_minutes,
         } | _given(room=room)
-        return self._progress("POST", "/v1/sessions", json=body, headers=_once(key))
+        return self._send(Progress, "POST", "/v1/sessions", json=body, headers=_once(key))
 
     def answer(
         self,
@@ -129,7 +129,7 @@ class Client:
         A score of None means that the item was skipped. `response` is the option chosen.
         """
         body = _answer(at, item, score, duration_ms, response)
-        return self._progress("POST", f"{_path(at.session)}/responses", json=body)
+        return self._send(Progress, "POST", f"{_path(at.session)}/responses", json=body)
 
     def answer_turn(
         self,
@@ -145,11 +145,11 @@ class Client:
             _answer(at, item, score, durations_ms.get(item), responses.get(item))
             for item, score in scores.items()
         ]
-        return self._progress("POST", f"{_path(at.session)}/responses", json=body)
+        return self._send(Progress, "POST", f"{_path(at.session)}/responses", json=body)
 
     def resume(self, session: str) -> Progress:
         """Read where a session stands now. `resume_session` ends a proctor's pause."""
-        return self._progress("GET", _path(session))
+        return self._send(Progress, "GET", _path(session))
 
     def start_break(self, session: str) -> Progress:
         """Take the break that is on offer. It ends by itself, or by `end_break`."""
@@ -224,16 +224,12 @@ class Client:
 
     def events(self, session: str) -> list[Event]:
         """Return a session's whole log."""
-        return SessionEvents.model_validate_json(
-            self._send("GET", f"{_path(session)}/events")
-        ).events
+        return self._send(SessionEvents, "GET", f"{_path(session)}/events").events
 
     def sessions(self, **filters: str | int) -> Iterator[SessionSummary]:
         """Yield all the sessions that meet the filters of `GET /v1/sessions`."""
         while True:
-            page = SessionPage.model_validate_json(
-                self._send("GET", "/v1/sessions", params=filters)
-            )
+            page = self._send(SessionPage, "GET", "/v1/sessions", params=filters)
             yield from page.sessions
             if page.next is None:
                 return
@@ -244,8 +240,8 @@ class Client:
 
         Keep the reply's `next`, and pass it as `after` to get what follows, now or later.
         """
-        asked = {"limit": limit} | ({"after": after} if after else {})
-        return ResultPage.model_validate_json(self._send("GET", "/v1/results", params=asked))
+        asked = _given(limit=limit, after=after or None)
+        return self._send(ResultPage, "GET", "/v1/results", params=asked)
 
     def publish(
         self,
@@ -260,44 +256,38 @@ class Client:
 
             design = design_settings(design, Path())
         consents = {"accept_shift": accept_shift, "restore": restore}
-        reply = self._send("POST", "/v1/designs", json=design, params=consents)
-        return PublishedVersion.model_validate_json(reply)
+        return self._send(PublishedVersion, "POST", "/v1/designs", json=design, params=consents)
 
     def designs(self) -> list[PublishedDesign]:
         """List each published `name`, with the hash of its current version as `design`."""
-        return PublishedDesigns.model_validate_json(self._send("GET", "/v1/designs")).designs
+        return self._send(PublishedDesigns, "GET", "/v1/designs").designs
 
     def withdraw(
         self, design: str, items: Sequence[str], *, only_this_name: bool = False
     ) -> tuple[str, ...]:
         """Withdraw items from a design and any with its bank, and list all withdrawn from it."""
         asked = {"design": design, "items": items, "only_this_name": only_this_name}
-        reply = self._send("POST", "/v1/withdrawals", json=asked)
-        return Withdrawn.model_validate_json(reply).items
+        return self._send(Withdrawn, "POST", "/v1/withdrawals", json=asked).items
 
     def simulate(self, study: Mapping[str, Any]) -> StudyResults:
         """Run a study on the server's workers, and wait for its results."""
-        progress = StudyProgress.model_validate_json(self._send("POST", "/v1/studies", json=study))
+        progress = self._send(StudyProgress, "POST", "/v1/studies", json=study)
         path = f"/v1/studies/{progress.study}"
         while not (progress.finished or progress.error):
             time.sleep(FOLLOW_SECONDS)
-            progress = StudyProgress.model_validate_json(self._send("GET", path))
-        return StudyResults.model_validate_json(self._send("GET", f"{path}/results"))
+            progress = self._send(StudyProgress, "GET", path)
+        return self._send(StudyResults, "GET", f"{path}/results")
 
     def _command(self, name: str, session: str, key: str | None = None, **body: Any) -> Progress:
         row = COMMANDS[name]
         options = {"json": _given(**body), "headers": _once(key)} if row.proctoring else {}
-        return self._progress("POST", f"{_path(session)}/{row.path}", **options)
+        return self._send(Progress, "POST", f"{_path(session)}/{row.path}", **options)
 
     def _command_to_all(self, name: str, key: str | None, **body: Any) -> Intervened:
         options = {"json": _given(**body), "headers": _once(key), "timeout": DESIGN_SECONDS}
-        reply = self._send("POST", f"/v1/designs/{COMMANDS[name].path}", **options)
-        return Intervened.model_validate_json(reply)
+        return self._send(Intervened, "POST", f"/v1/designs/{COMMANDS[name].path}", **options)
 
-    def _progress(self, method: str, path: str, **options: Any) -> Progress:
-        return Progress.model_validate_json(self._send(method, path, **options))
-
-    def _send(self, method: str, path: str, **options: Any) -> bytes:
+    def _send(self, model: type[ModelT], method: str, path: str, **options: Any) -> ModelT:
         deadline, pause = time.monotonic() + self._patience_seconds, 0.05
         while True:
             try:
@@ -306,7 +296,7 @@ class Client:
                 cause, asked = str(error), ""
             else:
                 if reply.is_success:
-                    return reply.content
+                    return model.model_validate_json(reply.content)
                 cause, asked = _detail(reply), reply.headers.get("Retry-After", "")
                 if reply.status_code not in TRY_AGAIN:
                     raise ApiError(reply.status_code, cause)

@@ -4,28 +4,24 @@ An audit loads the engine and would hold up answers, so the API's background pro
 functions through `with_source`. The API's own process imports no more than their names.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from markupsafe import Markup
 
 from cutscore.appeals.summary import in_brief
 from cutscore.audit.findings import Verdict
 from cutscore.design.design import Design
-from cutscore.outcome import (
-    design_of_record,
-    score_of_record,
-    shown_score,
-    standards_text,
-)
-from cutscore.state import Ending, State, continuation_id, replay
+from cutscore.outcome import design_of_record, score_of_record, shown_score, standards_text
+from cutscore.state import State, continuation_id, replay
 from cutscore_schemas.errors import ConflictError, CutscoreError
+from cutscore_schemas.http.api import ArchivedSession, Result, ResultPage, SessionSummary
 from cutscore_schemas.session.events import Event, gives_result
-from cutscore_schemas.stored.amendments import Amendment, history
+from cutscore_schemas.stored.amendments import all_records, history
 from cutscore_schemas.stored.log import StoredLog, decode
-from cutscore_workers.store.feed import Kind
 from cutscore_workers.store.removals import Archived
 from cutscore_workers.store.store import Store
 
@@ -35,44 +31,39 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 CONTINUED = "continued"
+LATEST_MS = 253_402_300_799_000  # the end of the year 9999
 
 
-class SessionRow(NamedTuple):
-    """A session in a list. It has a result only if its log has passed audit."""
+class SessionRow(SessionSummary):
+    """A session as the API lists it, with what the console shows besides.
 
-    session: str
-    reference: str | None = None
-    design: str = ""  # its name
-    design_hash: str | None = None
-    started_ms: int | None = None
-    ended_ms: int | None = None
+    It has a result only if its log has passed audit.
+    """
+
+    design_name: str = ""
     answers: int | None = None
     status: str = "cannot be read"
-    room: str | None = None
     # The rest is only for those who may see results.
-    verdict: Verdict | None = None
-    ending: Ending | None = None
-    reported: float | None = None  # the score
-    score: str = ""  # as it is shown
+    audit: Verdict | None = None
+    shown_score: str = ""
     passing: str = ""  # the passing scores, if there is a score to hold against them
     result: str = ""  # in a few words
-    amendments: Sequence[Amendment] = ()
 
     @property
     def is_sound(self) -> bool:
-        return self.verdict is None or self.verdict.is_sound
+        return self.audit is None or self.audit.is_sound
 
     @property
     def outcome(self) -> str:
         if not self.is_sound:
             return "not confirmed"
-        if self.ending is None:
+        if self.reason is None:
             return self.status
         result = self.result + f", {CONTINUED}" * (self.status == CONTINUED)
         if not self.amendments:
             return result
         was = self.amendments[0].was
-        changed = f" from {was or 'no result'}" * (was != self.ending.label)
+        changed = f" from {was or 'no result'}" * (was != self.label)
         return f"{result}, amended{changed}"
 
 
@@ -94,18 +85,26 @@ def audited_rows(source: "StoreSource", ids: list[str]) -> list[SessionRow]:
         session = str(finding.session)
         if log and state and state.started:
             design = design_of_record(source.designs(state.started.design), state)
-            row = _with_result(_row(source.store, session, design, state), design, state)
-            amendments = history(session, state.earlier_amendments, state.amendments, log.seal)
-            row = row._replace(amendments=amendments)
+            row = _row(source.store, session, design, state)
+            _add_result(row, design, state, log)
         else:
-            (row,) = plain_rows(source.store, [session])  # so that one can tell whose it is
-        rows[session] = row._replace(verdict=finding.verdict)
-    return [rows.get(session) or SessionRow(session) for session in ids]
+            # So that one can tell whose it is, even if its seal or an amendment cannot be read.
+            (log,) = source.store.events.read([session])
+            row = _plain_row(source.store, log._replace(seal=None))
+        row.audit = finding.verdict
+        row.verdict = None if row.audit is Verdict.OPEN else str(row.audit)
+        rows[session] = row
+    return [rows.get(session) or SessionRow(session=session) for session in ids]
 
 
-def feed_page(
-    source: "StoreSource", after: str, limit: int
-) -> tuple[list[tuple[Kind, SessionRow | Archived]], str]:
+def archived_rows(archived: list[Archived]) -> list[ArchivedSession]:
+    return [
+        ArchivedSession(session=session, started=_time(ms), archive=file, sha256=digest.hex())
+        for session, ms, file, digest, _ in archived
+    ]
+
+
+def feed_page(source: "StoreSource", after: str, limit: int) -> ResultPage:
     """Return what follows a cursor in the feed, and the next cursor. It is empty only at the end.
 
     An entry comes with its session's audited row, or else with the archive that holds it.
@@ -114,13 +113,13 @@ def feed_page(
     while True:
         entries, after = store.feed.read(after, limit)
         ids = list(dict.fromkeys(entry.session for entry in entries if entry.session))
-        rows = [row for row in audited_rows(source, ids) if row.verdict]
+        rows = {row.session: dict(row) for row in audited_rows(source, ids) if row.audit}
         # Archives second, in case a log is being moved meanwhile. What is in neither was erased.
-        held: list[SessionRow | Archived] = [*store.retired.archived(ids), *rows]
-        found = {each.session: each for each in held}
-        page = [(entry.kind, found[entry.session]) for entry in entries if entry.session in found]
-        if page or not entries:
-            return page, after
+        for each in archived_rows(store.retired.archived(ids)):
+            rows.setdefault(each.session, {"session": each.session, "archived": each})
+        results = [Result(**rows[e.session], kind=e.kind) for e in entries if e.session in rows]
+        if results or not entries:
+            return ResultPage(results=results, next=after)
 
 
 def plain_rows(store: Store, ids: list[str]) -> list[SessionRow]:
@@ -148,24 +147,24 @@ def session_page(source: "StoreSource", session: str, header: str, for_candidate
 
 def _plain_row(store: Store, log: StoredLog) -> SessionRow:
     with suppress(CutscoreError):
-        if (state := replay(decode(log.records))).started:
+        if (state := replay(decode(all_records(log)))).started:
             return _row(store, log.session, store.designs.get(state.started.design), state)
-    return SessionRow(log.session)
+    return SessionRow(session=log.session)
 
 
 def _row(store: Store, session: str, design: Design, state: State) -> SessionRow:
     started = state.started
     assert started
     return SessionRow(
-        session,
-        started.reference,
-        design.name,
-        started.design,
-        started.time_ms,
-        state.clock.time_ms if state.outcome else None,
-        len(state.answers[0]),
-        _status(store, session, design, state),
-        started.room,
+        session=session,
+        reference=started.reference,
+        room=started.room,
+        design=started.design,
+        design_name=design.name,
+        started=_time(started.time_ms),
+        ended=_time(state.clock.time_ms) if state.outcome else None,
+        answers=len(state.answers[0]),
+        status=_status(store, session, design, state),
     )
 
 
@@ -174,19 +173,19 @@ def _status(store: Store, session: str, design: Design, state: State) -> str:
         return "still open" if state.clock.is_running else "paused"
     if gives_result(ending.label, ending.reason, design.cutscores):
         return "ended"
-    return (
-        CONTINUED
-        if any(store.catalog.exist([continuation_id(session)]))
-        else "ended with no result"
-    )
+    is_continued = any(store.catalog.exist([continuation_id(session)]))
+    return CONTINUED if is_continued else "ended with no result"
 
 
-def _with_result(row: SessionRow, design: Design, state: State) -> SessionRow:
-    score = shown_score(design, state)
-    return row._replace(
-        ending=state.outcome,
-        reported=score_of_record(design, state),
-        score=score,
-        passing=score and ", ".join(standards_text(design).values()),
-        result=in_brief(design, state),
-    )
+def _add_result(row: SessionRow, design: Design, state: State, log: StoredLog) -> None:
+    if ending := state.outcome:
+        row.category, row.label, row.reason = ending.category, ending.label, ending.reason
+    row.score, row.shown_score = score_of_record(design, state), shown_score(design, state)
+    row.passing = row.shown_score and ", ".join(standards_text(design).values())
+    row.result = in_brief(design, state)
+    row.amendments = history(row.session, state.earlier_amendments, state.amendments, log.seal)
+
+
+def _time(time_ms: int) -> datetime:
+    """Convert a time. One that no calendar reaches is altered, and must not stop a whole list."""
+    return datetime.fromtimestamp(min(max(time_ms, 0), LATEST_MS) / 1000, UTC)

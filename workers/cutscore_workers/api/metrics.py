@@ -1,9 +1,10 @@
 """Prometheus metrics: this process's requests, and the store and workers as it sees them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from threading import Lock
+from types import SimpleNamespace
 
 from cachetools import TTLCache
 from prometheus_client import (
@@ -47,7 +48,7 @@ OF_A_DESIGN: dict[str, tuple[str, Callable[[DesignSummary], float | None]]] = {
 class Metrics(Collector):
     def __init__(self, store: Store, workers: WorkerClient) -> None:
         self._store, self._workers = store, workers
-        self._designs = _Designs(store)
+        self._summaries = DesignSummaries(store)
         self._readers: TTLCache[str, bool] = TTLCache(READERS, READER_SECONDS)
         self._lock = Lock()
         self.registry = CollectorRegistry()
@@ -72,10 +73,10 @@ class Metrics(Collector):
             if holder:
                 self._readers[credentials] = True
             is_reader = credentials in self._readers
-        shown = generate_latest(self.registry if is_reader else _StoreDown())
+        shown = generate_latest(self.registry) if is_reader else _text([_store_up(0)])
         if holder and not holder.scopes.isdisjoint(ANY_PAGE):
             with suppress(StoreError, UnavailableError):
-                shown += generate_latest(self._designs)
+                shown += _text(_of_designs(self._summaries.read()))
         return shown
 
     def collect(self) -> Iterator[Metric]:
@@ -112,23 +113,17 @@ class Metrics(Collector):
             yield _gauge("last_outage_seconds", "How long it lasted", length_ms / 1000)
 
 
-class _StoreDown(Collector):
-    def collect(self) -> Iterator[Metric]:
-        yield _store_up(0)
+def _of_designs(summaries: list[DesignSummary]) -> Iterator[Metric]:
+    for name, (meaning, read) in OF_A_DESIGN.items():
+        gauge = GaugeMetricFamily(f"cutscore_design_{name}", meaning, labels=["design"])
+        for summary in summaries:
+            if (value := read(summary)) is not None:
+                gauge.add_metric([summary.name], value)
+        yield gauge
 
 
-class _Designs(Collector):
-    def __init__(self, store: Store) -> None:
-        self._summaries = DesignSummaries(store)
-
-    def collect(self) -> Iterator[Metric]:
-        summaries = self._summaries.read()
-        for name, (meaning, read) in OF_A_DESIGN.items():
-            gauge = GaugeMetricFamily(f"cutscore_design_{name}", meaning, labels=["design"])
-            for summary in summaries:
-                if (value := read(summary)) is not None:
-                    gauge.add_metric([summary.name], value)
-            yield gauge
+def _text(metrics: Iterable[Metric]) -> bytes:
+    return generate_latest(SimpleNamespace(collect=lambda: metrics))
 
 
 def _serving(is_serving: bool) -> Metric:

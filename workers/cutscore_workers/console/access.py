@@ -3,7 +3,7 @@
 import hmac
 import shlex
 from collections.abc import Mapping
-from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from datetime import UTC, tzinfo
 from functools import cache
 from secrets import token_hex
 from typing import NamedTuple
@@ -13,7 +13,6 @@ from zoneinfo import ZoneInfo, available_timezones
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
-from cutscore_schemas.errors import CutscoreError
 from cutscore_workers.console.replies import SignInError
 from cutscore_workers.store.connection import folder_of
 from cutscore_workers.store.store import Store
@@ -138,10 +137,6 @@ def _proof(secret: str) -> str:
     return hmac.new(secret.encode(), b"form", "sha256").hexdigest()
 
 
-class NotADateError(CutscoreError):
-    """A date in the search form that cannot be read."""
-
-
 @cache
 def zone_names() -> list[str]:
     return ["UTC", *sorted(name for name in available_timezones() if "/" in name)]
@@ -151,12 +146,3 @@ def zone_of(request: Request) -> tzinfo:
     """Return the zone that the search names, or else the browser's, or else UTC."""
     named = request.query_params.get("zone"), request.cookies.get(ZONE_COOKIE)
     return next((ZoneInfo(name) for name in named if name and name in zone_names()), UTC)
-
-
-def midnight_ms(day: str, zone: tzinfo, days_later: int = 0) -> int:
-    """Return when a day begins in `zone`. Not every day is 24 hours long."""
-    try:
-        midnight = datetime.combine(date.fromisoformat(day) + timedelta(days_later), time(), zone)
-        return round(midnight.timestamp() * 1000)
-    except (ValueError, OverflowError):
-        raise NotADateError(f"expected a date such as 2026-06-01, got {day!r:.40}") from None

@@ -6,10 +6,10 @@ The form is read as people fill it in, and becomes one or more searches of the i
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from datetime import tzinfo
+from datetime import date, datetime, time, timedelta, tzinfo
 from heapq import merge
 from itertools import islice, product
-from typing import Any, NamedTuple, get_args
+from typing import Any, get_args
 from urllib.parse import urlencode
 
 from starlette.responses import Response
@@ -17,7 +17,7 @@ from starlette.responses import Response
 from cutscore_schemas.errors import CutscoreError
 from cutscore_schemas.session.commands import room_name
 from cutscore_schemas.validation import suggest
-from cutscore_workers.console.access import NotADateError, Visitor, midnight_ms, zone_names
+from cutscore_workers.console.access import Visitor, zone_names
 from cutscore_workers.console.replies import page, sentence
 from cutscore_workers.listings import SessionRow
 from cutscore_workers.store.index import Search, SessionIndex, Status, started_ms
@@ -38,17 +38,17 @@ MOST_SPELLINGS = 2**EVERY_CASE_LETTERS
 Query = Mapping[str, str]
 Choices = Mapping[str, list[str]]
 Conditions = dict[str, list[dict[str, Any]]]  # a filter -> each way to meet it, as part of a Search
+Named = tuple[list[dict[str, Any]], list[Archived]]  # the ways to meet `who`, and its archives
 
 
 class NoMatchError(CutscoreError):
     """A value that no session has, whatever the other filters are."""
 
+    status = 200
 
-class Named(NamedTuple):
-    """All that the form's first field stands for."""
 
-    ways: list[dict[str, Any]]
-    archived: list[Archived]
+class NotADateError(NoMatchError):
+    status = 400
 
 
 @dataclass
@@ -71,12 +71,9 @@ def find_sessions(store: Store, versions: list[Version], query: Query, zone: tzi
         conditions, archived = filters(query, versions, zone), list[Archived]()
         if who := query.get("who"):
             conditions["who"], archived = named(store, who, versions)
-    except (NoMatchError, NotADateError) as cause:
-        status = 400 if isinstance(cause, NotADateError) else 200
-        return Found(status=status, why_none=sentence(str(cause)))
-    found = _page(
-        store.index, searches(conditions), query.get("after", ""), query.get("before", "")
-    )
+    except NoMatchError as cause:
+        return Found(status=cause.status, why_none=sentence(str(cause)))
+    found = _page(store.index, searches(conditions), query.get("after"), query.get("before"))
     if found.newer == 0:
         found.archived = _filtered(archived, conditions)
     if not (found.entries or found.archived):
@@ -106,22 +103,23 @@ def search_page(
     )
 
 
-def _page(index: SessionIndex, wanted: list[Search], after: str, before: str) -> Found:
+def _page(
+    index: SessionIndex, wanted: list[Search], after: str | None, before: str | None
+) -> Found:
     """Give the page beside an entry, or the first if that is where the way back ends."""
 
-    def walk(start: str, *, newest_first: bool) -> list[str]:
-        each = (index.find(search, start or None, newest_first) for search in wanted)
+    def walk(start: str | None, *, newest_first: bool) -> list[str]:
+        each = (index.find(search, start, newest_first) for search in wanted)
         return list(islice(merge(*each, reverse=newest_first), PAGE_ROWS + 1))
 
     if before and len(entries := walk(before, newest_first=False)) > PAGE_ROWS:
         entries, has_older = entries[:PAGE_ROWS][::-1], True
-    elif after and (entries := walk(after, newest_first=True)):
-        entries, has_older = entries[:PAGE_ROWS], len(entries) > PAGE_ROWS
     else:
-        entries = walk("", newest_first=True)
-        if len(entries) <= PAGE_ROWS:
+        later = walk(after, newest_first=True) if after else []
+        entries = later or walk(None, newest_first=True)
+        entries, has_older = entries[:PAGE_ROWS], len(entries) > PAGE_ROWS
+        if not (later or has_older):
             return Found(entries, len(entries))
-        entries, has_older = entries[:PAGE_ROWS], True
     return Found(entries, _total(index, wanted), _total(index, wanted, entries[0]), has_older)
 
 
@@ -186,8 +184,8 @@ def filters(query: Mapping[str, str], versions: list[Version], zone: tzinfo) -> 
         found["room"] = [{"room": room_name(room)}]
     since, until = query.get("since"), query.get("until")
     if since or until:
-        since_ms = midnight_ms(since, zone) if since else None
-        until_ms = midnight_ms(until, zone, days_later=1) if until else None
+        since_ms = _midnight_ms(since, zone) if since else None
+        until_ms = _midnight_ms(until, zone, days_later=1) if until else None
         if since_ms is not None and until_ms is not None and since_ms >= until_ms:
             raise NoMatchError(f"the first date, {since}, is after the last, {until}")
         found["dates"] = [{"since_ms": since_ms, "until_ms": until_ms}]
@@ -214,6 +212,15 @@ def misplaced(who: str, versions: list[Version]) -> dict[str, dict[str, str]]:
     return found
 
 
+def _midnight_ms(day: str, zone: tzinfo, days_later: int = 0) -> int:
+    """Return when a day begins in `zone`. Not every day is 24 hours long."""
+    try:
+        midnight = datetime.combine(date.fromisoformat(day) + timedelta(days_later), time(), zone)
+        return round(midnight.timestamp() * 1000)
+    except (ValueError, OverflowError):
+        raise NotADateError(f"expected a date such as 2026-06-01, got {day!r:.40}") from None
+
+
 def _bare(who: str) -> str:
     """Drop quotes, punctuation, the word that pages put before an id, and breaks within an id."""
     text = re.sub(r"(?i)^\W*(session[:\s]+)?|\b\W+$", "", who)
@@ -235,7 +242,7 @@ def _named(store: Store, who: str, versions: list[Version]) -> Named:
         ways = [{"version": digest} for digest in _with_hash(who, versions)]
     if not (ways or archived) and re.fullmatch(f"[0-9a-f]{{{SHORTEST_START},31}}", who.lower()):
         ways = [{"entry": entry} for entry in index.find(Search(id_start=who.lower()))]
-    return Named(ways, sorted(set(archived), key=lambda found: -found.started_ms))
+    return ways, sorted(set(archived), key=lambda found: -found.started_ms)
 
 
 def searches(conditions: Conditions) -> list[Search]:

@@ -119,10 +119,6 @@ class Supervisor:
         for child in self.children:
             child.stop()
 
-    @property
-    def pids(self) -> list[int]:
-        return [child.process.pid for child in self.children]
-
     def check(self) -> None:
         """Raise if a child cannot start, so that nobody waits for it for ever."""
         for child in self.children:

@@ -28,7 +28,7 @@ from cutscore.studies.shards import usable_cores
 from cutscore_schemas.batches import batched, in_step
 from cutscore_workers.opening import open_store
 from cutscore_workers.processes.supervisor import supervise_shard_workers
-from cutscore_workers.shards.runs import Arguments, StreamedJob
+from cutscore_workers.shards.runs import StreamedJob
 from cutscore_workers.store.store import Store
 
 LARGE_STORE_SESSIONS = 5000
@@ -95,17 +95,6 @@ def as_job(function: Callable[..., bytes]) -> StreamedJob:
 
 
 @contextmanager
-def runner_on(store: Store) -> Iterator[ShardRunner]:
-    """Make a runner on a store's workers, and at the end take back any shard that still waits."""
-    with ExitStack() as stack:
-
-        def run(function: Callable[..., bytes], shards: Iterable[Arguments]) -> Iterator[bytes]:
-            return stack.enter_context(closing(as_job(function).map(store, shards)))
-
-        yield run
-
-
-@contextmanager
 def runner_for_exports(workers: int | None) -> Iterator[ShardRunner | None]:
     """Start so many workers on a temporary store, as a study does, or yield None for none.
 
@@ -119,6 +108,6 @@ def runner_for_exports(workers: int | None) -> Iterator[ShardRunner | None]:
         TemporaryDirectory(prefix="cutscore-") as folder,
         open_store(Path(folder), None, create=True) as store,
         supervise_shard_workers(store.url, workers, audits=True, exports=True),
-        runner_on(store) as run,
+        ExitStack() as passes,  # closing one takes back any of its shards that still waits
     ):
-        yield run
+        yield lambda work, shards: passes.enter_context(closing(as_job(work).map(store, shards)))

@@ -18,7 +18,7 @@ from fastapi.responses import JSONResponse
 from cutscore_schemas.errors import ConflictError
 from cutscore_schemas.http import ims
 from cutscore_schemas.http.api import NewSession
-from cutscore_schemas.http.ims import SCOPE_ROOT, marked_answers, session_state, session_terms
+from cutscore_schemas.http.ims import SCOPE_ROOT
 from cutscore_schemas.stored.log import decode
 from cutscore_schemas.validation import validate
 from cutscore_workers.api.background import configure_section
@@ -29,6 +29,7 @@ from cutscore_workers.api.guard import (
     IdempotencyKey,
     needs,
 )
+from cutscore_workers.api.ims_reading import marked_answers, session_state, session_terms
 from cutscore_workers.api.service import service
 from cutscore_workers.clock import now_ms
 from cutscore_workers.errors import NotFoundError

@@ -1,6 +1,5 @@
 """The routes that an auditor calls."""
 
-from datetime import UTC, datetime
 from itertools import islice
 from typing import Annotated
 
@@ -8,24 +7,15 @@ from fastapi import APIRouter, Query, Request
 from fastapi.concurrency import run_in_threadpool
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
-from cutscore.audit.findings import Verdict
 from cutscore_schemas.errors import CutscoreError
-from cutscore_schemas.http.api import (
-    ArchivedSession,
-    Result,
-    ResultPage,
-    SessionEvents,
-    SessionPage,
-    SessionSummary,
-)
+from cutscore_schemas.http.api import ResultPage, SessionEvents, SessionPage
 from cutscore_schemas.session.commands import Room
 from cutscore_schemas.validation import Name
 from cutscore_workers.api.guard import GuardedRoute, needs
 from cutscore_workers.api.service import service
-from cutscore_workers.listings import SessionRow, audited_rows, feed_page, recorded_events
-from cutscore_workers.store.feed import START, Kind
+from cutscore_workers.listings import archived_rows, audited_rows, feed_page, recorded_events
+from cutscore_workers.store.feed import START
 from cutscore_workers.store.index import Search, Status, session_of
-from cutscore_workers.store.removals import Archived
 from cutscore_workers.store.store import Store
 
 router = APIRouter(prefix="/v1", tags=["Audit"], route_class=GuardedRoute)
@@ -70,8 +60,7 @@ async def list_results(request: Request, asked: Annotated[FeedPosition, Query()]
 
     The list is empty once you are up to date. A cursor that a restore has undone gets 409.
     """
-    page, after = await service(request).from_source(feed_page, asked.after, asked.limit)
-    return ResultPage(results=[_result(*entry) for entry in page], next=after)
+    return await service(request).from_source(feed_page, asked.after, asked.limit)
 
 
 @router.get("/sessions", openapi_extra=needs("audit"))
@@ -80,7 +69,7 @@ async def list_sessions(request: Request, filters: Annotated[Filters, Query()]) 
     shared = service(request)
     ids, page = await run_in_threadpool(_find, shared.store, filters)
     rows = await shared.from_source(audited_rows, ids) if ids else []
-    page.sessions = [_summary(row) for row in rows if row.verdict]
+    page.sessions = [row for row in rows if row.audit]
     return page
 
 
@@ -104,45 +93,5 @@ def _find(store: Store, filters: Filters) -> tuple[list[str], SessionPage]:
         sessions = [session_of(entry) for entry in entries[:limit]]
         reference = None if filters.after else filters.reference
         archived = store.retired.archived_for(reference) if reference else []
-    return sessions, SessionPage(
-        sessions=[],
-        archived=list(map(_archived, archived)),
-        next=entries[limit - 1] if len(entries) > limit else None,
-    )
-
-
-def _summary(row: SessionRow) -> SessionSummary:
-    ending = row.ending
-    return SessionSummary(
-        session=row.session,
-        design=row.design_hash,
-        reference=row.reference,
-        room=row.room,
-        started=None if row.started_ms is None else _time(row.started_ms),
-        ended=None if row.ended_ms is None else _time(row.ended_ms),
-        category=ending.category if ending else None,
-        label=ending.label if ending else None,
-        reason=ending.reason if ending else None,
-        score=row.reported,
-        amendments=list(row.amendments),
-        verdict=None if row.verdict is Verdict.OPEN else str(row.verdict),
-    )
-
-
-def _result(kind: Kind, found: SessionRow | Archived) -> Result:
-    if isinstance(found, Archived):
-        return Result(session=found.session, kind=kind, archived=_archived(found))
-    return Result(**dict(_summary(found)), kind=kind)
-
-
-def _archived(found: Archived) -> ArchivedSession:
-    return ArchivedSession(
-        session=found.session,
-        started=_time(found.started_ms),
-        archive=found.file,
-        sha256=found.sha256.hex(),
-    )
-
-
-def _time(time_ms: int) -> datetime:
-    return datetime.fromtimestamp(time_ms / 1000, UTC)
+    cursor = entries[limit - 1] if len(entries) > limit else None
+    return sessions, SessionPage(sessions=[], archived=archived_rows(archived), next=cursor)

@@ -6,7 +6,7 @@ import pytest
 
 from cutscore_schemas.errors import CutscoreError
 from cutscore_schemas.http import ims
-from cutscore_schemas.http.ims import marked_answers, session_state, session_terms
+from cutscore_workers.api.ims_reading import marked_answers, session_state, session_terms
 
 PENDING = "pendingResponseProcessing"
 
