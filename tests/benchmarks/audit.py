@@ -9,12 +9,12 @@ import cutscore
 from cutscore.compiler.admission import admission_now
 from cutscore.preparation.designs import prepared
 from cutscore.records.exports import DesignsInMemory, ExportFile, ExportWriter
-from cutscore.studies.simulation import simulate_log
 from cutscore_schemas.stored.log import StoredLog, decode
 from cutscore_workers.examples import EXAMPLES
 from tests.benchmarks import workloads
 from tests.benchmarks.harness import Row, command_cost, cpu_seconds
 from tests.logs import SIGNER, TRUST, changed, log_of, real_exam, sit
+from tests.studies import simulate_log
 
 DESIGNS = {
     "W1": workloads.design(workloads.W1),

@@ -7,12 +7,12 @@ import numpy as np
 
 import cutscore
 from cutscore.reports.study import report
-from cutscore.studies.simulation import simulate_log
 from cutscore_schemas.batches import batched
 from cutscore_workers.opening import open_store
 from tests.benchmarks.harness import Row, command_cost, cpu_seconds
 from tests.benchmarks.workloads import W1, design, settings
 from tests.logs import changed, keep, log_of
+from tests.studies import simulate_log
 
 
 def run():

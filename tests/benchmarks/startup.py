@@ -5,11 +5,11 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from cutscore.studies.simulation import simulate_log
 from cutscore_workers.opening import open_store
 from tests.benchmarks.harness import CUTSCORE, Row, command_cost, process_cost
 from tests.benchmarks.workloads import W2, design, settings
 from tests.logs import changed, keep, log_of
+from tests.studies import simulate_log
 
 BARE = "import numba\n@numba.njit(cache=True)\ndef one():\n    return 1\none()\n"
 SESSION = "import sys, cutscore; cutscore.Session(cutscore.load_design(sys.argv[1])).respond(1)"

@@ -7,9 +7,9 @@ import pytest
 from pytest import approx
 
 from cutscore import score
-from cutscore.studies.simulation import simulate_log
 from tests.designs import make_design, of_type, priced_by_hand, varied_bank, with_seconds
 from tests.reference import Examinee
+from tests.studies import simulate_log
 
 LENGTH = 12
 ACI = {"method": "aci", "confidence": 0.8, "min_items": 2, "max_items": LENGTH}

@@ -10,11 +10,11 @@ from cutscore.audit.findings import Verdict
 from cutscore.audit.seals import NO_TRUST
 from cutscore.preparation.designs import prepared
 from cutscore.simulation import simulate_cohort, standard_normal
-from cutscore.studies.simulation import simulate_log
 from tests.blueprint_checker import TESTDESIGN, published
 from tests.blueprints import RANGES, attributed_items, blueprinted, random_blueprint, simulated
 from tests.designs import of_type
 from tests.logs import audit_log, log_of
+from tests.studies import simulate_log
 
 CAP = {"method": "eligibility", "max_rate": 0.25}
 FIXED = {"method": "fixed", "max_items": 12}

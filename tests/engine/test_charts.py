@@ -18,7 +18,7 @@ def paths(chart, kind):
 def test_text_stays_text_wherever_it_goes():
     text = '"><b>&x'
     chart = Chart(text, text, text, note=text)
-    chart.line([0], [1], text).points([0], [1], text, tips=[text]).bars([0], [1], tips=[text])
+    chart.line([0], [1], text).points([0], [1], text, tips=[text]).bar(0, 1, 1, text)
     figure = parsed(chart.vertical(0, text).horizontal(1, text))
     assert figure.find(".//b") is None
     assert "".join(figure.itertext()).count(text) == 10

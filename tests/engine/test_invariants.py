@@ -27,7 +27,6 @@ from cutscore.simulation import (
     standard_normal,
 )
 from cutscore.state import INITIAL, replay
-from cutscore.studies.simulation import simulate_log
 from cutscore_schemas.design.bank import Bank
 from cutscore_schemas.design.selection import typical_seconds
 from cutscore_schemas.session.commands import RecordResponse, StartSession
@@ -35,6 +34,7 @@ from cutscore_schemas.stored import log
 from tests.designs import make_design, of_type
 from tests.logs import decide_again
 from tests.strategies import designs, staged_designs
+from tests.studies import simulate_log
 
 seeds = st.integers(0, 2**63 - 1)
 COHORT = 6

@@ -10,11 +10,11 @@ from cutscore.design.study import Examinees
 from cutscore.preparation.designs import prepared
 from cutscore.simulation import simulate_cohort, standard_normal
 from cutscore.studies.posterior import posterior
-from cutscore.studies.simulation import simulate_log
 from cutscore_schemas.design.estimation import Prior
 from tests.designs import ACI, SPRT, make_design, of_type
 from tests.logs import decide_again
 from tests.reference import Examinee
+from tests.studies import simulate_log
 
 COST, N = 300, 30_000
 

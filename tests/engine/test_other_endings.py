@@ -14,14 +14,13 @@ from cutscore.preparation.designs import prepared
 from cutscore.session.reducer import decide
 from cutscore.simulation import simulate_cohort
 from cutscore.state import replay
-from cutscore.studies.simulation import simulate_log
 from cutscore_schemas.session.commands import RecordResponse
 from tests import reference
 from tests.blueprints import attributed_items, blueprinted
 from tests.designs import inline_bank, make_design, of_type, varied_bank
 from tests.logs import NOON_MS, changed, decide_again, sit
 from tests.stages import staged
-from tests.studies import make_study
+from tests.studies import make_study, simulate_log
 
 STRICT = {"method": "sprt", "delta": 0.1, "min_items": 1, "max_items": 30}  # seldom met
 THETAS = np.linspace(-2.5, 2.5, 12)

@@ -15,9 +15,8 @@ from cutscore.reports.study_charts import StudyCharts, tradeoff_lines
 from cutscore.simulation import AS_THE_BANK_SAYS
 from cutscore.studies.retakes import sit_again
 from cutscore.studies.shards import InProcess
-from cutscore.studies.simulation import simulate_log
 from tests.blueprints import RANGES, attributed_items, blueprinted, simulated
-from tests.studies import make_study
+from tests.studies import make_study, simulate_log
 
 FIXED = {"method": "fixed", "max_items": 12}
 CAP = {"method": "eligibility", "max_rate": 0.3}

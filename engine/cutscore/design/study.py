@@ -145,6 +145,11 @@ class Study:
     def has_retakes(self) -> bool:
         return self.examinees.attempts > 1 and not self.is_trial
 
+    @cached_property
+    def other_endings(self) -> set[str]:
+        """The keys, such as `se`, by which any cell ends a test beside its rule."""
+        return {key for cell in self.cells for key in cell.design.stopping.other_endings}
+
     def index(self, cell: int) -> int:
         """Return where in `cells` the cell with this number is."""
         if not 1 <= cell <= len(self.cells):

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import count, zip_longest
 from math import ceil, floor, log10
-from typing import ClassVar, NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 from markupsafe import Markup
@@ -104,65 +104,19 @@ def _ticks(axis: Axis, low: float, high: float) -> list[tuple[float, str]]:
     return [(value, number(value, max(digits, 0))) for value in values]
 
 
-@dataclass(frozen=True)
-class Series:
+class Series(NamedTuple):
     """Something drawn on a chart. Text goes in through `Markup.format`, so it is escaped."""
 
-    x: Floats
+    kind: Literal["line", "band", "whisker", "point", "bar"]
+    x: Floats  # for a band or a bar, these trace its outline
     y: Floats
     style: int
-    tips: Sequence[str] = ()  # shown on hover, one for each point or bar or for the whole line
-    sample: ClassVar[str]  # its path in the legend, on a canvas of 28 by 12
-
-    @property
-    def colour(self) -> str:
-        return "#b4b9bf" if self.style == MUTED else COLOURS[self.style % len(COLOURS)]
-
-    def extent(self) -> tuple[Floats, Floats]:
-        """Return the values that the axes must cover."""
-        return self.x, self.y
+    tips: Sequence[str] = ()  # shown on hover: one for each point, or else for the whole
 
     def draw(self, across: FittedAxis, up: FittedAxis) -> Markup:
-        return self.svg(_path(across(self.x), up(self.y)), *self.tips)
-
-    def svg(self, path: str, tip: str | None = None) -> Markup:
-        """Return the SVG element for one path of this series."""
-        return Markup('<path d="{}" fill="{}">{}</path>').format(path, self.colour, _tip(tip))
-
-
-class Polyline(Series):
-    sample = "M0 6h28"
-
-    def svg(self, path: str, tip: str | None = None) -> Markup:
-        width, dash = (1, "none") if self.style == MUTED else (2, DASHES[self.style % len(DASHES)])
-        return Markup(
-            '<path class="line" d="{}" stroke="{}" stroke-width="{}" '
-            'stroke-dasharray="{}">{}</path>'
-        ).format(path, self.colour, width, dash, _tip(tip))
-
-
-class Band(Series):
-    """A shaded area, whose outline `x` and `y` trace."""
-
-    sample = "M0 0h28v12H0"
-
-    def svg(self, path: str, tip: str | None = None) -> Markup:
-        return Markup('<path class="band" d="{}" fill="{}"/>').format(path, self.colour)
-
-
-class Whiskers(Series):
-    """Error bars. `x` and `y` hold the ends of each, with NaN between one and the next."""
-
-    def svg(self, path: str, tip: str | None = None) -> Markup:
-        return Markup('<path class="whisker" d="{}" stroke="{}"/>').format(path, self.colour)
-
-
-class Points(Series):
-    """Shapes that keep their size, so each has a canvas of its own."""
-
-    sample = "M14 6"
-
-    def draw(self, across: FittedAxis, up: FittedAxis) -> Markup:
+        if self.kind != "point":
+            return self.svg(_path(across(self.x), up(self.y)), *self.tips)
+        # Shapes keep their size, so each has a canvas of its own.
         points = zip_longest(across(self.x).tolist(), up(self.y).tolist(), self.tips)
         return Markup().join(
             Markup('<svg x="{}%" y="{}%">{}</svg>').format(x, y, self.svg("M0 0", tip))
@@ -170,29 +124,19 @@ class Points(Series):
             if 0 <= x <= 100 and 0 <= y <= 100
         )
 
+    def sample(self) -> Markup:
+        """Draw its entry in the legend, on a canvas of 28 by 12."""
+        return self.svg({"line": "M0 6h28", "point": "M14 6"}.get(self.kind, "M0 0h28v12H0"))
+
     def svg(self, path: str, tip: str | None = None) -> Markup:
-        shape = SHAPES[max(self.style, 0) % len(SHAPES)]
-        return Markup('<path class="point" d="{}{}" fill="{}">{}</path>').format(
-            path, shape, self.colour, _tip(tip)
-        )
-
-
-@dataclass(frozen=True)
-class Bars(Series):
-    width: float = 0.8
-    sample = "M6 0h16v12H6"
-
-    def extent(self) -> tuple[Floats, Floats]:
-        return np.append(self.x - self.width / 2, self.x + self.width / 2), np.append(self.y, 0)
-
-    def draw(self, across: FittedAxis, up: FittedAxis) -> Markup:
-        lefts, rights = across(self.x - self.width / 2), across(self.x + self.width / 2)
-        floor = up(0)
-        return Markup().join(
-            self.svg(f"M{left} {floor}V{top}H{right}V{floor}", tip)
-            for left, right, top, tip in zip_longest(lefts, rights, up(self.y), self.tips)
-            if top == top
-        )
+        colour = "#b4b9bf" if self.style == MUTED else COLOURS[self.style % len(COLOURS)]
+        paint = f'{"stroke" if self.kind in ("line", "whisker") else "fill"}="{colour}"'
+        if self.kind == "line" and self.style != MUTED:
+            paint += f' stroke-width="2" stroke-dasharray="{DASHES[self.style % len(DASHES)]}"'
+        path += SHAPES[max(self.style, 0) % len(SHAPES)] * (self.kind == "point")
+        title = Markup("<title>{}</title>").format(tip) if tip else ""
+        element = Markup('<path class="{}" d="{}" {}>{}</path>')
+        return element.format(self.kind, path, Markup(paint), title)
 
 
 def _path(xs: Floats, ys: Floats) -> str:
@@ -203,10 +147,6 @@ def _path(xs: Floats, ys: Floats) -> str:
             pieces.append(f"{pen}{x} {y}")
         pen = "L" if x == x and y == y else "M"
     return "".join(pieces)
-
-
-def _tip(text: str | None) -> Markup:
-    return Markup("<title>{}</title>").format(text) if text else Markup()
 
 
 class Chart:
@@ -229,7 +169,7 @@ class Chart:
         self, x: ArrayLike, y: ArrayLike, label: str = "", style: int | None = None, tip: str = ""
     ) -> Self:
         xs, ys = _floats(x, y)
-        return self._add(Polyline(xs, ys, self._style(label, style), [tip or label]), label)
+        return self._add(Series("line", xs, ys, self._style(label, style), [tip or label]), label)
 
     def band(
         self,
@@ -242,7 +182,7 @@ class Chart:
         columns = np.array(_floats(x, low, high))
         xs, lows, highs = columns[:, ~np.isnan(columns).any(axis=0)]
         outline = np.append(xs, xs[::-1]), np.append(lows, highs[::-1])
-        return self._add(Band(*outline, self._style(label, style)), label)
+        return self._add(Series("band", *outline, self._style(label, style)), label)
 
     def points(
         self,
@@ -260,15 +200,13 @@ class Chart:
             gap = np.full_like(xs, np.nan)
             ends_x = np.column_stack([xs - dx, xs + dx, gap, xs, xs, gap]).ravel()
             ends_y = np.column_stack([ys, ys, gap, ys - dy, ys + dy, gap]).ravel()
-            self._add(Whiskers(ends_x, ends_y, style), "")
+            self._add(Series("whisker", ends_x, ends_y, style), "")
         xs, ys = _floats(x, y)
-        return self._add(Points(xs, ys, style, tips), label)
+        return self._add(Series("point", xs, ys, style, tips), label)
 
-    def bars(
-        self, x: ArrayLike, y: ArrayLike, tips: Sequence[str] = (), width: float = 0.8
-    ) -> Self:
-        xs, ys = _floats(x, y)
-        return self._add(Bars(xs, ys, 0, tips, width), "")
+    def bar(self, left: float, right: float, height: float, tip: str = "") -> Self:
+        xs, ys = _floats([left, left, right, right], [0, height, height, 0])
+        return self._add(Series("bar", xs, ys, 0, [tip]), "")
 
     def vertical(self, x: float, label: str = "") -> Self:
         """Add a vertical reference line, as for a cutscore."""
@@ -280,12 +218,11 @@ class Chart:
         return self
 
     def __html__(self) -> str:
-        extents = [series.extent() for series in self._series]
-        xs = np.concatenate([[x for x, _ in self._verticals], *(x for x, _ in extents)])
-        ys = np.concatenate([[y for y, _ in self._horizontals], *(y for _, y in extents)])
+        xs = np.concatenate([[x for x, _ in self._verticals], *(each.x for each in self._series)])
+        ys = np.concatenate([[y for y, _ in self._horizontals], *(each.y for each in self._series)])
         across, up = FittedAxis(self.x, xs), FittedAxis(self.y, ys, is_upright=True)
         background_first = sorted(self._series, key=lambda series: series.style != MUTED)
-        drawn = [(isinstance(each, Points), each.draw(across, up)) for each in background_first]
+        drawn = [(each.kind == "point", each.draw(across, up)) for each in background_first]
         verticals = across.labels(self._verticals)
         return render_page(
             __package__,
@@ -310,7 +247,7 @@ class Chart:
 
     def _add(self, series: Series, label: str) -> Self:
         self._series.append(series)
-        if label and all(type(series) is not type(old) for old in self._legend.get(label, ())):
+        if label and all(series.kind != old.kind for old in self._legend.get(label, ())):
             self._legend.setdefault(label, []).append(series)
         return self
 

@@ -284,7 +284,8 @@ def _item_charts(bank: Bank) -> list[Chart]:
     centres, counts = np.unique(np.round(drawn * 2) / 2, return_counts=True)
     axis = "Difficulty (b)" if bank.b.shape[1] == 1 else "Difficulty (b, or the thresholds' mean)"
     spread = Chart("Difficulties", axis, Axis("Items", low=0, whole=True), note=note)
-    spread.bars(centres, counts, tips=[f"{count:,} items" for count in counts], width=0.45)
+    for centre, count in zip(centres.tolist(), counts.tolist(), strict=True):
+        spread.bar(centre - 0.225, centre + 0.225, count, counted(count, "item"))
     doubtful, step = suspects(bank), -(-len(bank) // MAX_POINTS)
     sample = [row for row in range(0, len(bank), step) if row not in doubtful]
     listed = list(doubtful)[:MAX_SUSPECTS]

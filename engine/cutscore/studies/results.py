@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from functools import cached_property, lru_cache
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import Any
 from zlib import crc32
 
 import numpy as np
@@ -19,7 +19,7 @@ from cutscore.studies.strata import PASS_RATE_COLUMNS, Z_95, strata_of, variance
 from cutscore.studies.supply import SHORTAGE_COLUMNS, SUPPLY_COLUMNS, shortages, supply_rows
 from cutscore.studies.tally import Tally, measures, paired_sample
 from cutscore.table import Row, Table
-from cutscore_schemas.arrays import Floats, Ints
+from cutscore_schemas.arrays import Ints
 
 TABLES = (
     *("summary", "conditional", "pass_rates", "standards", "exposure", "categories"),
@@ -29,23 +29,6 @@ MOST_CELLS_FOR_ALL_PAIRS = 20
 LONGEST_LIST = 80  # characters
 
 Rows = Iterable[tuple[Any, ...]]
-
-
-class _CellTotals(NamedTuple):
-    """What is kept of a cell's tally, which is much larger."""
-
-    measures: dict[str, NDArray[Any]]
-    theta_sums: Floats
-    exposure: Ints
-    categories: Ints
-    windows: Ints
-    paired: dict[str, NDArray[Any]]
-    learnt_to_pass: float
-    standards: list[Standard]
-    rules: tuple[Floats, Floats]
-    set_exposure: Ints
-    held_open: Ints
-    supply: list[tuple[Any, ...]]
 
 
 class Results:
@@ -58,28 +41,16 @@ class Results:
     def __init__(self, study: Study, tallies: Iterable[Tally]) -> None:
         self.study = study
         self.strata = strata_of(study.examinees)
-        endings = {key for cell in study.cells for key in cell.design.stopping.other_endings}
-        self._cells = [
-            _CellTotals(
-                with_posterior_measures(
-                    measures(tally, self.strata, scored_items(cell.design), endings),
-                    study,
-                    tally.expected,
-                ),
-                tally.sums[:, 0],
-                tally.exposure.sum(axis=0),
-                tally.categories.sum(axis=0),
-                tally.windows,
-                {"atl": tally.paired_lengths, "pcc": tally.paired_correct},
-                tally.learnt_to_pass[0],
-                [Standard(*row) for row in tally.standards.tolist()],
-                (tally.rule_sums, tally.rule_extremes),
-                tally.set_exposure,
-                tally.held_open,
-                [] if study.is_trial else supply_rows(cell.design, tally),
-            )
-            for tally, cell in zip(tallies, study.cells, strict=True)
-        ]
+        self._tallies: list[Tally] = []
+        self._supply: list[tuple[Any, ...]] = []
+        of_cells = []
+        for number, (tally, cell) in enumerate(zip(tallies, study.cells, strict=True), 1):
+            counted = measures(tally, self.strata, scored_items(cell.design))
+            of_cells.append(with_posterior_measures(counted, study, tally.expected))
+            if not study.is_trial:
+                self._supply += ((number, *row) for row in supply_rows(cell.design, tally))
+            self._tallies.append(tally.slimmed())
+        self._measures = Table.stacked(of_cells)  # for each cell: overall, and each stratum
 
     def __repr__(self) -> str:
         return f"Results of {self.study!r}: .summary, .conditional, .exposure, .differences, …"
@@ -94,13 +65,11 @@ class Results:
         cells, is_real = self.study.cells, self.study.examinees.are_real
         parameters = ["real answers" if is_real else cell.truth.parameters for cell in cells]
         of_cells = {
-            "learnt_to_pass": np.array([totals.learnt_to_pass for totals in self._cells], float),
+            "learnt_to_pass": np.array([own.learnt_to_pass for own in self._tallies], float),
             "parameters": np.array(parameters, object),
         }
         if any(cell.design.programme for cell in cells):
-            held_open = (
-                np.array([totals.held_open for totals in self._cells]) / self.study.examinees.n
-            )
+            held_open = np.array([own.held_open for own in self._tallies]) / self.study.examinees.n
             of_cells |= {"held_open": held_open[:, 0], "held_open_items": held_open[:, 1]}
         return Table(self._settings_of(np.arange(len(cells))) | overall.columns | of_cells)
 
@@ -111,7 +80,7 @@ class Results:
         shown = (stratum > 0) & (self._measures["n"] > 0)
         cell, stratum, rows = cell[shown], stratum[shown] - 1, self._measures[shown]
         low, high = self.strata.low[stratum], self.strata.high[stratum]
-        mean = np.array([cell.theta_sums for cell in self._cells])[cell, stratum] / rows["n"]
+        mean = np.array([own.theta_sums for own in self._tallies])[cell, stratum] / rows["n"]
         bands = {"theta": mean, "theta_low": low, "theta_high": high}
         where = {"theta": low} if self.strata.are_fixed else bands
         return Table(self._settings_of(cell) | where | rows.columns)
@@ -119,19 +88,19 @@ class Results:
     @cached_property
     def pass_rates(self) -> Table:
         """A row for each cell, cutscore and θ on or near it: the share who reach that cutscore."""
-        rows = self._rows(lambda design, totals: window_rows(design, self.strata, totals.windows))
+        rows = self._rows(lambda design, own: window_rows(design, self.strata, own.windows))
         return Table.typed({"cell": int} | PASS_RATE_COLUMNS, rows)
 
     @cached_property
     def standards(self) -> Table:
         """A row for each cell and cutscore: the θ at which half of examinees reach it."""
-        rows = self._rows(lambda _, totals: ((*found, found.held) for found in totals.standards))
+        rows = self._rows(lambda _, own: ((*row, Standard(*row).held) for row in own.standards))
         return Table.typed({"cell": int} | Standard.__annotations__ | {"held": bool}, rows)
 
     @cached_property
     def exposure(self) -> Table:
         """A row for each cell and item: the share of examinees who were given it."""
-        counts, n = [totals.exposure for totals in self._cells], self.study.examinees.n
+        counts, n = [own.given for own in self._tallies], self.study.examinees.n
         cell = np.repeat(np.arange(1, len(counts) + 1), list(map(len, counts)))
         item = np.concatenate([np.array(c.design.item_ids, object) for c in self.study.cells])
         rate = np.concatenate(counts) / n
@@ -147,15 +116,17 @@ class Results:
     @cached_property
     def content(self) -> Table:
         """A row for each cell with content targets and each of its areas."""
-        rows = self._rows(lambda design, totals: content_shares(design, totals.exposure))
+        rows = self._rows(lambda design, own: content_shares(design, own.given))
         return Table.from_rows(("cell", "area", "target", "share"), rows)
 
     @cached_property
     def rules(self) -> Table:
         """A row for each cell with a blueprint and each of its rules, over the finished tests."""
         rows = self._rows(
-            lambda design, totals: (
-                rule_rows(design.programme, *totals.rules) if design.programme else ()
+            lambda design, own: (
+                rule_rows(design.programme, own.rule_sums, own.rule_extremes)
+                if design.programme
+                else ()
             )
         )
         return Table.from_rows(("cell", *RULE_COLUMNS), rows)
@@ -164,20 +135,20 @@ class Results:
     def caps(self) -> Table:
         """A row for each cell with an exposure cap."""
         n = self.study.examinees.n
-        rows = self._rows(lambda design, own: cap_check(design, own.exposure, own.set_exposure, n))
+        rows = self._rows(lambda design, own: cap_check(design, own.given, own.set_exposure, n))
         return Table.typed({"cell": int} | CAP_COLUMNS, rows)
 
     @cached_property
     def shortages(self) -> Table:
         """A row for each cell and area that has too few items for the cell's cap to hold."""
         n = self.study.examinees.n
-        rows = self._rows(lambda design, totals: shortages(design, totals.exposure, n))
+        rows = self._rows(lambda design, own: shortages(design, own.given, n))
         return Table.typed({"cell": int} | SHORTAGE_COLUMNS, rows)
 
     @cached_property
     def supply(self) -> Table:
         """A row for each cell, area and band of difficulty: its items, and what more would gain."""
-        return Table.typed({"cell": int} | SUPPLY_COLUMNS, self._rows(lambda _, own: own.supply))
+        return Table.typed({"cell": int} | SUPPLY_COLUMNS, self._supply)
 
     @cached_property
     def differences(self) -> Table:
@@ -185,7 +156,7 @@ class Results:
 
         Matched pairs are always included.
         """
-        cells = range(1, len(self._cells) + 1)
+        cells = range(1, len(self._tallies) + 1)
         is_small = len(cells) <= MOST_CELLS_FOR_ALL_PAIRS
         pairs = combinations(cells, 2) if is_small else ((1, cell) for cell in cells[1:])
         matched = ((match.to, match.cell) for match in self.study.matches)
@@ -216,30 +187,26 @@ class Results:
         return found
 
     def standards_of(self, cell: int) -> list[Standard]:
-        return self._cells[self.study.index(cell)].standards
+        return [Standard(*row) for row in self._tallies[self.study.index(cell)].standards]
 
     def most_exposed(self, cell: int, most: int) -> list[tuple[str, float]]:
         """Return a cell's most given scored items, each with its exposure rate."""
         design = self.study.cells[index := self.study.index(cell)].design
-        rates = self._cells[index].exposure * scored_items(design) / self.study.examinees.n
+        rates = self._tallies[index].given * scored_items(design) / self.study.examinees.n
         top = np.argsort(-rates, kind="stable")[:most].tolist()
         return [(design.item_ids[item], float(rates[item])) for item in top if rates[item]]
 
     def compare(self, cell: int, versus: int) -> Row:
         """Subtract the ATL and PCC of `versus` from those of `cell`, with paired errors."""
         row: Row = {"cell": cell, "versus": versus}
-        mine, theirs = (self._cells[self.study.index(number)] for number in (cell, versus))
-        for name in mine.paired:
-            gaps = mine.paired[name].astype(float) - theirs.paired[name]
+        mine, theirs = self.study.index(cell), self.study.index(versus)
+        for name, values in self._tallies[mine].paired.items():
+            gaps = values.astype(float) - self._tallies[theirs].paired[name]
             sums = (np.bincount(self._paired_strata, weights) for weights in (gaps, gaps**2, None))
             se = np.sqrt(variances(*sums, within=True)[0] / self.study.examinees.n)
-            row[name] = float(mine.measures[name][0] - theirs.measures[name][0])
+            row[name] = float(self.summary[name][mine] - self.summary[name][theirs])
             row[f"{name}_se"] = np.nan if np.isnan(row[name]) else float(se)
         return row
-
-    @cached_property
-    def _measures(self) -> Table:
-        return Table.stacked([cell.measures for cell in self._cells])
 
     @cached_property
     def _factors(self) -> dict[str, NDArray[Any]]:
@@ -257,13 +224,13 @@ class Results:
     def _settings_of(self, cells: Ints) -> dict[str, NDArray[Any]]:
         return {"cell": cells + 1} | {key: values[cells] for key, values in self._factors.items()}
 
-    def _rows(self, of_cell: Callable[[Design, _CellTotals], Rows]) -> Rows:
+    def _rows(self, of_cell: Callable[[Design, Tally], Rows]) -> Rows:
         """Yield each cell's rows in turn, with the cell's number in front."""
-        for number, (cell, totals) in enumerate(zip(self.study.cells, self._cells, strict=True), 1):
-            yield from ((number, *row) for row in of_cell(cell.design, totals))
+        for number, (cell, own) in enumerate(zip(self.study.cells, self._tallies, strict=True), 1):
+            yield from ((number, *row) for row in of_cell(cell.design, own))
 
-    def _category_rows(self, design: Design, totals: _CellTotals) -> Rows:
-        for true, counts in zip(design.labels, totals.categories.tolist(), strict=False):
+    def _category_rows(self, design: Design, own: Tally) -> Rows:
+        for true, counts in zip(design.labels, own.categories.tolist(), strict=False):
             for assigned, n in zip([*design.labels, None], counts, strict=True):
                 if n or assigned:
                     yield true, assigned, n, n / self.study.examinees.n

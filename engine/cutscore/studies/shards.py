@@ -11,7 +11,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import chain, groupby
-from operator import add
 from typing import NamedTuple
 
 from threadpoolctl import threadpool_limits
@@ -22,7 +21,7 @@ from cutscore.kernels.simulation import BLOCK
 from cutscore.preparation.assembly import solved
 from cutscore.preparation.designs import prepared
 from cutscore.studies.cohorts import cohorts
-from cutscore.studies.tally import Tally, tally
+from cutscore.studies.tally import Tally, merged, tally
 from cutscore_schemas.errors import CutscoreError
 
 # The unit of work is an item under the cheapest rules, as if every test ran to its greatest length.
@@ -96,7 +95,7 @@ def cell_tallies(study: Study, results: Iterable[list[Tally]]) -> Iterator[Tally
     parts = chain.from_iterable(shard.parts for shard in plan_shards(study))
     pairs = zip(parts, chain.from_iterable(results), strict=True)
     for _, of_one_cell in groupby(pairs, key=lambda pair: pair[0].cell):
-        yield reduce(add, (tally for _, tally in of_one_cell))
+        yield reduce(merged, (tally for _, tally in of_one_cell))
 
 
 Runner = Callable[[Study], Iterator[list[Tally]]]  # yields each shard's result, in the plan's order
@@ -141,6 +140,6 @@ def _run_part(study: Study, part: Part) -> Tally:
     cell = study.cells[part.cell]
     simulated = cohorts(study, cell, part.first, part.n)
     try:
-        return reduce(add, (tally(study, cell.design, cohort) for cohort in simulated))
+        return reduce(merged, (tally(study, cell.design, cohort) for cohort in simulated))
     except CutscoreError as error:  # such as a cap that preparation finds it cannot hold
         raise CutscoreError(f"cell {part.cell + 1}: {error}") if study.keys else error from None

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from cutscore.blueprints.pool import NO_AREA
 from cutscore.compiler.admission import encode_chances
@@ -15,7 +14,7 @@ from cutscore.embedding import Session
 from cutscore.kernels.data import ABANDONED, NONE, REASONS, TIME_LIMIT
 from cutscore.kernels.simulation import BLOCK, CohortResults
 from cutscore.preparation.designs import prepared
-from cutscore.simulation import AS_THE_BANK_SAYS, Behaviour, simulate_cohort
+from cutscore.simulation import Behaviour, simulate_cohort
 from cutscore.studies.cohorts import cohorts, true_thetas
 from cutscore.studies.results import Results
 from cutscore.studies.search import evaluate, matched
@@ -106,61 +105,33 @@ def examinee_log(study: Study, examinee: int, cell: int = 1) -> list[Event]:
     check_study(study)
     check_examinee(study, examinee)
     chosen = study.cells[study.index(cell)]
-    design, behaviour = chosen.design, behaviour_of(chosen)
-    if not _shares_counts(design):
-        [theta] = true_thetas(study, examinee, 1).tolist()
-        return simulate_log(design, study.seed, examinee, theta, behaviour=behaviour)
-    row = examinee % BLOCK
-    block = _block(study, chosen, examinee - row)
-    return _log_of(design, study.seed, examinee, behaviour, block, row)
-
-
-def simulate_log(
-    design: Design,
-    seed: int,
-    examinee: int,
-    theta: float,
-    earlier: ArrayLike = (),
-    behaviour: Behaviour = AS_THE_BANK_SAYS,
-) -> list[Event]:
-    """Return the event log of one simulated examinee.
-
-    Under item eligibility it depends on those before in the same block, whose θ are `earlier`.
-    """
-    thetas = np.append(earlier, theta)
-    if _shares_counts(design) and len(thetas) <= examinee % BLOCK:
-        raise CutscoreError(f"give the θ of the {examinee % BLOCK} earlier examinees of the block")
-    results = _with_paths(design, seed, examinee + 1 - len(thetas), thetas, behaviour)
-    return _log_of(design, seed, examinee, behaviour, results, len(thetas) - 1)
+    if not _shares_counts(chosen.design):
+        results, row = _with_paths(study, chosen, examinee, 1), 0
+    else:
+        first = examinee - (row := examinee % BLOCK)
+        results = _with_paths(study, chosen, first, min(BLOCK, study.examinees.n - first))
+    return log_of(chosen.design, study.seed, examinee, behaviour_of(chosen), results, row)
 
 
 def _shares_counts(design: Design) -> bool:
-    """Whether a test depends on the items that earlier examinees were given."""
+    """Whether a test depends on the items that earlier examinees of its block were given."""
     return bool(plan_for(prepared(design)).selector.max_rate)
 
 
-@lru_cache(maxsize=4)
-def _block(study: Study, cell: Cell, first: int) -> CohortResults:
-    """Simulate the examinees who share exposure counts, once for all of their logs."""
-    thetas = true_thetas(study, first, min(BLOCK, study.examinees.n - first))
-    return _with_paths(cell.design, study.seed, first, thetas, behaviour_of(cell))
-
-
-def _with_paths(
-    design: Design, seed: int, first: int, thetas: Floats, behaviour: Behaviour
-) -> CohortResults:
+@lru_cache(maxsize=4)  # a block serves the logs of all its examinees
+def _with_paths(study: Study, cell: Cell, first: int, n: int) -> CohortResults:
     return simulate_cohort(
-        prepared(design),
-        seed,
+        prepared(cell.design),
+        study.seed,
         first,
-        thetas,
-        behaviour=behaviour,
+        true_thetas(study, first, n),
+        behaviour=behaviour_of(cell),
         keep_paths=True,
-        keep_admission=_shares_counts(design),
+        keep_admission=_shares_counts(cell.design),
     )
 
 
-def _log_of(
+def log_of(
     design: Design, seed: int, examinee: int, behaviour: Behaviour, results: CohortResults, row: int
 ) -> list[Event]:
     """Give a session the answers in one row of the results, at their times."""

@@ -213,7 +213,7 @@ def _reach(design: Design) -> float:
 def _grouped(design: Design, tally: Tally, step: float) -> _Groups:
     """Join the strata that lie the same number of steps from their nearest cutscore."""
     n, cutscores = tally.lengths.sum(axis=1), np.array(design.cutscores or [0.0])
-    thetas = (tally.sums[n > 0, 0] / n[n > 0]).clip(*design.estimation.range)
+    thetas = (tally.theta_sums[n > 0] / n[n > 0]).clip(*design.estimation.range)
     nearest = cutscores[np.abs(thetas[:, None] - cutscores).argmin(axis=1)]
     offsets = step * np.rint((thetas - nearest) / step) * (_reach(design) > 0)
     _, first, group = np.unique(nearest + offsets, return_index=True, return_inverse=True)

@@ -3,18 +3,16 @@
 Tallies merge by adding and do not grow with the number of examinees, so a study can be sharded.
 """
 
-from collections.abc import Collection
-from dataclasses import dataclass
 from itertools import count
-from math import gcd, prod
-from typing import Any, Self
+from math import gcd
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cutscore.design.design import Design
 from cutscore.design.study import Examinees, Study
-from cutscore.kernels.data import OTHER_ENDINGS, REASONS
+from cutscore.kernels.data import OTHER_ENDINGS, REASONS, TIME_LIMIT
 from cutscore.preparation.designs import prepared
 from cutscore.preparation.guessers import learnt_to_pass
 from cutscore.studies.bank_use import (
@@ -27,7 +25,7 @@ from cutscore.studies.blueprint import rule_tallies, set_exposure
 from cutscore.studies.cohorts import SimulatedCohort, retest
 from cutscore.studies.posterior import posterior_terms
 from cutscore.studies.retakes import retakes
-from cutscore.studies.standard import Standard, standards
+from cutscore.studies.standard import standards
 from cutscore.studies.strata import Strata, means, quantiles, strata_of, window_counts, with_total
 from cutscore_schemas.arrays import Flags, Floats, Ints
 from cutscore_schemas.design.constraints import MINUTE_MS
@@ -39,53 +37,65 @@ STANDARD_SHARE = 8  # one examinee is put at each cutscore for so many of a stud
 MINUTE_BINS = np.concatenate(
     [np.arange(200) / 10, np.arange(40, 200) / 2, np.arange(100, 600), np.arange(600, 3001, 10)]
 )
-MERGES: dict[str, Any] = {
-    "paired_lengths": np.append,
-    "paired_correct": np.append,
-    "rule_extremes": np.maximum,
-}
-
 PERCENTILES = (5, 25, 50, 75, 95)
+NOT_MEASURED: NDArray[Any] = np.zeros((0, 0), np.int64)
 
 Estimates = dict[str, tuple[Floats, Floats]]  # by name: values, and their Monte Carlo errors
-Moments = tuple[NDArray[Any], NDArray[Any], Ints]  # by stratum: sum, sum of squares, count
+# For each mean: every examinee's value, and who counts towards it if not everyone.
+Terms = dict[str, tuple[NDArray[Any], Flags | None]]
 
 
-@dataclass(frozen=True)
-class Tally:
+class Tally(NamedTuple):
     """Counts and sums over some of a cell's examinees.
 
     A study on a queue stores these by field name, and must be able to resume from them.
     """
 
+    moments: dict[str, Floats]  # of each mean: [(sum, sum of squares, count), stratum]
+    theta_sums: Floats  # [stratum]
     lengths: Ints  # [stratum, items given]
-    categories: Ints  # [stratum, true, assigned]; the last column is for no category
-    windows: Ints  # as `window_counts` gives them
-    reasons: Ints  # [stratum, reason]
     exposure: Ints  # [stratum, item]
-    sums: Floats  # [stratum, (θ, error, error², error⁴, SE, SE²)]
-    overlap_variance: Floats  # [overall and each stratum]; zero except from the first cohort
-    efficiency: Ints  # [stratum, thousandths]; no columns unless asked for
-    consistent: Ints  # [stratum, whether a retest agreed]; likewise
-    expected: Floats  # [stratum, (sum, sum of squares), posterior measure]; likewise
-    minutes: Ints  # [stratum, bin]; no columns unless answers take time
-    minute_sums: Floats  # [stratum, (sum, sum of squares)]; likewise
-    # [stratum, (ever passed, did so wrongly, retakes, refused)]; no columns without retakes
-    retakes: Ints
-    learnt_to_pass: Floats  # one value, which is zero except from the first cohort
-    standards: Floats  # [cutscore, field of `Standard`]; likewise
-    rule_sums: Floats  # this and the next are as `rule_tallies` gives them
-    rule_extremes: Floats
-    set_exposure: Ints  # [set]
+    categories: Ints  # [true, assigned]; the last column is for no category
+    windows: Ints  # as `window_counts` gives them
     held_open: Ints  # the tests that went on for a blueprint's sake, and the items that this added
     # One value for each examinee of `paired_sample`, for the errors of differences between cells.
-    paired_lengths: NDArray[np.int16]
-    paired_correct: NDArray[np.bool_ | np.float32]
+    paired: dict[str, NDArray[Any]]
+    efficiency: Ints = NOT_MEASURED  # [stratum, thousandths]
+    expected: Floats = NOT_MEASURED  # [stratum, (sum, sum of squares), posterior measure]
+    minutes: Ints = NOT_MEASURED  # [stratum, bin]
+    retakes: Ints = NOT_MEASURED  # [stratum, (asked for, refused)]
+    rule_sums: Floats = NOT_MEASURED  # this and the next are as `rule_tallies` gives them
+    rule_extremes: Floats = NOT_MEASURED
+    set_exposure: Ints = NOT_MEASURED  # [set]
+    # The rest need only a sample, and come from the first cohort alone.
+    overlap_variance: Floats = NOT_MEASURED  # [overall and each stratum]
+    learnt_to_pass: float = np.nan
+    standards: tuple[tuple[float, ...], ...] = ()  # a `Standard` for each cutscore
 
-    def __add__(self, later: Self) -> Self:
-        theirs = vars(later)
-        merged = {k: MERGES.get(k, np.add)(mine, theirs[k]) for k, mine in vars(self).items()}
-        return type(self)(**merged)
+    @property
+    def given(self) -> Ints:
+        """How many examinees were given each item."""
+        return np.asarray(self.exposure.sum(axis=0))
+
+    def slimmed(self) -> "Tally":
+        """Drop the largest tables, once `measures` has read them, so that many cells fit."""
+        dropped: dict[str, Any] = dict.fromkeys(("lengths", "efficiency", "minutes"), NOT_MEASURED)
+        return self._replace(moments={}, exposure=self.given[None], **dropped)
+
+
+def merged(earlier: Tally, later: Tally) -> Tally:
+    """Join the tallies of two runs of a cell's examinees."""
+
+    def merge(name: str, mine: Any, theirs: Any) -> Any:
+        if name in ("overlap_variance", "learnt_to_pass", "standards"):
+            return mine
+        if isinstance(mine, dict):
+            return {key: merge(name, mine[key], theirs[key]) for key in mine}
+        if name == "paired":
+            return np.append(mine, theirs)
+        return np.maximum(mine, theirs) if name == "rule_extremes" else mine + theirs
+
+    return Tally(*map(merge, Tally._fields, earlier, later))
 
 
 def paired_sample(examinees: Examinees) -> range:
@@ -101,106 +111,115 @@ def paired_sample(examinees: Examinees) -> range:
 def tally(study: Study, design: Design, cohort: SimulatedCohort) -> Tally:
     """Reduce a cohort's results to counts and sums."""
     results, stratum, strata = cohort.results, cohort.stratum, strata_of(study.examinees)
+    truth = cohort.true_theta
 
-    def histogram(values: NDArray[Any], *shape: int) -> Ints:
-        size = prod(shape)
+    def histogram(values: NDArray[Any], size: int) -> Ints:
         counts = np.bincount(stratum * size + values, minlength=len(strata) * size)
-        return counts.reshape(len(strata), *shape)
+        return counts.reshape(len(strata), size)
 
-    levels = len(design.cutscores) + 1
+    def total(values: NDArray[Any] | None) -> Floats:
+        return np.bincount(stratum, values, len(strata)).astype(float)
+
+    def moments(values: NDArray[Any], among: Flags | None = None) -> Floats:
+        sums = total(values)
+        squares = sums if values.dtype == bool else total(values * values)
+        return np.array([sums, squares, everyone if among is None else total(among)])
+
+    levels, everyone, error = len(design.cutscores) + 1, total(None), results.theta - truth
     assigned = np.where(results.category < 0, levels, results.category)
-    error = results.theta - cohort.true_theta
-    squared = error * error
-    terms = cohort.true_theta, error, squared, squared * squared, results.se, results.se**2
+    pairs = np.bincount(cohort.true_category * (levels + 1) + assigned, None, levels * (levels + 1))
     exposure = np.zeros((len(strata), len(design.item_ids)), np.int64)
     exposure[: len(results.exposure)] = results.exposure  # the top strata may be empty
-    efficiencies = consistent = np.zeros((len(strata), 0), np.int64)
-    if "efficiency" in study.measures:
-        shares = efficiency(design, cohort.true_theta, results.items)
-        steps = np.rint(shares * EFFICIENCY_STEPS).astype(np.int64)
-        efficiencies = histogram(steps, EFFICIENCY_STEPS + 1)
+    terms: Terms = {"atl": (results.length, None), **_rates(study, design, cohort)}
+    correct, others = assigned == cohort.true_category, dict[str, Any]()
+    if study.has_retakes:
+        passed, *counts = retakes(study, design, cohort)
+        undeserving = cohort.true_category == 0
+        terms["ever_pass_rate"] = passed, None
+        terms["ever_false_pass"] = passed & undeserving, undeserving
+        others["retakes"] = np.column_stack(list(map(total, counts))).astype(np.int64)
     if "consistency" in study.measures:
         again = retest(study, design, cohort).category
-        consistent = histogram((again == results.category) & (again >= 0), 2)
-    expected, correct = np.zeros((len(strata), 2, 0)), assigned == cohort.true_category
+        terms["consistency"] = (again == results.category) & (again >= 0), terms["pcc"][1]
+    terms |= {"bias": (error, None), "rmse": (error * error, None), "sem": (results.se, None)}
+    if cohort.behaviour.seconds is not None:
+        terms["minutes"] = (taken := results.time_ms / MINUTE_MS), None
+        bins = np.searchsorted((MINUTE_BINS[1:] + MINUTE_BINS[:-1]) / 2, taken)
+        others["minutes"] = histogram(bins, len(MINUTE_BINS))
+    if "efficiency" in study.measures:
+        steps = np.rint(efficiency(design, truth, results.items) * EFFICIENCY_STEPS)
+        others["efficiency"] = histogram(steps.astype(np.int64), EFFICIENCY_STEPS + 1)
     if "posterior" in study.measures:
         chances = posterior_terms(study, design, cohort)
         members = (stratum == np.arange(len(strata))[:, None]).astype(float)
-        expected = np.stack([members @ chances, members @ chances**2], axis=1)
+        others["expected"] = np.stack([members @ chances, members @ chances**2], axis=1)
         correct = chances[:, 0].astype(np.float32)
-    minutes, minute_sums = np.zeros((len(strata), 0), np.int64), np.zeros((len(strata), 0))
-    if cohort.behaviour.seconds is not None:
-        taken = results.time_ms / MINUTE_MS
-        bins = np.searchsorted((MINUTE_BINS[1:] + MINUTE_BINS[:-1]) / 2, taken)
-        minutes = histogram(bins, len(MINUTE_BINS))
-        minute_sums = np.column_stack([np.bincount(stratum, taken**k, len(strata)) for k in (1, 2)])
-    retaken = np.zeros((len(strata), 0), np.int64)
-    if study.has_retakes:
-        passed, asked, refused = retakes(study, design, cohort)
-        figures = passed, passed & (cohort.true_category == 0), asked, refused
-        retaken = np.column_stack([np.bincount(stratum, x, len(strata)) for x in figures])
-    rules, sets = (np.zeros((0, 3)), np.zeros((0, 2))), np.zeros(0, np.int64)
     if design.programme and not study.is_trial:
-        rules = rule_tallies(design.programme, results)
-        sets = set_exposure(design.programme, results)
-    variance, learnt = np.zeros(len(strata) + 1), 0.0
-    found = np.zeros((0 if study.is_trial else levels - 1, len(Standard._fields)))
-    if cohort.first == 0:  # these need only a sample
+        others["rule_sums"], others["rule_extremes"] = rule_tallies(design.programme, results)
+        others["set_exposure"] = set_exposure(design.programme, results)
+    if cohort.first == 0:
         variance = overlap_variance(results.items, stratum, exposure, strata, scored_items(design))
-        learnt = np.nan
-        if design.cutscores and not study.is_trial:
-            learnt = learnt_to_pass(prepared(design), exposure.sum(axis=0), cohort.true_theta)
-            found[:] = standards(design, cohort.behaviour, study.examinees.n // STANDARD_SHARE)
+        others["overlap_variance"] = variance
+    if cohort.first == 0 and design.cutscores and not study.is_trial:
+        others["learnt_to_pass"] = learnt_to_pass(prepared(design), exposure.sum(axis=0), truth)
+        n = study.examinees.n // STANDARD_SHARE
+        others["standards"] = tuple(standards(design, cohort.behaviour, n))
     stride = paired_sample(study.examinees).step
-    paired = slice(-cohort.first % stride, None, stride)
+    sample = slice(-cohort.first % stride, None, stride)
     return Tally(
+        moments={name: moments(*term) for name, term in terms.items()},
+        theta_sums=total(truth),
         lengths=histogram(results.length, design.stopping.longest + 1),
-        categories=histogram(cohort.true_category * (levels + 1) + assigned, levels, levels + 1),
-        windows=window_counts(design, strata, cohort.true_theta, assigned),
-        reasons=histogram(results.reason, len(REASONS)),
         exposure=exposure,
-        sums=np.column_stack([np.bincount(stratum, term, len(strata)) for term in terms]),
-        overlap_variance=variance,
-        efficiency=efficiencies,
-        consistent=consistent,
-        expected=expected,
-        minutes=minutes,
-        minute_sums=minute_sums,
-        retakes=retaken.astype(np.int64),
-        learnt_to_pass=np.array([learnt]),
-        standards=found,
-        rule_sums=rules[0],
-        rule_extremes=rules[1],
-        set_exposure=sets,
+        categories=pairs.reshape(levels, levels + 1),
+        windows=window_counts(design, strata, truth, assigned),
         held_open=np.array([np.count_nonzero(results.held_open), results.held_open.sum()]),
-        paired_lengths=results.length[paired].astype(np.int16),
-        paired_correct=correct[paired],
+        paired={"atl": results.length[sample].astype(np.int16), "pcc": correct[sample]},
+        **others,
     )
 
 
-@np.errstate(divide="ignore", invalid="ignore")
-def measures(
-    tally: Tally, strata: Strata, scored: Flags, endings: Collection[str]
-) -> dict[str, NDArray[Any]]:
-    """Compute a cell's measures. Each has the overall value, and then one for each stratum.
+def _rates(study: Study, design: Design, cohort: SimulatedCohort) -> Terms:
+    """Flag whom each rate of a first attempt counts, and whom it is out of."""
+    placed, true, reason = cohort.results.category, cohort.true_category, cohort.results.reason
+    top, is_timed = len(design.cutscores), cohort.behaviour.seconds is not None
+    classified = None if top else np.zeros(len(true), bool)  # so that there is no PCC, and not 0
+    rates: Terms = {
+        "pcc": (placed == true, classified),
+        "false_pass": (placed > true, true < top),
+        # Whoever runs out of time and earns no category has not passed.
+        "false_fail": ((placed.clip(0) < true) & ((placed >= 0) | is_timed), true > 0),
+        **{pass_rate_name(k): (placed > k, classified) for k in range(max(top, 1))},
+        "forced": (reason != REASONS.index("rule"), None),
+    }
+    for key, ending in OTHER_ENDINGS.items():
+        if key in study.other_endings:
+            rates[f"ended_by_{REASONS[ending].replace('-', '_')}"] = reason == ending, None
+    if is_timed:
+        rates["out_of_time"] = (reason == TIME_LIMIT) | (reason == REASONS.index("closed")), None
+    return rates
 
-    `endings` has the keys of the other endings that any cell of the study asks for.
-    """
-    by_stratum = tally.lengths.sum(axis=1)
-    n = with_total(by_stratum)
-    estimates = _averages(tally, by_stratum, strata, endings)
+
+@np.errstate(divide="ignore", invalid="ignore")
+def measures(tally: Tally, strata: Strata, scored: Flags) -> dict[str, NDArray[Any]]:
+    """Compute a cell's measures. Each has the overall value, and then one for each stratum."""
+    sums, squares, among = np.array(list(tally.moments.values())).transpose(1, 2, 0)
+    values, errors = means(sums, squares, among, within=strata.are_fixed)
+    estimates = dict(zip(tally.moments, zip(values.T, errors.T, strict=True), strict=True))
     mse, mse_se = estimates["rmse"]
     estimates["rmse"] = np.sqrt(mse), mse_se / (2 * np.sqrt(mse))
-    counts = with_total(tally.exposure) * scored
+    n, counts = with_total(tally.lengths.sum(axis=1)), with_total(tally.exposure) * scored
     highest = counts.max(axis=1) / n
     estimates["max_exposure"] = highest, np.sqrt(highest * (1 - highest) / n)
     estimates["overlap"] = overlap(counts, n), np.sqrt(tally.overlap_variance / n)
-    estimates |= _length_percentiles(tally) | _efficiency(tally) | _minute_percentiles(tally)
+    estimates |= _percentiles("length", tally.lengths, np.arange(tally.lengths.shape[1]))
+    estimates |= _efficiency(tally.efficiency) if tally.efficiency.size else {}
+    estimates |= _percentiles("minutes", tally.minutes, MINUTE_BINS) if tally.minutes.size else {}
     columns: dict[str, NDArray[Any]] = {"n": n}
     for name, (value, se) in estimates.items():
         columns[name], columns[f"{name}_se"] = value, se
     if tally.retakes.size:
-        columns["retakes"], columns["retakes_refused"] = with_total(tally.retakes).T[2:]
+        columns["retakes"], columns["retakes_refused"] = with_total(tally.retakes).T
     return columns | {"items_used": np.count_nonzero(counts, axis=1)}
 
 
@@ -209,72 +228,15 @@ def pass_rate_name(cutscore: int) -> str:
     return f"pass_rate_{cutscore + 1}" if cutscore else "pass_rate"
 
 
-def _averages(tally: Tally, n: Ints, strata: Strata, endings: Collection[str]) -> Estimates:
-    length = np.arange(tally.lengths.shape[1])
-    _, error, squared, fourth, se, se_squared = tally.sums.T
-    moments: dict[str, Moments] = {
-        "atl": (tally.lengths @ length, tally.lengths @ length**2, n),
-        **{name: (hits, hits, among) for name, (hits, among) in _shares(tally, n, endings).items()},
-        "bias": (error, squared, n),
-        "rmse": (squared, fourth, n),
-        "sem": (se, se_squared, n),
-    }
-    if tally.minutes.size:
-        moments["minutes"] = tally.minute_sums[:, 0], tally.minute_sums[:, 1], n
-    sums, squares, counts = np.array(list(moments.values()), float).transpose(1, 2, 0)
-    values, errors = means(sums, squares, counts, within=strata.are_fixed)
-    return dict(zip(moments, zip(values.T, errors.T, strict=True), strict=True))
+def _percentiles(name: str, histogram: Ints, bins: NDArray[Any]) -> Estimates:
+    found, errors = quantiles(histogram, [p / 100 for p in PERCENTILES])
+    values, widths = (np.interp(found, range(len(bins)), x) for x in (bins, np.gradient(bins)))
+    pairs = zip(values.T, (errors * widths).T, strict=True)
+    return {f"{name}_p{p}": pair for p, pair in zip(PERCENTILES, pairs, strict=True)}
 
 
-def _shares(tally: Tally, n: Ints, endings: Collection[str]) -> dict[str, tuple[Ints, Ints]]:
-    """Return, for each rate, how many examinees it counts and how many it is out of."""
-    placed, levels = tally.categories[:, :, :-1], tally.categories.shape[1]
-    truly = tally.categories.sum(axis=2)
-    too_low = np.tri(levels, k=-1, dtype=np.int64)
-    classified = n if levels > 1 else 0 * n  # with no cutscore there is no PCC, rather than 0
-    shares = {
-        "pcc": (placed.trace(axis1=1, axis2=2), classified),
-        "false_pass": ((placed * too_low.T).sum(axis=(1, 2)), truly[:, :-1].sum(axis=1)),
-        "false_fail": ((placed * too_low).sum(axis=(1, 2)), truly[:, 1:].sum(axis=1)),
-    }
-    for cutscore in range(max(levels - 1, 1)):
-        shares[pass_rate_name(cutscore)] = placed[:, :, cutscore + 1 :].sum(axis=(1, 2)), classified
-    shares["forced"] = n - tally.reasons[:, REASONS.index("rule")], n
-    for reason in (reason for key, reason in OTHER_ENDINGS.items() if key in endings):
-        shares[f"ended_by_{REASONS[reason].replace('-', '_')}"] = tally.reasons[:, reason], n
-    if tally.minutes.size:
-        late = [REASONS.index(reason) for reason in ("time-limit", "closed")]
-        shares["out_of_time"] = tally.reasons[:, late].sum(axis=1), n
-        # Whoever runs out of time and earns no category has not passed.
-        failed, among = shares["false_fail"]
-        shares["false_fail"] = failed + tally.categories[:, 1:, -1].sum(axis=1), among
-    if tally.retakes.size:
-        shares["ever_pass_rate"] = tally.retakes[:, 0], n
-        shares["ever_false_pass"] = tally.retakes[:, 1], truly[:, 0]
-    if tally.consistent.size:
-        shares["consistency"] = tally.consistent[:, 1], classified
-    return shares
-
-
-def _length_percentiles(tally: Tally) -> Estimates:
-    values, errors = quantiles(tally.lengths, [p / 100 for p in PERCENTILES])
-    return {f"length_p{p}": (values[:, k], errors[:, k]) for k, p in enumerate(PERCENTILES)}
-
-
-def _minute_percentiles(tally: Tally) -> Estimates:
-    if not tally.minutes.size:
-        return {}
-    bins, errors = quantiles(tally.minutes, [p / 100 for p in PERCENTILES])
-    places = np.arange(len(MINUTE_BINS))
-    values = np.asarray(np.interp(bins, places, MINUTE_BINS), float)
-    errors = errors * np.interp(bins, places, np.gradient(MINUTE_BINS))
-    return {f"minutes_p{p}": (values[:, k], errors[:, k]) for k, p in enumerate(PERCENTILES)}
-
-
-def _efficiency(tally: Tally) -> Estimates:
-    if not tally.efficiency.size:
-        return {}
-    values, errors = quantiles(tally.efficiency, [0.25, 0.5, 0.75])
+def _efficiency(histogram: Ints) -> Estimates:
+    values, errors = quantiles(histogram, [0.25, 0.5, 0.75])
     (low, median, high), (low_se, median_se, high_se) = values.T, errors.T
     # The two quartiles of a large sample correlate at 1/3.
     iqr_se = np.sqrt(low_se**2 + high_se**2 - 2 / 3 * low_se * high_se)

@@ -28,7 +28,7 @@ from cutscore_workers.store.store import Store
 
 STUDY = "study"  # the kind of job
 # Of the algorithms and of a tally's fields. Results of different versions must never be merged.
-VERSION = f"{latest_revision()}.8"
+VERSION = f"{latest_revision()}.9"
 QUOTA_BYTES = 2**30
 MOST_ATTEMPTS = 3
 JOB_SECONDS = 3600
@@ -171,7 +171,7 @@ def run_study_shard(store: Store, study: str, run: str, number: int, version: st
         if version != VERSION:
             raise CutscoreError(f"a worker runs version {VERSION} of studies, not {version}")
         trial, shards = _planned(stored, run)
-        return pack_arrays([vars(tally) for tally in run_shard(trial, shards[number])])
+        return pack_arrays([tally._asdict() for tally in run_shard(trial, shards[number])])
 
     if (stored := store.study(study)).has(run):
         keep_result(stored, run, number, packed_tallies)
