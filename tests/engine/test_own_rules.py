@@ -18,10 +18,10 @@ from cutscore.design.design import Design
 from cutscore.design.study import Study
 from cutscore.preparation.designs import prepared
 from cutscore.records.exports import DesignsInMemory, ExportWriter
+from cutscore.reports.study_conditions import cell_labels
 from cutscore.reports.tuning import describe
 from cutscore.simulation import simulate_cohort
 from cutscore.state import replay
-from cutscore.studies.results import cell_labels
 from cutscore.tuning.families import Family
 from tests.designs import SPRT, of_type, thompson_eq_6, varied_bank, with_seconds
 from tests.logs import SIGNER, decide_again, log_of, sit

@@ -10,8 +10,10 @@ import cutscore
 from cutscore.design.study import Examinees
 from cutscore.pages import Input
 from cutscore.reports.bank import bank_page, verdict
-from cutscore.reports.study import describe_examinees, headlines, report
+from cutscore.reports.study import report
 from cutscore.reports.study_charts import StudyCharts, accuracy_curve, by_ability
+from cutscore.reports.study_conditions import describe_examinees
+from cutscore.reports.study_headlines import headlines
 from cutscore.studies.bank_use import cap_check
 from cutscore.wording import margin, percent_beside
 from tests.designs import make_design
@@ -61,7 +63,7 @@ def test_a_lead_within_chance_is_not_called_a_lead():
     close = said(make_study(grid={"stopping.delta": [0.3, 0.301]}))
     assert close[1].startswith("No cell is more accurate than the rest by more than chance")
     clear = said(make_study(examinees={"n": 2000}, grid={"stopping.max_items": [2, 29, 30]}))
-    assert clear[0].startswith("The shortest is cell 1 (max_items 2)")
+    assert clear[0].startswith("The shortest is cell 1 (at most 2 items)")
     assert clear[1].startswith("The most accurate are cells 2 and 3")
 
 
@@ -69,7 +71,16 @@ def test_of_cells_that_are_equally_accurate_the_shortest_is_described():
     for lengths, cell in (([20, 21], 1), ([21, 20], 2)):
         grid = {"stopping": [{"method": "fixed", "max_items": n} for n in lengths]}
         accuracy, outcome, *_ = said(make_study(examinees={"n": 1000}, grid=grid))
-        assert accuracy.startswith("No cell") and outcome.startswith(f"In cell {cell}, a test")
+        assert accuracy.startswith("No cell")
+        assert outcome.startswith(f"In cell {cell} (at most 20 items), a test")
+
+
+def test_a_fixed_form_is_set_beside_the_adaptive_test_though_it_is_the_more_accurate():
+    study = make_study(examinees={"n": 2000}, grid={"stages": [{"form": 50}, {}]})
+    _, accuracy, adaptive, form, *_ = said(study)
+    assert accuracy.startswith("The most accurate is cell 1 (fixed form of 50 items)")
+    assert adaptive.startswith("In cell 2 (adaptive test), a test has") and "Of 100" in adaptive
+    assert form.startswith("In cell 1 (fixed form of 50 items), a test has 50.0 items")
 
 
 @pytest.mark.parametrize("below", [0, 2])
@@ -163,7 +174,7 @@ def test_a_study_of_efficiency_opens_with_it_and_details_few_of_many_cells():
     study = make_study(design, grid=grid, measures=["efficiency"], examinees={"n": 100})
     results = cutscore.simulate(study)
     first, *rest = (headline.text for headline in headlines(results))
-    assert first.startswith("The most efficient") and "(random, max_items" in first
+    assert first.startswith("The most efficient") and "(random, at most" in first
     assert not any("shortest" in text for text in rest)  # every length was set
     assert report(results).count("<details") == 1
 

@@ -8,7 +8,7 @@ import cutscore
 from cutscore.design.design import Design
 from cutscore.preparation.designs import prepared
 from cutscore.reports.standard import standard_headline
-from cutscore.reports.study import headlines
+from cutscore.reports.study_headlines import headlines
 from cutscore.simulation import Behaviour, simulate_cohort
 from cutscore.studies.standard import standards
 from cutscore.tuning.families import families

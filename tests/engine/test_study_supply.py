@@ -10,8 +10,10 @@ import cutscore
 from cutscore.blueprints import solver
 from cutscore.preparation import assembly
 from cutscore.preparation.designs import prepared
-from cutscore.reports.study import headlines, leaders, report
-from cutscore.reports.study_charts import StudyCharts, tradeoff_lines
+from cutscore.reports.study import report
+from cutscore.reports.study_charts import StudyCharts
+from cutscore.reports.study_conditions import tradeoff_lines
+from cutscore.reports.study_headlines import headlines, is_unranked, leaders
 from cutscore.simulation import AS_THE_BANK_SAYS
 from cutscore.studies.retakes import sit_again
 from cutscore.studies.shards import InProcess
@@ -104,7 +106,10 @@ def test_caps_are_compared_at_equal_length_and_no_cell_wins_by_overusing_items()
     grid = {"exposure": [{}, CAP, CAP | {"max_rate": 0.1}], "stopping.max_items": [12, 8]}
     results = cutscore.simulate(make_study(design, grid=grid, measures=["posterior"]))
     assert list(tradeoff_lines(results).values()) == [[1, 0], [3, 2], [5, 4]]
-    assert min(leaders(results, "pcc")) == 3 and min(StudyCharts(results).frontier) == 2
+    assert (
+        min(leaders(results, "pcc", ~is_unranked(results))) == 3
+        and min(StudyCharts(results).frontier) == 2
+    )
     assert "the ranking leaves out cells 1 and 2" in said(results)
     [equal] = [line.text for line in headlines(results) if "equal length of 10.0" in line.text]
     assert all(f"{pcc:.1%}" in equal for pcc in results.summary["pcc"].reshape(3, 2).mean(axis=1))

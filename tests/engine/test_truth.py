@@ -12,7 +12,7 @@ from cutscore.files.banks.writer import write_bank
 from cutscore.files.settings.study import parse_study
 from cutscore.irt.models import curves, probabilities
 from cutscore.preparation.designs import prepared
-from cutscore.reports.study import assumptions
+from cutscore.reports.study_conditions import assumptions
 from cutscore.simulation import curves_of, simulate_cohort
 from cutscore.state import replay
 from cutscore.studies.calibration_error import (

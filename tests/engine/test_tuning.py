@@ -86,6 +86,8 @@ def test_the_report_shows_every_rule_and_both_designs(watched, browser, tmp_path
     assert requests == [path.as_uri()]
     assert page.locator("h1").inner_text() == "Tuning <img src=x>"
     assert f"{tuning.tuned['pcc']:.2%} ±" in page.locator(".comparison").inner_text()
+    [(item, _)] = tuning.results.most_exposed(2, 1)
+    assert page.locator(".most-exposed tbody th").first.inner_text() == item
     assert page.locator("figcaption").first.inner_text() == "Wrong decisions near a cutscore"
     assert set(page.locator(".chart").last.locator(".legend li").all_inner_texts()) == {
         *("optimal boundaries", "SPRT", "GLR", "confidence interval", "fixed length"),
@@ -142,7 +144,7 @@ def test_a_target_out_of_reach_is_missed_with_the_exposure_cap_held():
     design = {"bank": varied_bank(1, 90), "stopping": SPRT | {"delta": 0.9, "max_items": 50}}
     study = make_study(design | {"exposure": {"method": "sympson-hetter", "max_rate": 0.2}})
     tuning = cutscore.tune(study, pcc=0.99, rule="sprt", effort=0.02)
-    assert tuning.holds_cap and not tuning.is_met
+    assert tuning.holds_cap(tuning.tuned) and not tuning.is_met
     assert tuning.present["atl"] < tuning.tuned["atl"] < 0.2 * 90
 
 

@@ -7,7 +7,7 @@ import pytest
 from pytest import approx
 
 import cutscore
-from cutscore.reports.tuning import effects, length_notes, notes, report, verdict
+from cutscore.reports.tuning import effects, headlines, notes, report
 from cutscore.studies.shards import InProcess
 from cutscore.tuning.families import families
 from cutscore.tuning.target import Target
@@ -24,6 +24,14 @@ ABLE = {"mean": 0.6, "sd": 0.5}
 QUICK = {"effort": 0.05, "rule": "sprt"}
 
 
+def half_pass(tuning):
+    return [found.half_pass_theta for found in tuning.results.standards_of(2)]
+
+
+def said(tuning):
+    return " ".join(headline.text for headline in headlines(tuning))
+
+
 def counted(tuning, **examinees):
     study = replace(make_study(examinees=examinees, seed=99), cells=(tuning.cell,))
     return cutscore.simulate(study).summary[0]
@@ -36,9 +44,9 @@ def test_a_pcc_is_not_bought_by_passing_more_of_an_able_population(rule, lax):
     tuning = cutscore.tune(study, pcc=0.91, **lax, **QUICK | {"rule": rule})
     assert tuning.is_met
     assert 0.45 < counted(tuning, thetas=[0], n=40_000)["pass_rate"] < 0.55
-    half = tuning.half_pass(tuning.tuned)
+    half = half_pass(tuning)
     assert counted(tuning, thetas=half, n=40_000)["pass_rate"] == approx(0.5, abs=0.03)
-    assert any(sentence.startswith("Half of candidates pass at θ") for sentence in verdict(tuning))
+    assert "Half of candidates pass at θ" in said(tuning)
 
 
 def test_a_ceiling_that_is_easily_met_does_not_free_the_standard_for_a_pcc_out_of_reach():
@@ -48,8 +56,8 @@ def test_a_ceiling_that_is_easily_met_does_not_free_the_standard_for_a_pcc_out_o
 
 def test_the_standard_moves_for_a_ceiling_that_cannot_be_met_otherwise():
     tuning = cutscore.tune(make_study(RASCH), pcc=0.8, false_pass_at={-0.05: 0.2}, **QUICK)
-    assert tuning.is_met and tuning.half_pass(tuning.tuned)[0] > 0.15
-    assert "The ceilings on errors have moved the passing standard." in verdict(tuning)
+    assert tuning.is_met and half_pass(tuning)[0] > 0.15
+    assert "The ceilings on errors have moved the passing standard." in said(tuning)
 
 
 def test_the_standard_moves_little_further_than_a_ceiling_needs():
@@ -57,7 +65,7 @@ def test_the_standard_moves_little_further_than_a_ceiling_needs():
     tuning = cutscore.tune(study, pcc=0.91, false_fail_at={0.02: 0.38}, **QUICK)
     assert tuning.is_met and counted(tuning, thetas=[0.02], n=40_000)["false_fail"] < 0.39
     assert counted(tuning, thetas=[0], n=40_000)["pass_rate"] < 0.76  # 80% if left free
-    assert "The ceilings on errors have moved the passing standard." in verdict(tuning)
+    assert "The ceilings on errors have moved the passing standard." in said(tuning)
 
 
 @pytest.mark.parametrize("seed", [1, 2, 3])
@@ -110,8 +118,8 @@ def test_a_length_that_the_blueprint_sets_is_not_blamed_on_min_items():
     design = {"blueprint": {"rules": [{"count": 24}]}, "stopping": {"method": "fixed"}}
     tuning = cutscore.tune(make_study(design), pcc=0.999, rule="sprt", effort=0.01)
     assert tuning.frontiers[0].designs[0].stopping.shortest == 24
-    assert list(length_notes(tuning)) == ["The blueprint allows no test of fewer than 24 items."]
-    assert any("a higher count in the blueprint" in sentence for sentence in verdict(tuning))
+    assert list(notes(tuning))[1:] == ["The blueprint allows no test of fewer than 24 items."]
+    assert "a higher count in the blueprint" in said(tuning)
 
 
 def test_no_search_is_made_for_a_shorter_test_than_the_blueprint_allows():

@@ -5,7 +5,8 @@ from cutscore import CutscoreError, load_study
 from cutscore.design.study import Study
 from cutscore.files.settings.examinees import read_thetas
 from cutscore.files.settings.study import parse_study
-from cutscore.studies.results import cell_labels, factors
+from cutscore.reports.study_conditions import cell_labels
+from cutscore.studies.results import factors
 from cutscore_schemas.study.settings import ExamineeSource
 from tests.designs import ACI, SPRT
 from tests.studies import AIMS, DESIGN, make_study
@@ -17,10 +18,10 @@ MATCH = {"cell": 1, "to": 2, "between": [0.1, 0.5]}
 def test_the_grid_is_fully_crossed_with_the_last_key_fastest():
     study = make_study(grid={"stopping": [SPRT, ACI], **AIMS})
     assert cell_labels(study) == [
-        "1: sprt, at cutscore",
-        "2: sprt, at estimate",
-        "3: aci, at cutscore",
-        "4: aci, at estimate",
+        "1: SPRT, aimed at the cutscore",
+        "2: SPRT, aimed at the estimate",
+        "3: confidence interval, aimed at the cutscore",
+        "4: confidence interval, aimed at the estimate",
     ]
     assert factors(study)["stopping.delta"] == [0.3, 0.3, None, None]
     assert "stopping.max_items" not in factors(study)
@@ -39,6 +40,14 @@ def test_each_section_of_a_grid_names_its_own_keys_and_an_empty_one_is_left_out(
         "1: no exposure rule",
         "2: randomesque, size 5",
         "3: randomesque, size 2",
+    ]
+
+
+def test_a_cell_is_named_by_the_setting_that_it_lacks():
+    grid = {"time": [{}, {"limit_minutes": 90}]}
+    assert cell_labels(make_study(grid=grid)) == [
+        "1: no time limit in minutes",
+        "2: time limit 90 min",
     ]
 
 

@@ -9,8 +9,8 @@ from pytest import approx
 
 from cutscore import load_design, load_study, score, simulate
 from cutscore.files.banks.writer import write_bank
-from cutscore.reports.study import headlines
-from cutscore.studies.results import cell_labels
+from cutscore.reports.study_conditions import cell_labels
+from cutscore.reports.study_headlines import headlines
 from tests.designs import make_design, varied_bank
 from tests.reference import category_probabilities
 
@@ -81,7 +81,7 @@ def test_init_counts_changed_decisions_and_sets_the_old_form_beside_the_design(r
     assert (study.examinees.mean, study.examinees.sd) == approx((0.5, 0.8), abs=0.1)
     assert study.cells[0].design == design and study.cells[1].design.stages.form == FORM
     assert (results := simulate(study)).summary["atl"][1] == 40
-    assert cell_labels(study)[1] == "2: form of 40 items (M1 to M40)"
+    assert cell_labels(study) == ["1: adaptive test", "2: fixed form of 40 items, M1 to M40"]
     assert not any(
         "ell 2" in line.text for line in headlines(results) if line.section == "exposure"
     )

@@ -40,7 +40,7 @@ def study_file(tmp_path):
 def test_simulate_writes_its_tables_and_on_request_each_examinee(study_file, tmp_path):
     out = tmp_path / "out"
     result = run("simulate", study_file(), "--out", out, "--examinees", "--items")
-    assert result.exit_code == 0 and "2: at estimate" in result.stdout
+    assert result.exit_code == 0 and "2: aimed at the estimate" in result.stdout
     summary, people = (pandas.read_csv(out / f"{name}.csv") for name in ("summary", "examinees"))
     assert list(summary)[:7] == ["cell", "selection.at", "n", "atl", "atl_se", "pcc", "pcc_se"]
     assert people.groupby("cell")["length"].mean().tolist() == approx(summary["atl"].tolist())

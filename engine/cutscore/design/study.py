@@ -100,7 +100,7 @@ class Cell:
         settings["selection"].pop("offsets", None)
         settings.get("stages", {}).pop("assembled", None)
         if isinstance(form := settings.get("stages", {}).get("form"), list):
-            settings["stages"]["form"] = f"{len(form)} items ({form[0]} to {form[-1]})"
+            settings["stages"]["form"] = f"{len(form)} items, {form[0]} to {form[-1]}"
         if isinstance(table := settings.get("sets", {}).get("attributes"), dict):
             settings["sets"]["attributes"] = list(table)  # the names of its columns
         if (scale := self.design.scale) and (thetas := self.design.cutscores):

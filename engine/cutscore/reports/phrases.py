@@ -1,16 +1,18 @@
-"""The wording that reports share: of headlines, cutscores, errors and stopping rules."""
+"""The wording that reports share: of headlines, cutscores, errors and settings."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cutscore.design.design import Design
 from cutscore.pages.charts import Chart
-from cutscore.wording import exact
+from cutscore.wording import exact, stated_percent
 
 MOST_EXPOSED = 10  # items, in a table of those that are given most
 NOTABLE_SHARE = 0.005  # of candidates, such as those who run out of time
 HIGH_EXPOSURE = 0.5  # above this, most candidates could pass the same item on
+FEWEST_IN_BAND = 20  # a band of θ with fewer examinees is only noise
 
+MOST_FEATURED = 8  # series in colour, on one chart
 MOST_CUTSCORES_DRAWN = 12
 LONGEST_LABEL = 12  # characters, above a chart
 
@@ -24,6 +26,32 @@ RULE_NAMES = {
 }
 RULE_SETTINGS = ["delta", "alpha", "beta", "confidence", "se", "min_information"]
 RULE_SETTINGS += ["false_pass_cost", "false_fail_cost"]
+
+# For a setting: what it is called, and the phrase that states its value.
+PLAIN_WORDS = {
+    "cutscores": ("the cutscore", "cutscore {}"),
+    "stopping.method": ("the rule that ends a test", "{}"),
+    "stopping.min_items": ("the least length", "at least {} items"),
+    "stopping.max_items": ("the greatest length", "at most {} items"),
+    "stopping.delta": ("the margin either side of the cutscore", "margin {}"),
+    "selection.method": ("the way that items are chosen", "{}"),
+    "selection.at": ("the ability that items are aimed at", "aimed at {}"),
+    "estimation.method": ("the estimator of ability", "{}"),
+    "exposure.method": ("the control of exposure", "{}"),
+    "exposure.max_rate": ("the cap on the share of candidates who see an item", "exposure cap {}"),
+    "time.limit_minutes": ("the time limit in minutes", "time limit {} min"),
+    "stages.form": ("the fixed form", "fixed form of {}"),
+    "truth.calibration_n": ("the size of the calibration", "calibrated on {} people"),
+}
+PLAIN_VALUES = {
+    "stopping.method": RULE_NAMES,
+    "selection.at": {
+        "cutscore": "the cutscore",
+        "estimate": "the estimate",
+        "midway": "a point midway",
+    },
+    "exposure.method": {"eligibility": "an eligibility lottery", "priced": "prices on items"},
+}
 
 
 class Headline(NamedTuple):
@@ -74,14 +102,14 @@ def with_cutscores(chart: Chart, designs: Iterable[Design]) -> Chart:
     names: dict[float, set[str]] = {}
     for design in designs:
         for cutscore in design.cutscores:
-            names.setdefault(cutscore, set()).add(_short_name(design, cutscore))
+            names.setdefault(cutscore, set()).add(_cutscore_name(design, cutscore))
     for cutscore in sorted(names)[:MOST_CUTSCORES_DRAWN]:
         name, *others = names[cutscore]
         chart.vertical(cutscore, f"cutscore {exact(cutscore, 0)}" if others else name)
     return chart
 
 
-def _short_name(design: Design, cutscore: float) -> str:
+def _cutscore_name(design: Design, cutscore: float) -> str:
     value = _score(design, cutscore) if design.scale else exact(cutscore, 0)
     if len(design.cutscores) == 1:
         return f"{'score' if design.scale else 'cutscore'} {value}"
@@ -95,6 +123,25 @@ def _label(design: Design, cutscore: float) -> str:
 
 def _score(design: Design, theta: float) -> str:
     return exact(design.reporting_scale.score_at(theta), 0)
+
+
+def plain_value(key: str, value: Any) -> str:
+    """Word the value of a setting, given its dotted key."""
+    if value is None:
+        return "none set"
+    if key == "exposure.max_rate":
+        return stated_percent(value)
+    if key == "stages.form" and isinstance(value, int):
+        return f"{value} items"
+    text = f"{value:.10g}" if isinstance(value, float) else str(value)
+    return PLAIN_VALUES.get(key, {}).get(text, text)
+
+
+def plain_setting(key: str, value: Any) -> str:
+    """Word a setting with its value: "at most 30 items"."""
+    if key in PLAIN_WORDS:
+        return PLAIN_WORDS[key][1].format(plain_value(key, value))
+    return f"{key.split('.', 1)[-1].replace('_', ' ')} {plain_value(key, value)}"
 
 
 def stopping_rule(design: Design) -> str:

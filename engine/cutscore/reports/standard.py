@@ -6,9 +6,9 @@ from math import isnan
 from cutscore.design.design import Design
 from cutscore.design.draft import can_be_centred, is_even_handed, neutral_population
 from cutscore.reports.phrases import Headline, place, reach
-from cutscore.studies.standard import Standard
+from cutscore.studies.standard import STANDARD, Standard
 from cutscore.studies.versions import Succession
-from cutscore.wording import counted, number, percent
+from cutscore.wording import counted, number, percent, percent_beside
 from cutscore_schemas.errors import some_of
 
 MOST_NAMED = 5
@@ -23,9 +23,9 @@ def standard_headline(design: Design, standards: Iterable[Standard], remedy: str
         if found.held:
             sentences += [f"Half of candidates {verb} at {where}; the cutscore is {cutscore}."]
         else:
-            is_moved = True
+            is_moved, share = True, percent_beside(found.pass_rate, *STANDARD, fewest=0)
             sentences += [
-                f"The passing standard is not the cutscore: {percent(found.pass_rate, 0)} of "
+                f"The passing standard is not the cutscore: {share} of "
                 f"those at {cutscore} {verb}, and half do so at {where}."
             ]
     sentences += [remedy or _remedy(design)] if is_moved else []

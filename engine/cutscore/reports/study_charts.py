@@ -9,73 +9,38 @@ import numpy as np
 from cutscore.irt.models import information
 from cutscore.pages.charts import MUTED, Axis, Chart
 from cutscore.reports.phrases import (
-    HIGH_EXPOSURE,
-    NOTABLE_SHARE,
+    FEWEST_IN_BAND,
+    MOST_FEATURED,
     reaching,
     tradeoff_note,
     with_cutscores,
 )
+from cutscore.reports.study_conditions import (
+    cell_labels,
+    series,
+    tradeoff_lines,
+)
+from cutscore.reports.study_headlines import (
+    accuracy_measure,
+    is_cut_short,
+    is_unranked,
+)
 from cutscore.studies.bank_use import scored_items
-from cutscore.studies.results import Results, cell_labels, descriptions, factors
+from cutscore.studies.results import Results
 from cutscore.studies.strata import Z_95
 from cutscore.studies.tally import pass_rate_name
 from cutscore.table import Table
 from cutscore.wording import stated, stated_percent
-from cutscore_schemas.arrays import Flags, Floats
+from cutscore_schemas.arrays import Floats
 from cutscore_schemas.errors import some_of
-
-FEWEST_IN_BAND = 20  # a band of θ with fewer examinees is only noise
 
 Curve = tuple[Floats, Floats]
 
-MOST_FEATURED = 8
 MOST_IN_BACKGROUND = 200
 MOST_SERIES = 12
 MOST_PANELS = 9
 EXPOSURE_POINTS = 150
 GOLDEN_RATIO = (1 + 5**0.5) / 2
-
-
-def accuracy_measure(results: Results) -> str:
-    """Name the column by which cells are compared: the PCC, or with no cutscore the RMSE."""
-    return "pcc" if np.isfinite(results.summary["pcc"]).any() else "rmse"
-
-
-def is_cut_short(results: Results) -> Flags:
-    """Tell, for each cell, whether the clock ends so many of its tests that its length misleads."""
-    late = results.summary.columns.get("out_of_time", np.zeros(len(results.summary)))
-    return np.asarray(late > NOTABLE_SHARE)
-
-
-def overuses(results: Results) -> Flags:
-    """Tell which cells break a cap or give an item to most candidates, as only a form may."""
-    summary, stages = results.summary, [cell.design.stages for cell in results.study.cells]
-    is_form = np.array([bool(each and each.form) for each in stages])
-    is_broken = np.isin(summary["cell"], results.caps.where(held=False)["cell"])
-    return np.asarray(is_broken | (summary["max_exposure"] > HIGH_EXPOSURE) & ~is_form)
-
-
-def is_unranked(results: Results) -> Flags:
-    """Tell which cells overuse items, if another holds a cap: they would win by doing so."""
-    overusing = overuses(results)
-    return np.asarray(overusing & (~overusing[results.caps["cell"] - 1]).any())
-
-
-def series(results: Results, key: str, lengths: Floats) -> dict[str, list[int]]:
-    """Group the indexes of the cells that differ only in one key, each group by length."""
-    names = descriptions(results.study, without=key)
-    groups: dict[str, list[int]] = {name: [] for name in names}
-    for index in np.argsort(lengths, kind="stable").tolist():
-        groups[names[index]].append(index)
-    return groups
-
-
-def tradeoff_lines(results: Results) -> dict[str, list[int]]:
-    """Group the cells that differ only in a stopping setting, if that makes a few lines."""
-    keys = (key for key in factors(results.study) if key.startswith("stopping."))
-    found = (series(results, k, results.summary["atl"]) for k in keys if k != "stopping.method")
-    most = min(MOST_FEATURED, len(results.summary) // 2)
-    return min((lines for lines in found if 1 < len(lines) <= most), key=len, default={})
 
 
 class ByAbility(NamedTuple):
@@ -265,7 +230,7 @@ class StudyCharts:
         """Chart efficiency, joining the cells that differ only in length."""
         y = Axis("Median efficiency", high=1, percent=True)
         chart = Chart(title, "Average test length (items)", y)
-        lines = series(self.results, "stopping.max_items", rows["atl"])
+        lines = series(self.study, "stopping.max_items", rows["atl"])
         is_crowded = len(lines) > MOST_SERIES
         for label, cells in lines.items():
             x, median = rows["atl"][cells], rows["efficiency_median"][cells]

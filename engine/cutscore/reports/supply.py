@@ -6,8 +6,7 @@ from math import ceil
 import numpy as np
 
 from cutscore.pages.charts import Axis, Chart
-from cutscore.reports.phrases import Headline, reach, with_cutscores
-from cutscore.reports.study_charts import MOST_FEATURED
+from cutscore.reports.phrases import MOST_FEATURED, Headline, reach, with_cutscores
 from cutscore.studies.results import Results
 from cutscore.studies.supply import BATCH
 from cutscore.table import Row, Table

@@ -5,7 +5,6 @@ Its sentences and its comparison also go to the terminal, and to the head of the
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import partial
 from itertools import chain
 from math import floor, hypot, isnan, log10
 from typing import Any
@@ -16,21 +15,25 @@ from cutscore.design.design import Design
 from cutscore.pages import Input, render_page
 from cutscore.pages.charts import Axis, Chart
 from cutscore.reports.phrases import (
+    MOST_EXPOSED,
     NOTABLE_SHARE,
+    PLAIN_WORDS,
     RULE_NAMES,
     Headline,
     place,
-    reach,
+    plain_setting,
+    plain_value,
     reaching,
     stopping_rule,
     tradeoff_note,
     who_errs,
     with_cutscores,
 )
-from cutscore.reports.study import assumptions, describe_examinees, exposure_warning, inputs_of
+from cutscore.reports.standard import standard_headline
+from cutscore.reports.study_conditions import assumptions, describe_examinees, inputs_of
+from cutscore.reports.study_headlines import exposure_warning
 from cutscore.studies.posterior import ERRORS, rate_name
 from cutscore.studies.results import as_one_value
-from cutscore.studies.standard import STANDARD, is_about_half
 from cutscore.studies.strata import Z_95
 from cutscore.table import Row
 from cutscore.tuning.families import RULES
@@ -39,45 +42,23 @@ from cutscore.tuning.tuning import Tuning
 from cutscore.wording import (
     counted,
     number,
-    number_beside,
     percent,
     percent_beside,
-    stated_percent,
     telling_digits,
     with_margin,
 )
+from cutscore_schemas.arrays import Floats
 from cutscore_schemas.design.constraints import Priced
 
 PRESENT, TUNED = ("present design", 6), ("tuned design", 0)  # a label and a style
 ON_FRONTIER = ((PRESENT[0], 6), (TUNED[0], 13))  # black, which no rule is
-NEAR = 1.0  # how far from the cutscores the closer charts reach
-TABLED = (0.05, 0.5)  # and between which distances from one the pass rates are listed
+NEAR = 1.0  # how far from the cutscores the closer chart reaches
 
 NOTABLE_RISE = 1.25  # times the present rate of an error
 
-IN_PLAIN_WORDS = {
-    "cutscores": "the cutscore",
-    "stopping.method": "the rule that ends a test",
-    "stopping.min_items": "the least length",
-    "stopping.max_items": "the greatest length",
-    "selection.method": "the way that items are chosen",
-    "selection.at": "the ability that items are aimed at",
-    "exposure.method": "the control of exposure",
-    "exposure.max_rate": "the cap on the share of candidates who see an item",
-    "time.limit_minutes": "the time limit in minutes",
-}
-VALUES_IN_PLAIN_WORDS = {
-    "stopping.method": RULE_NAMES,
-    "selection.at": {
-        "cutscore": "the cutscore",
-        "estimate": "the candidate's estimate",
-        "midway": "midway between the cutscore and the estimate",
-    },
-    "exposure.method": {
-        "eligibility": "holding items back by lot",
-        "priced": "favouring the less used items",
-    },
-}
+# What tuning may change, apart from the settings of one rule.
+TUNED_KEYS = ["stopping.method", "stopping.min_items", "stopping.max_items"]
+TUNED_KEYS += ["selection.method", "selection.at", "exposure.method"]
 
 
 def report(tuning: Tuning, origin: str = "") -> str:
@@ -101,7 +82,8 @@ def report(tuning: Tuning, origin: str = "") -> str:
             _frontier_chart(tuning, column, name, needs) for column, name in columns.items()
         ],
         by_theta=[with_cutscores(chart, [tuning.design]) for chart in _error_charts(tuning)],
-        pass_rates=dict(_pass_rates(tuning, cutscore) for cutscore in tuning.design.cutscores),
+        results=tuning.results,
+        most_exposed=MOST_EXPOSED,
         inputs=[
             *inputs_of(tuning.results),
             Input("Design written", tuning.design.name, tuning.design.digest),
@@ -122,7 +104,7 @@ def figure(row: Row, column: str, limits: Sequence[float] = ()) -> str:
 def describe(design: Design) -> str:
     """Word a design's stopping rule and its selection in a line."""
     selection, aim = design.selection, design.selection.at
-    aimed = [f"aimed {aim}" if aim == "midway" else f"aimed at the {aim}"] if aim else []
+    aimed = [plain_setting("selection.at", aim)] if aim else []
     by = f"selected by {selection.label}" + " per minute" * bool(selection.per)
     priced = ["with prices"] * isinstance(design.exposure, Priced)
     return ", ".join([stopping_rule(design), by, *aimed, *priced])
@@ -131,47 +113,29 @@ def describe(design: Design) -> str:
 def headlines(tuning: Tuning, origin: str = "") -> list[Headline]:
     """Say what was tuned, whether the target is met, what would change, and for whom."""
     said = [Headline(origin, "designs", True)] if origin else []
-    is_met, how, *details = verdict(tuning)
-    said.append(Headline(f"{is_met} {how}", "designs", not tuning.is_met))
+    sentences = _gain(tuning) if tuning.is_met else _miss(tuning)
+    said.append(Headline(" ".join(sentences), "designs", not tuning.is_met))
     if not tuning.is_unchanged:
         before, after = (cell.settings for cell in tuning.results.study.cells)
-        changes = changes_between(before, after, IN_PLAIN_WORDS)
-        own = before.keys() & after.keys() - IN_PLAIN_WORDS.keys()
+        changes = changes_between(before, after, TUNED_KEYS)
+        own = before.keys() & after.keys() - TUNED_KEYS
         if any(before[key] != after[key] for key in own if key.startswith("stopping.")):
             changes.append("the evidence that a test needs before it stops")
-        said.append(
-            Headline(f"That design changes {'; '.join(changes) or 'only details'}.", "designs")
-        )
-    return [*said, *effects(tuning), Headline(" ".join(details), "changes")]
+        text = f"That design changes {'; '.join(changes) or 'only details'}."
+        said.append(Headline(text, "designs"))
+    return [*said, *effects(tuning), _standard(tuning)]
 
 
 def changes_between(
     before: Mapping[str, Any], after: Mapping[str, Any], keys: Iterable[str]
 ) -> list[str]:
     """Word each of these dotted settings that differs: "the least length, from 5 to 9"."""
-
-    def worded(key: str, value: Any) -> str:
-        if value is None:
-            return "none set"
-        if key == "exposure.max_rate":
-            return stated_percent(value)
-        text = f"{value:g}" if isinstance(value, float) else str(as_one_value(value))
-        return VALUES_IN_PLAIN_WORDS.get(key, {}).get(text, text)
-
-    values = {key: [worded(key, settings.get(key)) for settings in (before, after)] for key in keys}
-    return [
-        f"{IN_PLAIN_WORDS.get(key, key)}, from {old} to {new}"
-        for key, (old, new) in values.items()
-        if old != new
-    ]
-
-
-def verdict(tuning: Tuning) -> Iterator[str]:
-    """State the result in sentences, the first of which says whether the target is met."""
-    yield from _gain(tuning) if tuning.is_met else _miss(tuning)
-    if (late := tuning.tuned.get("out_of_time", 0)) > NOTABLE_SHARE:
-        yield f"{percent(late)} of candidates run out of time."
-    yield from _standard(tuning)
+    changes = []
+    for key in keys:
+        old, new = (plain_value(key, as_one_value(each.get(key))) for each in (before, after))
+        if old != new:
+            changes.append(f"{PLAIN_WORDS.get(key, [key])[0]}, from {old} to {new}")
+    return changes
 
 
 def _miss(tuning: Tuning) -> Iterator[str]:
@@ -181,42 +145,29 @@ def _miss(tuning: Tuning) -> Iterator[str]:
     yield f"No design was found that meets the target ({'; '.join(map(str, needs))})."
     reached = "; ".join(f"{need.name} {figure(tuned, need.column, [need.limit])}" for need in needs)
     yield f"The closest reaches {reached}, with {number(tuned['atl'], 1)} items on average."
-    if not tuning.holds_cap:
+    if not tuning.holds_cap(tuned):
         yield "Its tests are too long for the exposure cap to hold."
     if all(need.is_met(tuned) for need in target.accuracy) and needs != target.accuracy:
-        yield "The rules optimal, sprt and glr can lean so as to keep the passing standard."
-    else:
-        design = tuning.design
-        is_counted = design.fewest_by_blueprint == design.stopping.longest
-        longer = "a higher count in the blueprint" if is_counted else "a higher max_items"
-        yield f"More items near the cutscore, or {longer}, would reach further."
+        return  # only the standard is missed, and its own headline has the remedy
+    is_counted = tuning.design.fewest_by_blueprint == tuning.design.stopping.longest
+    longer = "a higher count in the blueprint" if is_counted else "a higher max_items"
+    yield f"More items near the cutscore, or {longer}, would reach further."
 
 
-def _standard(tuning: Tuning) -> Iterator[str]:
-    """Say where the passing standard really lies."""
-    places = (tuning.half_pass(row) for row in (tuning.tuned, tuning.present))
-    for cutscore, after, before in zip(tuning.design.cutscores, *places, strict=True):
-        was = "" if tuning.is_unchanged else f" (at present, {_at(before, cutscore)})"
-        rate = tuning.tuned[rate_name("pass_rate", cutscore)]
-        verb = reach(tuning.design, cutscore)
-        yield (
-            f"Half of candidates {verb} {_at(after, cutscore)}{was}, and "
-            f"{percent_beside(rate, *STANDARD, fewest=0)} at the cutscore, "
-            f"{place(tuning.design, cutscore)}."
-        )
-        is_free = tuning.target.yields_to or not tuning.target.standard
-        if is_free and not is_about_half(rate):
-            yield "The ceilings on errors have moved the passing standard."
-
-
-def _at(theta: float, cutscore: float) -> str:
-    if isnan(theta):
-        return "nowhere near the cutscore"
-    return f"at θ = {number_beside(theta, [cutscore])}"
+def _standard(tuning: Tuning) -> Headline:
+    """Say where the passing standard lies, by the pass rates that the target was judged on."""
+    standards = (
+        found._replace(pass_rate=tuning.tuned[rate_name("pass_rate", found.cutscore)])
+        for found in tuning.results.standards_of(2)
+    )
+    remedy = "The rules optimal, sprt and glr can lean so as to keep the passing standard."
+    if tuning.target.yields_to or not tuning.target.standard:
+        remedy = "The ceilings on errors have moved the passing standard."
+    return standard_headline(tuning.design, standards, remedy)._replace(section="changes")
 
 
 def _gain(tuning: Tuning) -> Iterator[str]:
-    """Say what a design that meets the target saves, and where its errors rise most."""
+    """Say what a design that meets the target saves."""
     present, tuned, target = tuning.present, tuning.tuned, tuning.target
     asked = "; ".join(map(str, target.accuracy))
     is_clear = all(need.excess(tuned) <= 0 for need in target.requirements)
@@ -227,32 +178,21 @@ def _gain(tuning: Tuning) -> Iterator[str]:
         yield f"It {gives} on average. Nothing shorter was found, so it is unchanged."
         return
     yield f"The tuned design meets the target ({asked}){within}."
-    change, how = tuned[cost] / present[cost] - 1, "meets it too" if tuning.was_met else "misses it"
-    if not tuning.was_met and all(need.is_met(present) for need in target.accuracy):
+    change, how = tuned[cost] / present[cost] - 1, "misses it"
+    if tuning.meets(present):
+        how = "meets it too"
+    elif all(need.is_met(present) for need in target.accuracy):
         keeps = all(need.is_met(present) for need in target.standard)
         how = "breaks its exposure cap" if keeps else "does not keep the passing standard"
     yield (
         f"It {gives} on average, {percent_beside(abs(change), 0)} "
         f"{'more' if change > 0 else 'fewer'} than the present design, which {how}."
     )
-    wrong = partial(wrong_at, design := tuning.design)
-    theta = max(tuning.thetas, key=lambda x: wrong(tuned, x)[0] - wrong(present, x)[0])
-    (before, before_se), (after, after_se) = wrong(present, theta), wrong(tuned, theta)
-    if after - before > max(NOTABLE_SHARE, Z_95 * (before_se**2 + after_se**2) ** 0.5):
-        deserved = design.labels[bisect_right(design.cutscores, theta)]
-        yield (
-            f"Wrong decisions rise most at {place(design, theta)}. Of 100 candidates there, who "
-            f"deserve “{deserved}”, {number(100 * after, 1)} would get another result, up from "
-            f"{number(100 * before, 1)}."
-        )
 
 
-def notes(tuning: Tuning) -> list[str]:
-    return [*assumptions(tuning.results.study), *length_notes(tuning)]
-
-
-def length_notes(tuning: Tuning) -> Iterator[str]:
-    """Say where a minimum length stood in the way of a shorter test."""
+def notes(tuning: Tuning) -> Iterator[str]:
+    """Say what was assumed, and where a minimum length stood in the way of a shorter test."""
+    yield from assumptions(tuning.results.study)
     shortest = tuning.design.stopping.shortest
     if tuning.tuned["atl"] < 1.01 * (fewest := tuning.design.fewest_by_blueprint):
         yield f"The blueprint allows no test of fewer than {fewest} items."
@@ -288,24 +228,35 @@ def comparison(tuning: Tuning) -> Iterator[tuple[str, str, str, str]]:
     yield "Learnt answers that pass a guesser", "", before, after
 
 
-def wrong_at(design: Design, row: Row, theta: float) -> tuple[float, float]:
-    """Return the share of examinees at θ who are placed wrongly, and its standard error."""
-    high, low = (rate_name(error, theta) for error in ERRORS)
-    rate = row[high] + row[low]
-    if theta in design.cutscores:  # the pass rate is the closer estimate there, and is shown too
-        low = rate_name("pass_rate", theta)
-        rate = row[high] + 1 - row[low]
-    return rate, hypot(row[f"{high}_se"], row[f"{low}_se"])
+def _wrong_by_theta(tuning: Tuning) -> tuple[Floats, Floats]:
+    """Return θ values, and the share placed wrongly there as [(rate, its error), design, θ]."""
+    summary, thetas, found = tuning.results.summary, tuning.results.study.error_thetas, []
+    for theta in thetas:
+        high, low = (rate_name(error, theta) for error in ERRORS)
+        rate = summary[high] + summary[low]
+        if theta in tuning.design.cutscores:  # the pass rate is the closer estimate, and is shown
+            rate = summary[high] + 1 - summary[low := rate_name("pass_rate", theta)]
+        found.append((rate, np.hypot(summary[f"{high}_se"], summary[f"{low}_se"])))
+    return np.array(thetas), np.stack(found, axis=-1)
 
 
 def effects(tuning: Tuning) -> Iterator[Headline]:
     """Say who would be wrongly placed, what a leak would do, and which items are overused."""
-    for error, (who, what) in who_errs(tuning.design).items():
+    for error, words in who_errs(tuning.design).items():
         if not isnan(tuning.tuned[error]):
-            after, change = _change(tuning, error)
-            has_risen = tuning.tuned[error] > NOTABLE_RISE * tuning.present[error]
-            text = f"Of 100 candidates who {who}, {after} {what}{change}."
-            yield Headline(text, "changes", has_risen and _is_real(tuning, error))
+            yield _change(tuning, error, *words)
+    thetas, (rates, errors) = _wrong_by_theta(tuning)
+    at = int((rises := rates[1] - rates[0]).argmax())
+    if rises[at] > max(NOTABLE_SHARE, Z_95 * hypot(*errors[:, at])):
+        deserved = tuning.design.labels[bisect_right(tuning.design.cutscores, thetas[at])]
+        text = (
+            f"Wrong decisions rise most at {place(tuning.design, thetas[at])}. Of 100 candidates "
+            f"there, who deserve “{deserved}”, {number(100 * rates[1, at], 1)} would get another "
+            f"result, up from {number(100 * rates[0, at], 1)}."
+        )
+        yield Headline(text, "changes")
+    if (late := tuning.tuned.get("out_of_time", 0)) > NOTABLE_SHARE:
+        yield Headline(f"{percent(late)} of candidates run out of time.", "designs")
     before, after = (row["learnt_to_pass"] for row in (tuning.present, tuning.tuned))
     if NOTABLE_RISE * after < before:
         text = (
@@ -318,38 +269,16 @@ def effects(tuning: Tuning) -> Iterator[Headline]:
         yield Headline(f"The {name} design {warning}.", "designs", True)
 
 
-def _is_real(tuning: Tuning, column: str) -> bool:
-    """Whether the two designs differ in a column by more than chance."""
-    se = hypot(tuning.present[f"{column}_se"], tuning.tuned[f"{column}_se"])
-    return bool(abs(tuning.tuned[column] - tuning.present[column]) > Z_95 * se)
-
-
-def _change(tuning: Tuning, column: str) -> tuple[str, str]:
+def _change(tuning: Tuning, error: str, who: str, what: str) -> Headline:
     """Give a tuned rate per 100 and its change, in the fewest digits that do not mislead."""
-    before, after = (100 * row[column] for row in (tuning.present, tuning.tuned))
-    is_real = _is_real(tuning, column)
-    limits = [100 * need.limit for need in tuning.target.accuracy if need.column == column]
-    fewest = int(min(before, after) < 5)
-    digits = telling_digits([after], limits + [before] * is_real, fewest)
-    if tuning.is_unchanged:
-        return number(after, digits), ""
+    before, after = 100 * tuning.results.summary[error]
+    is_real = bool(abs(after - before) > 100 * Z_95 * hypot(*tuning.results.summary[f"{error}_se"]))
+    limits = [100 * need.limit for need in tuning.target.accuracy if need.column == error]
+    digits = telling_digits([after], limits + [before] * is_real, int(min(before, after) < 5))
     way = f"{'up' if after > before else 'down'} from {number(before, digits)}"
-    return number(after, digits), f", {way if is_real else 'about as now'}"
-
-
-def _pass_rates(tuning: Tuning, cutscore: float) -> tuple[str, list[tuple[str, ...]]]:
-    """Return a title, and the pass rates of both designs at each θ near a cutscore."""
-    design = tuning.design
-    both = [tuning.pass_rates(row, cutscore) for row in (tuning.present, tuning.tuned)]
-    rows = [
-        (
-            place(design, theta) + ", the cutscore" * (theta == cutscore),
-            *(percent(rates[theta]) for rates in both),
-        )
-        for theta in both[0]
-        if theta == cutscore or TABLED[0] < abs(theta - cutscore) < TABLED[1]
-    ]
-    return f"Share {reaching(design, cutscore)}", rows
+    change = "" if tuning.is_unchanged else f", {way if is_real else 'about as now'}"
+    text = f"Of 100 candidates who {who}, {number(after, digits)} {what}{change}."
+    return Headline(text, "changes", is_real and after > NOTABLE_RISE * before)
 
 
 def _frontier_chart(tuning: Tuning, column: str, name: str, needs: list[RateRequirement]) -> Chart:
@@ -384,11 +313,8 @@ def _frontier_chart(tuning: Tuning, column: str, name: str, needs: list[RateRequ
 
 
 def _error_charts(tuning: Tuning) -> Iterator[Chart]:
-    thetas, cutscores = np.array(tuning.thetas), tuning.design.cutscores
-    present, tuned = (
-        np.array([wrong_at(tuning.design, row, theta) for theta in tuning.thetas]).T
-        for row in (tuning.present, tuning.tuned)
-    )
+    thetas, found = _wrong_by_theta(tuning)
+    (present, tuned), cutscores = found.swapaxes(0, 1), tuning.design.cutscores
     x = Axis("True θ", cutscores[0] - NEAR, cutscores[-1] + NEAR)
     note = "Bands are 95% Monte Carlo intervals."
     share = Axis("Share of candidates", 0, percent=True)

@@ -252,38 +252,6 @@ def factors(study: Study) -> dict[str, list[Any]]:
     return varying
 
 
-def descriptions(study: Study, without: str = "") -> list[str]:
-    """Describe each cell in a few words, from the keys that the grid sets: "sprt, delta 0.2"."""
-    named = {k: values for k, values in factors(study).items() if k in study.keys and k != without}
-    telling = {key: values for key, values in named.items() if not _follows_method(key, named)}
-    return [
-        ", ".join(filter(None, (_words(key, values[n]) for key, values in telling.items())))
-        for n in range(len(study.cells))
-    ]
-
-
-def cell_labels(study: Study) -> list[str]:
-    """Label each cell for a table or a legend: "2: sprt, delta 0.2"."""
-    return [f"{n}: {words}" if words else str(n) for n, words in enumerate(descriptions(study), 1)]
-
-
-def _follows_method(key: str, varying: dict[str, list[Any]]) -> bool:
-    """Return whether a key's value is fixed by its section's method, and so adds nothing."""
-    method = key.partition(".")[0] + ".method"
-    if key == method or method not in varying:
-        return False
-    return len(set(zip(varying[method], varying[key], strict=True))) == len(set(varying[method]))
-
-
-def _words(key: str, value: Any) -> str:
-    section, _, name = key.partition(".")
-    if name == "method":
-        return str(value or f"no {section} rule")
-    if key == "stages.form" and isinstance(value, str):
-        return f"form of {value}"
-    return "" if value is None else f"{name or section} {value}"
-
-
 def as_one_value(value: Any) -> Any:
     """Turn a setting that is a list into one value for a table; a long one into its checksum."""
     if isinstance(value, dict):  # one of a list of tables, such as a break

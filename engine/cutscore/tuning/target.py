@@ -134,9 +134,6 @@ class Target(Section):
         needs = [RateRequirement("pcc", self.pcc, "PCC", is_floor=True)] if self.pcc else []
         return needs + [need for error in ERROR_NAMES for need in self.ceilings(error)]
 
-    def is_met(self, row: Row) -> bool:
-        return all(need.is_met(row) for need in self.requirements)
-
     def check(self, design: Design, examinees: Examinees) -> None:
         """Refuse a target that cannot be measured for this design and these examinees."""
         examinees.check_posterior(design, "tuning")

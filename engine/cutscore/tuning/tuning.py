@@ -10,7 +10,6 @@ import numpy as np
 from cutscore.design.design import Design
 from cutscore.design.study import Cell, Study
 from cutscore.preparation.designs import prepared
-from cutscore.studies.posterior import ERRORS, rate_name
 from cutscore.studies.results import Results
 from cutscore.studies.shards import InProcess, Runner
 from cutscore.studies.simulation import check_study
@@ -64,11 +63,6 @@ class Tuning:
         return self.cell.design
 
     @property
-    def thetas(self) -> tuple[float, ...]:
-        """The θ values at which the summaries give error rates."""
-        return self.results.study.error_thetas
-
-    @property
     def present(self) -> Row:
         """The present design's row of the summary, with its `atl`, `pcc` and so on."""
         return self.results.summary[0]
@@ -79,36 +73,15 @@ class Tuning:
         return self.results.summary[1]
 
     @property
-    def holds_cap(self) -> bool:
-        return _holds_cap(self.results, 2)
-
-    @property
-    def was_met(self) -> bool:
-        """Whether the present design meets the target, within Monte Carlo error."""
-        return _meets(self.target, self.results, 1)
-
-    @property
     def is_met(self) -> bool:
         """Whether the target is met within Monte Carlo error. If not, this design came closest."""
-        return _meets(self.target, self.results, 2)
+        return self.meets(self.tuned)
 
-    def pass_rates(self, row: Row, cutscore: float) -> dict[float, float]:
-        """Return the share who reach a cutscore, at each θ in the categories either side of it."""
-        edges = [-np.inf, *self.design.cutscores, np.inf]
-        below, above = edges[edges.index(cutscore) - 1], edges[edges.index(cutscore) + 1]
+    def meets(self, row: Row) -> bool:
+        return self.holds_cap(row) and all(need.is_met(row) for need in self.target.requirements)
 
-        def rate(theta: float) -> float:
-            """Off the cutscore the rate of errors is the closer estimate, and is shown too."""
-            too_high, too_low = (float(row[rate_name(error, theta)]) for error in ERRORS)
-            if theta == cutscore:
-                return float(row[rate_name("pass_rate", theta)])
-            return too_high if theta < cutscore else 1 - too_low
-
-        return {theta: rate(theta) for theta in self.thetas if below <= theta < above}
-
-    def half_pass(self, row: Row) -> list[float]:
-        """Return, for each cutscore, the θ at which half pass it; NaN if that is not near it."""
-        return [found.half_pass_theta for found in self.results.standards_of(row["cell"])]
+    def holds_cap(self, row: Row) -> bool:
+        return not self.results.caps.where(cell=row["cell"], held=False)
 
 
 def tune(
@@ -210,43 +183,31 @@ def _search(trials: TrialRunner, rule: str | None) -> Tuning:
     candidates = families(present, trials.study.examinees, target, rule)
     seed, thetas = trials.study.seed, _curve_thetas(present.design)
 
-    def checked(cell: Cell) -> tuple[Cell, Results]:
+    def checked(cell: Cell) -> Tuning:
         cells = [present, replace(cell, design=prepared(cell.design))]
-        return cells[1], trials.run("Checking on fresh examinees", FRESH_N, cells, seed, thetas)
+        results = trials.run("Checking on fresh examinees", FRESH_N, cells, seed, thetas)
+        return Tuning(target, cells[1], results, [], is_unchanged=cell is present)
 
     stopping = present.design.stopping
     may_stay = rule in (None, stopping.method)
     is_shortest = target.cost == "atl" and present.design.fewest_by_blueprint == stopping.longest
-    if may_stay and is_shortest and stopping.method in RULES:
-        kept, results = checked(present)  # no test can be shorter, so a search could gain nothing
-        if _meets(target, results, 1):
-            frontier = Frontier(stopping.method, [kept.design], [results.summary[0]])
-            return Tuning(target, kept, results, [frontier], is_unchanged=True)
+    # If no test can be shorter, a search could gain nothing.
+    if may_stay and is_shortest and stopping.method in RULES and (kept := checked(present)).is_met:
+        return replace(kept, frontiers=[Frontier(stopping.method, [kept.design], [kept.present])])
     contenders = compare_families(trials, candidates)
-    tuned, results = checked(final_search(trials, *contenders))
-    is_unchanged = may_stay and _is_no_gain(target, results)
-    if is_unchanged:
-        tuned, results = checked(present)
-    return Tuning(target, tuned, results, _frontiers(trials, contenders), is_unchanged)
+    tuning = checked(final_search(trials, *contenders))
+    if may_stay and _is_no_gain(tuning):
+        tuning = checked(present)
+    return replace(tuning, frontiers=_frontiers(trials, contenders))
 
 
-def _is_no_gain(target: Target, results: Results) -> bool:
+def _is_no_gain(tuning: Tuning) -> bool:
     """Whether the present design does as well as the tuned one."""
-    present, tuned = results.summary
-    if _meets(target, results, 2):
-        return _meets(target, results, 1) and present[target.cost] <= tuned[target.cost]
-    before, after = (
-        max(need.shortfall(row) for need in target.requirements) for row in (present, tuned)
-    )
-    return _meets(target, results, 1) or (_holds_cap(results, 1) and before < after)
-
-
-def _meets(target: Target, results: Results, cell: int) -> bool:
-    return _holds_cap(results, cell) and target.is_met(results.summary[cell - 1])
-
-
-def _holds_cap(results: Results, cell: int) -> bool:
-    return not results.caps.where(cell=cell, held=False)
+    target, rows, was_met = tuning.target, tuning.results.summary, tuning.meets(tuning.present)
+    if tuning.is_met:
+        return was_met and tuning.present[target.cost] <= tuning.tuned[target.cost]
+    before, after = (max(need.shortfall(row) for need in target.requirements) for row in rows)
+    return was_met or (tuning.holds_cap(tuning.present) and before < after)
 
 
 def _curve_thetas(design: Design) -> list[float]:

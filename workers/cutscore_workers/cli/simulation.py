@@ -1,12 +1,8 @@
 """Run a study from the command line: here or on workers, with its progress shown, into files."""
 
-import sys
-import time
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
-from datetime import timedelta
-from itertools import chain
+from contextlib import ExitStack, contextmanager
+from itertools import accumulate, chain
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 from typing import Any
@@ -23,10 +19,8 @@ from cutscore.studies.shards import InProcess, Runner, plan_shards, usable_cores
 from cutscore.studies.simulation import examinee_log, simulate
 from cutscore.studies.tally import Tally
 from cutscore.table import Table
-from cutscore_workers.cli.terminal import say
+from cutscore_workers.cli.terminal import progress_bar, say
 
-QUIET_SECONDS = 1.0  # a run that ends sooner shows nothing
-TERMINAL_SECONDS, LOG_SECONDS = 0.2, 10.0  # between updates
 DECIMALS = 9  # past any Monte Carlo error, and shorter to write than every digit
 
 
@@ -38,11 +32,13 @@ def run_study(
     url: str | None = None,
 ) -> Results:
     """Run a study, and write its tables and report into the folder `out`."""
-    with open_runner(study, workers, data, url) as runner:
+    with open_runner(study, workers, data, url) as runner, progress_bar() as show:
         out.mkdir(parents=True, exist_ok=True)
         TemporaryFile(dir=out).close()  # find out now if the results could not be written
-        results = simulate(study, with_progress(runner))
-        _write_results(results, out)  # before the store forgets them
+        results = simulate(study, with_progress(runner, show))
+        for name in TABLES:  # before the store forgets the results
+            write_columns(out / f"{name}.csv", _rounded(getattr(results, name)))
+        (out / "report.html").write_text(report(results), encoding="utf-8")
     return results
 
 
@@ -85,61 +81,17 @@ def open_runner(
         yield stack.enter_context(StudyQueue(store).runner(study, watch))
 
 
-def with_progress(runner: Runner) -> Runner:
-    """Wrap a runner so that it shows how far it has got, and the time that is left."""
+def with_progress(runner: Runner, show: Callable[[str, float], None]) -> Runner:
+    """Wrap a runner so that it shows how far it has got."""
 
     def run(study: Study) -> Iterator[list[Tally]]:
-        shards = plan_shards(study)
-        with closing(_Meter(study.name, sum(shard.work for shard in shards))) as meter:
-            for shard, result in zip(shards, runner(study), strict=True):
-                meter.advance(shard.work)
-                yield result
+        work = list(accumulate(shard.work for shard in plan_shards(study)))
+        show(study.name, 0)
+        for done, result in zip(work, runner(study), strict=True):
+            show(study.name, done / work[-1])
+            yield result
 
     return run
-
-
-class _Meter:
-    """One line that is redrawn on a terminal, and a line now and then in a log."""
-
-    def __init__(self, name: str, total: int) -> None:
-        self.name, self.total, self.done = name, total, 0
-        self.is_terminal, self.is_shown = sys.stderr.isatty(), False
-        self.started = time.monotonic()
-        self.due = self.started + QUIET_SECONDS
-        self.history: deque[tuple[float, int]] = deque()
-
-    def advance(self, work: int) -> None:
-        now = time.monotonic()
-        self.done += work
-        self.history.append((now, self.done))
-        # Judge the pace by the later half: start-up is slow, and resumed results come at once.
-        while len(self.history) > 2 and self.history[1][0] < (self.started + now) / 2:
-            self.history.popleft()
-        then, done_then = self.history[0]
-        if now < self.due or now - then < TERMINAL_SECONDS or self.done == self.total:
-            return
-        left = timedelta(
-            seconds=round((self.total - self.done) * (now - then) / (self.done - done_then))
-        )
-        text = f"{self.name:.40}: {self.done / self.total:.0%} done, {left} left"
-        print(
-            f"\r{text}\x1b[K" if self.is_terminal else f"{text}\n",
-            end="",
-            file=sys.stderr,
-            flush=True,
-        )
-        self.is_shown = True
-        self.due = now + (TERMINAL_SECONDS if self.is_terminal else LOG_SECONDS)
-
-    def close(self) -> None:
-        if self.is_terminal and self.is_shown:
-            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
-
-
-def _write_results(results: Results, folder: Path) -> None:
-    for name in TABLES:
-        write_columns(folder / f"{name}.csv", _rounded(getattr(results, name)))
-    (folder / "report.html").write_text(report(results), encoding="utf-8")
 
 
 def write_cells(study: Study, tables: Callable[[Study, int], Iterator[Table]], path: Path) -> None:

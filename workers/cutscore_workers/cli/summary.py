@@ -2,21 +2,17 @@
 
 from cutscore.design.design import Design
 from cutscore.reports.standard import standard_headline
-from cutscore.reports.study import assumptions, columns, figure, headlines
-from cutscore.studies.results import Results, cell_labels
+from cutscore.reports.study import blueprint_note
+from cutscore.reports.study_conditions import assumptions, cell_labels
+from cutscore.reports.study_headlines import columns, figure, headlines
+from cutscore.studies.results import Results
 from cutscore.studies.standard import standards
-from cutscore.wording import number, number_beside, percent_beside, printable
+from cutscore.wording import number, printable
 from cutscore_workers.cli.terminal import print_table, say
 
 MOST_ROWS = 40
 WITH_ERRORS = ("atl", "pcc")  # a terminal has no room for the others
-ONLY_ON_THE_PAGE = (
-    "consistency",
-    "forced",
-    "ended_by_precision",
-    "ended_by_min_information",
-    "bias",
-)
+ONLY_ON_THE_PAGE = ("consistency", "forced", "ended_by_", "bias")  # columns that start so
 
 
 def say_standard(design: Design) -> None:
@@ -31,7 +27,7 @@ def print_summary(results: Results) -> None:
     found = headlines(results)
     if found[0].needs_action:
         print(printable(str(found.pop(0))))
-    shown = {key: name for key, name in columns(results).items() if key not in ONLY_ON_THE_PAGE}
+    shown = {k: name for k, name in columns(results).items() if not k.startswith(ONLY_ON_THE_PAGE)}
     learnt = ["Learnt answers"] * ("pcc" in shown)
     rows = (
         (
@@ -47,24 +43,6 @@ def print_summary(results: Results) -> None:
         print(f"{len(summary) - MOST_ROWS:,} more cells are in summary.csv.")
     for sentence in (*map(str, found), *assumptions(study)):
         print(printable(sentence))
-    _print_rules(results)
-
-
-def _print_rules(results: Results) -> None:
-    if len(results.rules) and results.rules["inside"].min() == 1:
-        print("Every rule of the blueprint held in every test; rules.csv has their counts.")
-    for row in results.rules.where(held=False)[:MOST_ROWS]:
-        print(f"Cell {row['cell']} breaks {row['rule']}.")
-    if len(held := results.rules.where(held=True)) and held["inside"].min() < 1:
-        row = held[int(held["inside"].argmin())]
-        print(
-            f"Percentages held to within one item. In cell {row['cell']}, "
-            f"{percent_beside(row['inside'], 0, 1)} of tests meet {row['rule']} as it is written."
-        )
-    for row in results.summary[:MOST_ROWS]:
-        if row.get("held_open"):
-            added = number_beside(row["held_open_items"], [0])
-            print(
-                f"In cell {row['cell']}, {percent_beside(row['held_open'], 0, 1)} of tests went on "
-                f"until their blueprint held, which added {added} items to the ATL."
-            )
+    for cell in dict.fromkeys(results.rules["cell"].tolist()):
+        if cell <= MOST_ROWS:
+            print(printable(f"Cell {cell}: {blueprint_note(results, cell)}"))

@@ -1,7 +1,8 @@
 """Print for a terminal. Results go to stdout; progress and messages go to stderr."""
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 DIFFERENCE_FOUND = 1
 BAD_INPUT = 2
@@ -16,6 +17,26 @@ def say(message: str) -> None:
 def is_interactive() -> bool:
     """Whether someone can see a question and answer it."""
     return all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr))
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[str, float], None]]:
+    """Give a function that is told a stage and the share of it done. A terminal shows a bar."""
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import Progress
+
+    from cutscore.wording import printable
+
+    def show(stage: str, share: float) -> None:
+        if (text := escape(printable(stage[:40]))) != bar.tasks[0].description:
+            bar.reset(task, description=text, visible=True)
+        bar.update(task, completed=share)
+
+    console, is_piped = Console(stderr=True), not sys.stderr.isatty()
+    with Progress(console=console, transient=True, redirect_stdout=False, disable=is_piped) as bar:
+        task = bar.add_task("", total=1, visible=False)
+        yield show
 
 
 def print_table(

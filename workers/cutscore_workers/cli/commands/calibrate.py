@@ -1,8 +1,5 @@
 """`cutscore calibrate`."""
 
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -20,7 +17,7 @@ from cutscore_workers.cli.options import (
     Wrong,
     advice_as_options,
 )
-from cutscore_workers.cli.terminal import say
+from cutscore_workers.cli.terminal import progress_bar, say
 
 USUAL_OUT = Path("bank.csv")
 
@@ -71,27 +68,10 @@ def calibrate(
     given = {"lowest": lowest, "missing_marks": missing, "wrong_marks": wrong, "ignore": ignore}
     others = {"id_column": id_column, "people": people, "sheet": sheet}
     settings = validate(AnswerSettings, given | others, OPTIONS)
-    with advice_as_options(), _progress_bar() as progress:
+    with advice_as_options(), progress_bar() as progress:
         result = calibrate_sources(
             answers, model or [], D, group, anchor, answer_key, out, settings, progress
         )
     say("\n".join(map(printable, result.notes)))
     print(result)
     say(f"Wrote {out}, and its report {out.with_suffix('.html')}.")
-
-
-@contextmanager
-def _progress_bar() -> Iterator[Callable[[str, float], None]]:
-    """Show a bar for each stage in turn, on a terminal."""
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TaskProgressColumn
-
-    columns, console = (
-        ("{task.description}", BarColumn(), TaskProgressColumn()),
-        Console(stderr=True),
-    )
-    with Progress(
-        *columns, console=console, transient=True, disable=not sys.stderr.isatty()
-    ) as bar:
-        task = bar.add_task("Reading", total=None)
-        yield lambda stage, share: bar.update(task, description=stage, completed=share, total=1)

@@ -8,7 +8,7 @@ import typer
 
 from cutscore_schemas.errors import CutscoreError
 from cutscore_workers.cli.options import Data, Out, RedisUrl, Workers
-from cutscore_workers.cli.terminal import DIFFERENCE_FOUND, say
+from cutscore_workers.cli.terminal import DIFFERENCE_FOUND, progress_bar, say
 
 
 def _target(metavar: str, text: str) -> Any:
@@ -101,23 +101,21 @@ def tune(
 
     loaded, inputs, origin = load_for_tuning(study, cell)
     check_outputs(out, inputs)
-    at_thetas = (
-        _upper_bounds("--false-pass-at", false_pass_at),
-        _upper_bounds("--false-fail-at", false_fail_at),
-    )
-    with open_runner(loaded, workers, data, redis) as runner:
+    passes_at = _upper_bounds("--false-pass-at", false_pass_at)
+    fails_at = _upper_bounds("--false-fail-at", false_fail_at)
+    with open_runner(loaded, workers, data, redis) as runner, progress_bar() as show:
         tuning = search(
             loaded,
             pcc=pcc,
             false_pass=false_pass,
             false_fail=false_fail,
-            false_pass_at=at_thetas[0],
-            false_fail_at=at_thetas[1],
+            false_pass_at=passes_at,
+            false_fail_at=fails_at,
             minimise=minimise,
             rule=rule and rule.lower(),
             cell=cell,
             effort=effort,
-            runner=with_progress(runner),
+            runner=with_progress(runner, show),
         )
         design, report = write_tuning(tuning, origin, out)
     print_tuning(tuning, origin)
