@@ -99,3 +99,12 @@ def some_of(names: Sequence[str], most: int = 12) -> str:
     """List the first few names, and count the rest."""
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + more
+
+
+class Confirmation(str):
+    """A note which only confirms that a file was read in the usual way."""
+
+
+def surprises(notes: Iterable[str]) -> list[str]:
+    """Pick the notes that need a look, for a command whose result must not be buried."""
+    return [note for note in notes if not isinstance(note, Confirmation)]

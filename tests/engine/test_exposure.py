@@ -1,12 +1,14 @@
 """Exposure control holds its cap, which is broken without it."""
 
+import re
 from collections import Counter
-from cutscore import CutscoreError
-from cutscore import Session
+
+import numpy as np
+import pytest
+
+from cutscore import CutscoreError, Session
 from cutscore.appeals.explanation import explain_events
-from cutscore.compiler.admission import admission_now
-from cutscore.compiler.admission import decode_chances
-from cutscore.compiler.admission import encode_chances
+from cutscore.compiler.admission import admission_now, decode_chances, encode_chances
 from cutscore.compiler.plan import plan_for
 from cutscore.irt.models import information
 from cutscore.preparation.designs import prepared
@@ -14,21 +16,12 @@ from cutscore.preparation.exposure import allowed_rate
 from cutscore.preparation.guessers import learnt_to_pass
 from cutscore.preparation.prices import with_prices
 from cutscore.session.reducer import decide
-from cutscore.simulation import simulate_cohort
-from cutscore.simulation import standard_normal
+from cutscore.simulation import simulate_cohort, standard_normal
 from cutscore.state import INITIAL
 from cutscore_schemas.design.estimation import Prior
 from cutscore_schemas.session.commands import StartSession
-from tests.designs import inline_bank
-from tests.designs import make_design
-from tests.designs import of_type
-from tests.designs import priced_by_hand
-from tests.designs import varied_bank
-from tests.studies import make_study
-from tests.studies import simulate_log
-import numpy as np
-import pytest
-import re
+from tests.designs import inline_bank, make_design, of_type, priced_by_hand, varied_bank
+from tests.studies import make_study, simulate_log
 
 SETTINGS = {
     "bank": varied_bank(1, 300),

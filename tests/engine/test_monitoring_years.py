@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from cutscore import load_bank, load_design
-from cutscore.calibration.extension import extended
+from cutscore.calibration.items import extended
 from cutscore.design.design import Design
 from cutscore.files.banks.attributes import AttributeFile
 from cutscore.monitoring.drift import CLEAR_LEAD

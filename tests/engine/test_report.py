@@ -46,7 +46,6 @@ def test_the_report_has_every_chart_and_the_studys_figures(show):
         "Error of the final estimate",
         "Efficiency, all examinees",
         "Item exposure",
-        "Bank information",
         "What 10 more items would gain",
     ]
     assert "cutscore 0.5" in page.locator(".chart").last.text_content()

@@ -22,8 +22,8 @@ from cutscore.studies.calibration_error import (
     vectors_of,
     with_vectors,
 )
+from cutscore.studies.cohorts import behaviour_of
 from cutscore.studies.shards import InProcess
-from cutscore.studies.true_behaviour import behaviour_of
 from cutscore_schemas.design.estimation import Prior
 from tests.calibration import PRIORS, calibrated, calibrated_study
 from tests.designs import SPRT, inline_bank, make_design, varied_bank, with_seconds

@@ -9,12 +9,12 @@ from threadpoolctl import threadpool_limits
 from cutscore.calibration import checks
 from cutscore.calibration.choices import choose_models
 from cutscore.calibration.em import Anchors, Calibrator, Progress
-from cutscore.calibration.extension import extended
 from cutscore.calibration.items import (
     CHECK_KEY,
     FEWEST_ANSWERS,
     ItemEstimate,
     bank_of,
+    extended,
     rmsd,
     why_doubtful,
     why_too_few,

@@ -11,7 +11,6 @@ from cutscore.calibration.people import People, Posteriors, Singles
 from cutscore.files.answers.forms import AnswerSheets
 from cutscore.files.banks.attributes import DIFFICULTY, standard_errors
 from cutscore.irt import models
-from cutscore_schemas.arrays import Floats
 from cutscore_schemas.study.responses import MISSING
 
 CLEAR_Z = 3  # standard errors; chance seldom goes so far, even among hundreds of items
@@ -21,7 +20,7 @@ LEAST_MOVE = 0.3  # logits; less is within the usual error of a calibration
 FEWEST_CHOOSERS = 10  # of an option, to say how able they are
 
 MOST_CORRELATED = 300  # items of one form
-COMPONENTS = 8
+FEWEST_CORRELATED, CONTRASTED = 8, 4  # items; the second are named at each end of a component
 # The strength of a second dimension, as when two halves of a test correlate at 0.8, and at 0.6.
 CLEAR_SECOND, STRONG_SECOND = 0.1, 0.25
 BEYOND_CHANCE = 1.2
@@ -41,19 +40,17 @@ class WrongKey(NamedTuple):
 
 
 class Dimensions(NamedTuple):
-    """The principal components of what the model leaves unexplained, on one form."""
+    """The first principal component of what the model leaves unexplained, on one form."""
 
     form: str
-    found: Floats  # the largest eigenvalues
-    by_chance: Floats  # the same, for answers that are simulated from the model
-    strength: float  # of the first beyond chance, as a share of that of θ itself
-    contrast: tuple[list[int], list[int]]  # the items at either end of the first
+    found: float  # its eigenvalue
+    by_chance: float  # the same, for answers that are simulated from the model
+    strength: float  # beyond chance, as a share of that of θ itself
+    contrast: tuple[list[int], list[int]]  # the items at either end of it
 
     @property
     def has_second(self) -> bool:
-        return bool(
-            self.strength > CLEAR_SECOND and self.found[0] > BEYOND_CHANCE * self.by_chance[0]
-        )
+        return self.strength > CLEAR_SECOND and self.found > BEYOND_CHANCE * self.by_chance
 
     @property
     def is_split(self) -> bool:
@@ -123,7 +120,7 @@ def dimensions(
         answered = summing @ given
         counts = answered.sum(axis=1) * np.isin(own, list(items))
         kept = np.argsort(-counts, kind="stable")[: min(np.count_nonzero(counts), MOST_CORRELATED)]
-        if len(kept) < COMPONENTS:
+        if len(kept) < FEWEST_CORRELATED:
             continue
         drawn = (posterior.cumsum(axis=0)[:-1] < random.random(people.size)).sum(axis=0)
         # Each row's stretch of the unit interval, for each person.
@@ -136,15 +133,11 @@ def dimensions(
         values, vectors = np.linalg.eigh(correlations)
         (fake,) = calibrator.posteriors([simulated])
         correlations, _ = _residual_correlations(fake, scoring, p[people.rows], answered)
-        by_chance = np.linalg.eigvalsh(correlations).astype(float)
+        found, by_chance = float(values[-1]), float(np.linalg.eigvalsh(correlations)[-1])
         order = own[kept[np.argsort(vectors[:, -1])]].tolist()
-        yield Dimensions(
-            name,
-            values[::-1][:COMPONENTS],
-            by_chance[::-1][:COMPONENTS],
-            float(max(values[-1] - by_chance[-1], 0) / max(main, 1e-6)),
-            (order[: COMPONENTS // 2], order[::-1][: COMPONENTS // 2]),
-        )
+        contrast = order[:CONTRASTED], order[::-1][:CONTRASTED]
+        strength = max(found - by_chance, 0) / max(main, 1e-6)
+        yield Dimensions(name, found, by_chance, strength, contrast)
 
 
 def _residual_correlations(

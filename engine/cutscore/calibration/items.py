@@ -4,11 +4,12 @@ An item's parameters are its slope D·a, an intercept D·a·b for each threshold
 stay finite for an item that is nearly flat, and the slope can fall below 0 for a miskeyed one.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
+from cutscore.files.banks.attributes import without_enemies
 from cutscore.files.banks.items import MAX_CATEGORIES, MAX_SLOPE
 from cutscore.irt.models import MODELS, Curves, ItemParameters
 from cutscore_schemas.arrays import Floats, Ints
@@ -244,3 +245,29 @@ def bank_of(estimates: Mapping[str, ItemEstimate], D: float) -> Bank:
     return Bank(
         tuple(estimates), models, (slope / D).round(6), b.round(6), c.round(6), u, D, attributes
     )
+
+
+def extended(old: Bank, new: Bank, anchors: Collection[str], left_out: Collection[str]) -> Bank:
+    """Add new estimates to the bank that anchored them: `new`, then what is kept of `old`.
+
+    The anchors, and the items that nobody answered, keep the old bank's very parameters. Every
+    old item keeps each cell for which calibration has no new figure.
+    """
+    ids = (*new.ids, *(i for i in old.ids if i not in new.index and i not in left_out))
+    sources = [new if i in new.index and i not in anchors else old for i in ids]
+    rows = [(bank, bank.index[item]) for bank, item in zip(sources, ids, strict=True)]
+    a, c, u = (np.array([getattr(bank, key)[row] for bank, row in rows]) for key in "acu")
+    b = np.full((len(ids), max(bank.top_scores[row] for bank, row in rows)), np.nan)
+    for at, (bank, row) in enumerate(rows):
+        b[at, : bank.top_scores[row]] = bank.b[row, : bank.top_scores[row]]
+
+    def cell(bank: Bank, name: str, item: str) -> str:
+        is_there = name in bank.attributes and item in bank.index
+        return bank.attributes[name][bank.index[item]] if is_there else ""
+
+    attributes = {
+        name: tuple(cell(new, name, item) or cell(old, name, item) for item in ids)
+        for name in {**old.attributes, **new.attributes}
+    }
+    models = tuple(bank.models[row] for bank, row in rows)
+    return Bank(ids, models, a, b, c, u, old.D, without_enemies(attributes, left_out))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from cutscore.blueprints.conditions import find_column, parse_condition
 from cutscore.calibration.analysis import SCALING_COLUMN
-from cutscore.calibration.extension import extended
+from cutscore.calibration.items import extended
 from cutscore.design.design import Design, design_from
 from cutscore.design.study import Cell
 from cutscore.files.banks.attributes import AttributeFile, without_enemies

@@ -88,13 +88,14 @@ class CalibrateResult(TabularResult):
             page_file.write_text(self.page(), "utf-8")
 
     def _summary(self) -> str:
-        lines = map(str, self._headlines)
-        return "\n".join(map(printable, lines))
+        return "\n".join(printable(str(headline)) for headline in self._headlines)
 
     def _table(self) -> Table:
         return self.items
 
 
+@advice_as_keywords()
+@file_errors()
 def calibrate(
     answers: Any,
     model: OneOrMany[str] = None,
@@ -104,6 +105,7 @@ def calibrate(
     anchor: FileName | Bank | Any = None,
     answer_key: FileName | Any = None,
     out: FileName | None = None,
+    progress: Progress = lambda stage, share: None,
     **settings: Any,
 ) -> CalibrateResult:
     """Estimate items' parameters from people's answers, on one scale and with standard errors.
@@ -118,6 +120,7 @@ def calibrate(
         anchor: A bank, its file or a data frame. Its items keep their parameters, and so its scale.
         answer_key: A file, a data frame, or a dict of each item's right option.
         out: A CSV file for the bank. The report is written beside it.
+        progress: Called with each stage's name, and the share of it that is done.
         **settings: How to read the answers: `missing_marks`, `wrong_marks`, `ignore`, `lowest`,
             `id_column`, `people` and `sheet`.
 
@@ -132,22 +135,6 @@ def calibrate(
     pairs = model.items() if isinstance(model, Mapping) else ()
     models = [f"{item}={name}" for item, name in pairs] or list(map(str, listed(model)))
     group = None if group is None else cell_text(group)
-    with advice_as_keywords(), file_errors():
-        return calibrate_sources(sources, models, D, group, anchor, answer_key, out, reading)
-
-
-def calibrate_sources(
-    sources: Sequence[Any],
-    models: Sequence[str],
-    D: float | None,
-    group: str | None,
-    anchor: FileName | Bank | Any,
-    answer_key: FileName | Any,
-    out: FileName | None,
-    settings: AnswerSettings,
-    progress: Progress = lambda stage, share: None,
-) -> CalibrateResult:
-    """Do as `calibrate` does, leaving the caller to word the advice in an error."""
     if not sources:
         raise CutscoreError("answers: give at least one file or table")
     named = [*(("Answers", s) for s in sources), ("Answer key", answer_key), ("Anchor", anchor)]
@@ -164,9 +151,9 @@ def calibrate_sources(
     if anchor and D and D != anchor.D:
         raise CutscoreError(f"D is {D:g}, but the anchor bank has {anchor.D:g}; leave D out")
     key = None if answer_key is None else read_key(answer_key)
-    sheets = read_forms(sources, settings, key, group)
+    sheets = read_forms(sources, reading, key, group)
     for form in sheets.forms:
-        settle_blanks(form, sheets.items, settings, group)
+        settle_blanks(form, sheets.items, reading, group)
     sheets = sheets._replace(items=respelt(sheets.items, anchor.ids if anchor else ()))
     found = Calibration(sheets, models, anchor.D if anchor else float(D or 1), anchor, progress)
     result = CalibrateResult(found, [Input.of_file(*file) for file in files])

@@ -11,7 +11,7 @@ from cutscore.calibration.choices import CHOICES
 from cutscore.calibration.items import CHECK_KEY
 from cutscore.files.answers.forms import NOT_PRESENTED, OMITTED, Form
 from cutscore.pages import Input, render_page
-from cutscore.pages.charts import MUTED, Axis, Chart
+from cutscore.pages.charts import Axis, Chart
 from cutscore.reports.phrases import Headline
 from cutscore.wording import counted, number, percent, with_margin
 from cutscore_schemas.errors import some_of
@@ -107,6 +107,8 @@ def _findings(found: Calibration) -> Iterator[Headline]:
     for why in dict.fromkeys(reasons.values()):
         names = _named(found, [at for at in reasons if reasons[at] == why])
         yield Headline(f"Left out {names}: {why}.", "omissions", True)
+    if unanswered := found.sheets.unanswered:
+        yield Headline(f"No answers to: {some_of(unanswered)}.", "items")
     if found.moved:
         text = (
             f"Anchors that have moved, and no longer hold the scale: {_named(found, found.moved)}."
@@ -176,10 +178,9 @@ def calibration_page(found: Calibration, files: Sequence[Input]) -> str:
         verdict=headlines(found),
         forms=forms,
         poor=poor,
-        unkeyed=[at for at, why in sorted(found.left_out.items()) if why == CHECK_KEY],
+        unkeyed=[found.sheets.items[at] for at, why in found.left_out.items() if why == CHECK_KEY],
         fit_chart=_fit_chart(found, poor),
         curves=[_curve(found, at) for at in poor[:MOST_CURVES] or [worst]],
-        scree=_scree(found),
         limits=checks,
         inputs=[*files, Input("Bank as written", f"{len(found.bank):,} items", found.bank.digest)],
     )
@@ -204,13 +205,3 @@ def _curve(found: Calibration, item: int) -> Chart:
     chart, nodes = Chart(title, "θ", Axis("Mean score", 0, len(counts) - 1)), found.calibrator.nodes
     chart.line(nodes[shown], (scores @ np.exp(log_p))[shown], "model")
     return chart.points(nodes[shown], scores @ counts[:, shown] / people[shown], "answers")
-
-
-def _scree(found: Calibration) -> Chart | None:
-    if not (worst := _least_unidimensional(found)):
-        return None
-    places = np.arange(len(worst.found)) + 1
-    axes = Axis("Component", whole=True), Axis("Eigenvalue", low=0)
-    chart = Chart(f"What the model leaves unexplained: {worst.form}", *axes)
-    chart.line(places, worst.by_chance, "with one dimension, simulated", MUTED)
-    return chart.points(places, worst.found, "the answers", 0)

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cutscore.irt.models import information
 from cutscore.pages.charts import MUTED, Axis, Chart
 from cutscore.reports.phrases import (
     FEWEST_IN_BAND,
@@ -201,16 +200,6 @@ class StudyCharts:
         for cap in np.unique(self.results.caps["cap"])[:MOST_FEATURED]:
             chart.horizontal(cap, f"cap {stated_percent(cap)}")
         return chart
-
-    def bank_information(self) -> Chart:
-        note = "A bank needs much information near a cutscore, where decisions are hardest."
-        chart = Chart("Bank information", "θ", Axis("Information of all items", low=0), note)
-        banks = {cell.design.bank: n for n, cell in reversed(list(enumerate(self.study.cells, 1)))}
-        thetas = np.linspace(*self.study.cells[0].design.estimation.range, 81)
-        for bank in sorted(banks, key=banks.__getitem__)[:MOST_FEATURED]:
-            label = f"bank of cell {banks[bank]}" if len(banks) > 1 else ""
-            chart.line(thetas, information(bank, thetas).sum(axis=0), label)
-        return with_cutscores(chart, self.designs)
 
     def _frontier(self) -> list[int]:
         """Return the ranked cells that no shorter one equals in accuracy, by length."""

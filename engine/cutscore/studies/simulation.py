@@ -15,11 +15,10 @@ from cutscore.kernels.data import ABANDONED, NONE, REASONS, TIME_LIMIT
 from cutscore.kernels.simulation import BLOCK, CohortResults
 from cutscore.preparation.designs import prepared
 from cutscore.simulation import Behaviour, simulate_cohort
-from cutscore.studies.cohorts import cohorts, true_thetas
+from cutscore.studies.cohorts import behaviour_of, cohorts, is_timed, true_thetas
 from cutscore.studies.results import Results
 from cutscore.studies.search import evaluate, matched
 from cutscore.studies.shards import InProcess, Runner
-from cutscore.studies.true_behaviour import behaviour_of, is_timed
 from cutscore.table import Table
 from cutscore_schemas.arrays import Floats
 from cutscore_schemas.design.constraints import MINUTE_MS

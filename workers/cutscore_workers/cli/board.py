@@ -20,7 +20,7 @@ from cutscore.studies.standard_setting import (
 )
 from cutscore.wording import printable
 from cutscore_schemas.design.bank import Bank
-from cutscore_schemas.errors import CutscoreError
+from cutscore_schemas.errors import CutscoreError, surprises
 from cutscore_schemas.study.responses import AnswerSettings
 from cutscore_schemas.validation import OPTIONS, validate
 from cutscore_workers.cli.options import advice_as_options
@@ -74,6 +74,6 @@ def _read_form(path: Path, options: Mapping[str, Any], bank: Bank) -> OldForm:
     with advice_as_options(**_NO_OPTION):
         key = read_key(options["answer_key"]) if options["answer_key"] else None
         form = read_old_form(path, bank, _answer_settings(options), key, options["group"] or "")
-    for note in form.notes:
-        say(printable(note))
+    for note in surprises(form.notes):
+        say(printable(f"{path.name}: {note}"))
     return form

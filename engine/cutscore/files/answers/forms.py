@@ -31,7 +31,7 @@ from cutscore.files.banks.items import MAX_CATEGORIES, MAX_ID_LENGTH
 from cutscore.files.table import Coded, TextTable, read_table
 from cutscore_schemas.arrays import Ints, Scores
 from cutscore_schemas.cells import cell_text, is_error, is_missing, split_list
-from cutscore_schemas.errors import CutscoreError, Message, Setting, refuse, some_of
+from cutscore_schemas.errors import CutscoreError, Message, Setting, refuse
 from cutscore_schemas.study.responses import MISSING, AnswerSettings, Responses
 
 OMITTED = -2  # the code of a mark that scores 0
@@ -78,6 +78,7 @@ class AnswerSheets(NamedTuple):
     forms: list[Form]
     options: dict[int, str]  # how each code is written
     notes: tuple[str, ...]  # what was read and how
+    unanswered: list[str]  # the other items that the key or a heading names
 
 
 def read_key(source: Any) -> Key:
@@ -198,12 +199,11 @@ def read_forms(
         places = np.array([known.setdefault(item, len(known)) for item in ids])
         keys = np.array([scorer.keys.get(item, MISSING) for item in ids])
         forms += _split(name, read, places, keys, not is_alone)
-        notes += [note if is_alone else f"{name}: {note}" for note in read.notes]
+        notes += [note if is_alone else type(note)(f"{name}: {note}") for note in read.notes]
     used, items = np.unique(np.concatenate([form.items for form in forms])), list(known)
-    if unused := np.delete(np.array(items, object), used).tolist():
-        notes.append(f"No answers to: {some_of(unused)}.")
+    unused = np.delete(np.array(items, object), used).tolist()
     forms = [form._replace(items=used.searchsorted(form.items)) for form in forms]
-    return AnswerSheets(tuple(items[at] for at in used), forms, scorer.options, tuple(notes))
+    return AnswerSheets(tuple(items[at] for at in used), forms, scorer.options, (*notes,), unused)
 
 
 def _split(

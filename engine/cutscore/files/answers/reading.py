@@ -15,7 +15,14 @@ from cutscore.files.banks.items import MAX_CATEGORIES
 from cutscore.files.table import Coded, TextTable
 from cutscore_schemas.arrays import Indexes, Ints, Scores
 from cutscore_schemas.cells import NONE_SPELLINGS, is_error, is_fraction, normalised, parse_number
-from cutscore_schemas.errors import MAX_FAULTS_SHOWN, CutscoreError, Message, Setting, some_of
+from cutscore_schemas.errors import (
+    MAX_FAULTS_SHOWN,
+    Confirmation,
+    CutscoreError,
+    Message,
+    Setting,
+    some_of,
+)
 from cutscore_schemas.study.responses import MISSING, AnswerSettings
 from cutscore_schemas.validation import suggest
 
@@ -269,7 +276,8 @@ class Reading:
             self.notes.append(f"Missing answers, which are neither right nor wrong: {missing:,}.")
         if names := list(filter(None, unused)):
             self.notes.append(f"Not used: {some_of(names)}.")
-        return f"The file is {self.description}, with {examinees:,} examinees.", *self.notes
+        what = Confirmation(f"The file is {self.description}, with {examinees:,} examinees.")
+        return what, *self.notes
 
     def holds_scores(self, column: Coded) -> bool:
         """Tell whether most of the answers in a column could be scores."""

@@ -12,7 +12,7 @@ from cutscore.files.banks.items import MAX_CATEGORIES
 from cutscore.files.blocks import Blocks, joined_columns
 from cutscore.files.table import Coded, TextTable
 from cutscore_schemas.cells import NONE_SPELLINGS, is_missing, parse_number
-from cutscore_schemas.errors import CutscoreError, refuse, some_of
+from cutscore_schemas.errors import Confirmation, CutscoreError, refuse, some_of
 from cutscore_schemas.study.responses import MISSING, WideResponses
 
 FIRST_COLUMNS = 10  # among which the items' ids are sought
@@ -54,7 +54,7 @@ def read_wide(blocks: Blocks, reading: Reading, id_column: int | None = None) ->
     ids = _noted_ids(table, id_column, reading)
     if absent:
         there = f"{len(columns):,} of {reading.listing}'s {len(reading.tops):,} items are there."
-        reading.notes.append(there)
+        reading.notes.append(Confirmation(there))
     missing = sum(int(np.count_nonzero(row == MISSING)) for row in scores)
     notes = reading.account(len(ids), missing, (table.names[at] for at in unused))
     groups, items = [] if group is None else table.column(group), reading.places(columns)
@@ -114,7 +114,7 @@ def _noted_ids(table: TextTable, id_column: int | None, reading: Reading) -> lis
         return list(map(str, range(1, len(table.numbers) + 1)))
     (codes, texts), ids = table.columns[id_column], table.column(id_column)
     named_by = table.names[id_column] or f"the first {table.field}"
-    reading.notes.append(f"Examinees are named by {named_by}.")
+    reading.notes.append(Confirmation(f"Examinees are named by {named_by}."))
     if "" in texts:
         reading.notes.append(f"Warning: rows with no id, which count as people: {ids.count(''):,}.")
     repeated = (texts[code] for code in np.flatnonzero(np.bincount(codes) > 1))

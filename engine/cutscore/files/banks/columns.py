@@ -11,7 +11,7 @@ from cutscore.files.table import TextTable, names_statistic
 from cutscore_schemas.arrays import Floats
 from cutscore_schemas.cells import is_fraction, is_missing, normalised, parse_number
 from cutscore_schemas.design.bank_source import ATTRIBUTE_ROLES, BankSource
-from cutscore_schemas.errors import Message, Setting
+from cutscore_schemas.errors import Confirmation, Message, Setting
 
 # Each role's names. Where a table has several, the earliest plays the role.
 NAMES = {
@@ -169,7 +169,7 @@ class Columns:
             for role in sorted(self.roles, key=self.roles.__getitem__)
             for name in [self.name(role)]
         )
-        yield f"Columns: {', '.join(played)}."
+        yield Confirmation(f"Columns: {', '.join(played)}.")
         if "id" not in self.roles:
             yield "No id column: items are numbered from 1."
         if not self.roles.keys() & {"a", "par1"}:

@@ -22,7 +22,7 @@ from cutscore.files.sheets import (
 from cutscore.files.table import TextTable, find_small_sheet, refuse_large_file, refuse_sparse
 from cutscore_schemas.cells import cell_text
 from cutscore_schemas.design.bank_source import BankSource
-from cutscore_schemas.errors import CutscoreError, refuse
+from cutscore_schemas.errors import Confirmation, CutscoreError, refuse
 
 FLEXMIRT_CODES = 6  # before the parameters: type, label, group, factors, model and categories
 PARSCALE_FIRST_PARTIAL_CREDIT = 5  # its model codes below this are graded
@@ -76,7 +76,7 @@ def read_bank_table(
             raise CutscoreError(f"{path}: {cause}")
     if sheet is None:
         raise CutscoreError(f"{path}: found no header row such as id,a,b,c; add one")
-    notes = [f"The file is {sheet.description}."]
+    notes: list[str] = [Confirmation(f"The file is {sheet.description}.")]
     if _is_flexmirt(sheet.first[1]):
         return _flexmirt(sheet), "flexmirt", notes
     if source.layout == "winsteps" or is_ifile(sheet):

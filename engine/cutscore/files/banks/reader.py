@@ -22,7 +22,15 @@ from cutscore.files.table import names_statistic, summary_rows
 from cutscore_schemas import cells
 from cutscore_schemas.design.bank import Bank
 from cutscore_schemas.design.bank_source import MAX_BANK_ITEMS, BankSource
-from cutscore_schemas.errors import CutscoreError, Message, Setting, gathered, refuse, some_of
+from cutscore_schemas.errors import (
+    Confirmation,
+    CutscoreError,
+    Message,
+    Setting,
+    gathered,
+    refuse,
+    some_of,
+)
 
 _NO_D = (
     ("D is required, since a guess would change every decision. Set ", Setting("bank.D", 1)),
@@ -77,7 +85,8 @@ class _Reader:
     ) -> None:
         self.source, self.place = seen.source, seen.table.source
         self.layout, self.more, self.notes = layout, more, notes
-        notes += f"Read as {layout.title}: {layout.meaning}.", *seen.describe()
+        read_as = f"Read as {layout.title}: {layout.meaning}."
+        notes += Confirmation(read_as) if layout.key == "table" else read_as, *seen.describe()
         # What cutscore itself wrote was accepted once, and so is not doubted again.
         self.is_clean = is_clean_form(seen.table)
         self.is_own = self.is_clean or bool(self.source.layout and self.source.items)
@@ -123,7 +132,7 @@ class _Reader:
 
         if repeats := len(ids) - len(set(ids)):
             self.notes.append(f"Rows that repeat an item, with equal parameters: {repeats:,}.")
-        self.notes += [f"Attributes: {some_of(list(others))}."] if others else []
+        self.notes += [Confirmation(f"Attributes: {some_of(list(others))}.")] if others else []
         return replace(
             assemble_bank({ids[row]: item for row, item in items.items()}, D),
             attributes=attributes.without_enemies(attributes.by_item(others, ids), self.left_out),
@@ -206,5 +215,5 @@ class _Reader:
             raise CutscoreError(cause, otherwise)
         if not (D := given or fixed):
             raise CutscoreError(_NO_D)
-        self.notes.append(f"D = {D:g}, as {why if fixed == D else 'given'}.")
+        self.notes.append(Confirmation(f"D = {D:g}, as {why if fixed == D else 'given'}."))
         return float(D)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from cutscore_schemas.errors import CutscoreError
+from cutscore_schemas.errors import CutscoreError, surprises
 from cutscore_workers.cli.options import (
     AnswerKey,
     AnswerSheet,
@@ -57,7 +57,7 @@ def calibrate(
     sheet: AnswerSheet = None,
 ) -> None:
     """Turn answers into an item bank, with standard errors and a report."""
-    from cutscore.public.calibration import calibrate_sources
+    from cutscore.public import calibration
     from cutscore.wording import printable
     from cutscore_schemas.study.responses import AnswerSettings
     from cutscore_schemas.validation import OPTIONS, validate
@@ -68,10 +68,12 @@ def calibrate(
     given = {"lowest": lowest, "missing_marks": missing, "wrong_marks": wrong, "ignore": ignore}
     others = {"id_column": id_column, "people": people, "sheet": sheet}
     settings = validate(AnswerSettings, given | others, OPTIONS)
+    files = {"anchor": anchor, "answer_key": answer_key, "out": out}
     with advice_as_options(), progress_bar() as progress:
-        result = calibrate_sources(
-            answers, model or [], D, group, anchor, answer_key, out, settings, progress
+        result = calibration.calibrate(
+            answers, model, D, group=group, progress=progress, **files, **dict(settings)
         )
-    say("\n".join(map(printable, result.notes)))
+    for note in surprises(result.notes):
+        say(printable(note))
     print(result)
     say(f"Wrote {out}, and its report {out.with_suffix('.html')}.")
