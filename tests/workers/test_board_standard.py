@@ -81,6 +81,7 @@ def test_init_counts_changed_decisions_and_sets_the_old_form_beside_the_design(r
     assert (study.examinees.mean, study.examinees.sd) == approx((0.5, 0.8), abs=0.1)
     assert study.cells[0].design == design and study.cells[1].design.stages.form == FORM
     assert (results := simulate(study)).summary["atl"][1] == 40
+    assert study.name == "bank beside the old form"
     assert cell_labels(study) == ["1: adaptive test", "2: fixed form of 40 items, M1 to M40"]
     assert not any(
         "ell 2" in line.text for line in headlines(results) if line.section == "exposure"

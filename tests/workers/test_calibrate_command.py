@@ -21,7 +21,11 @@ def test_sheets_of_letters_become_a_bank_whose_errors_a_study_uses(cutscore):
 
     assert "give its key with --answer-key" in cutscore("calibrate", "a.csv", "b.csv", status=2)
     keyed = "--answer-key", "key.csv"
-    assert "It has 40 of the 40 items" in cutscore("calibrate", "a.csv", "b.csv", *keyed)
+    printed = cutscore("calibrate", "a.csv", "b.csv", *keyed)
+    assert "It has 40 of the 40 items" in printed and "The file is" not in printed
+    assert (
+        "a.csv: No id column" in printed and "a.csv: The file is" in Path("bank.html").read_text()
+    )
     assert "One dimension is believable" in Path("bank.html").read_text()
     assert "bank.csv exists" in cutscore("calibrate", "a.csv", *keyed, status=2)
     assert "being read" in cutscore("calibrate", "a.csv", *keyed, "--out", "key.csv", status=2)
@@ -34,5 +38,6 @@ def test_sheets_of_letters_become_a_bank_whose_errors_a_study_uses(cutscore):
     listed = cutscore("bank", "mixed.csv", "--D", 1)
     assert "Items by area" in listed and "Items by se_b" not in listed
 
-    cutscore("init", "bank.csv")
+    assert "Columns:" not in cutscore("init", "bank.csv")
+    assert load_study("study.toml").name == "Variants of bank"
     assert {cell.truth.parameters for cell in load_study("study.toml").cells} == {"standard errors"}

@@ -74,12 +74,16 @@ def starter_files(
         settings[key] = Path(relative).as_posix()
     settings |= {f"columns.{role}": name for role, name in settings.pop("columns", {}).items()}
     shortest, longest = lengths(bank)
+    name, grid = Path(source.file or "").stem[:100], _grid(bank, standard.form)
     values = {
-        "name": _toml(Path(source.file or "").stem[:100]),
+        "name": _toml(name),
+        "title": _toml(
+            f"{name} beside the old form" if "stages" in grid else f"Variants of {name}"
+        ),
         "cutscores": _toml(standard.cutscores or [0.0]),
         "origin": _comment(" ".join(standard.account) or UNSET),
         "population": _population(standard.population),
-        "grid": _grid(bank, standard.form),
+        "grid": grid,
         "bank": "\n".join(f"{key} = {_toml(value)}" for key, value in settings.items()),
         "min_items": shortest,
         "max_items": longest,

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
 import typer
 
 from cutscore.files.disk import refuse_overwriting
-from cutscore_schemas.errors import CutscoreError
+from cutscore_schemas.errors import CutscoreError, surprises
 from cutscore_workers.cli.options import (
     AnswerKey,
     IdColumn,
@@ -206,11 +206,12 @@ def init(
     design = parse_design(tomllib.loads(texts["exam.toml"]) | {"bank": items}, "exam.toml", out)
     if design.exposure:  # prices take long to find and do not move the standard, so leave them out
         design = design.revised(exposure={"method": "eligibility", "max_rate": design.exposure_cap})
+    read = f"{file.name}: {len(items):,} items, with D = {items.D:g}."
+    say("\n".join([read, *surprises(notes), *standard.account]))
     say_standard(design)
     out.mkdir(parents=True, exist_ok=True)
     for name, text in texts.items():
         (out / name).write_text(text, encoding="utf-8")
-    say("\n".join([f"{file.name}: {len(items):,} items", *notes, *standard.account]))
     say(f"Wrote {out / 'exam.toml'} and {out / 'study.toml'}, with schemas for your editor.")
     if not standard.cutscores:
         say("The cutscore is 0 for now; set your own in exam.toml, or give --pass-mark.")
