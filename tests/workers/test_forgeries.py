@@ -1,5 +1,7 @@
 """Someone who can write to the store, but has no key, changes a session."""
 
+import sys
+
 import pytest
 from cryptography.hazmat.primitives import serialization as pem
 
@@ -165,3 +167,13 @@ def test_lengths_are_shared_never_lowered_and_forgotten_once_for_each_acceptance
     one.outdate(8)
     other.forget_outdated(7)
     assert other.get("b") == 4
+
+
+def test_an_upgrade_leaves_the_lengths_as_a_worker_of_0_2_0_beside_it_reads_them(tmp_path):
+    KnownLengths(path := tmp_path / "lengths").note("a", 9)
+    path.write_bytes(written := (7).to_bytes(8, sys.byteorder) + path.read_bytes()[8:])
+    lengths = KnownLengths(path)  # whose first slot has an acceptance, as that release wrote it
+    lengths.outdate(7)
+    lengths.forget_outdated(7)
+    is_unchanged = path.read_bytes() == written  # too long for pytest to show a difference
+    assert is_unchanged and lengths.get("a") == 9

@@ -152,6 +152,16 @@ def test_an_answer_that_came_in_time_is_taken_however_late_it_is_decided(service
     assert service.ending(service.other) == ("fail", "time-limit")
 
 
+@pytest.mark.parametrize("is_read", [True, False])
+def test_a_quick_request_that_spans_the_limit_is_served_and_wins_no_time(service, clock, is_read):
+    service.api.ask(first := answer(service.at))
+    service.run(LIMIT_MS - 250)
+    asked = requests.read(service.at.session) if is_read else first
+    assert service.api.ask(asked, before=lambda: clock.jump(500))["outcome"] is None
+    service.run(250)  # which it would still have had, were its wait given back
+    assert service.ending(service.at) == ("fail", "time-limit")
+
+
 def test_a_body_that_is_sent_slowly_wins_no_time_and_holds_up_no_time_out(service):
     service.run(LIMIT_MS - 1000)
     with service.api.waits.uploading(service.api.waits.begin(service.at.session, False)):

@@ -106,7 +106,7 @@ class Decider:
         if now.time_ms < state.clock.time_ms and now.downtime_ms == state.clock.downtime_ms:
             now = now._replace(time_ms=state.clock.time_ms)  # back by too little to be noticed
         if state.started and not state.outcome:
-            decision.corrections, state, must_hold, decision.settled = correct(
+            decision.corrections, state, now, must_hold, decision.settled = correct(
                 design, state, request, now
             )
             if awaits_its_pause(design, state, now, factory.stop_of):

@@ -28,6 +28,7 @@ class Corrected(NamedTuple):
 
     events: list[Event]
     state: State
+    now: ClockTime  # as of which the request is to be decided
     must_hold: bool = False  # it is overdue, but a wait that would save it may yet be reported
     settled: Sequence[Wait] = ()  # nothing more is owed for these, once the events are stored
 
@@ -58,8 +59,11 @@ def correct(design: Design, state: State, request: Request, now: ClockTime) -> C
 
     last_ms = due_ms(design, state)
     if asked_ms is not None and asked_ms <= last_ms:
+        is_slow, last_moment_ms = now_ms - asked_ms > SLOW_MS, last_ms + now.downtime_ms
+        if not is_slow and state.clock.time_ms <= last_moment_ms < now.time_ms:
+            # Were this given back, requests that overlap would put off the deadline for ever.
+            return Corrected(events, state, now._replace(time_ms=last_moment_ms), False, settled)
         # Other waits are left to the API's report, since this may be a late copy of a request.
-        is_slow = now_ms - asked_ms > SLOW_MS
         if now_ms > last_ms or (is_slow and _is_awaited(request, state)):
             since_ms = max([asked_ms, *_turns_ms(state)[-1:]])
             state = _give_back(design, state, now, [(since_ms, now_ms)], events, is_slow)
@@ -67,10 +71,10 @@ def correct(design: Design, state: State, request: Request, now: ClockTime) -> C
 
     if now_ms > last_ms:
         if last_ms >= ledger.reported_ms:
-            return Corrected(events, state, True, settled)
+            return Corrected(events, state, now, True, settled)
         if design.time.at_limit != "no-category" and is_in_doubt(state, now):
             state = _give_back(design, state, now, [], events)
-    return Corrected(events, state, False, settled)
+    return Corrected(events, state, now, False, settled)
 
 
 def awaits_its_pause(

@@ -129,7 +129,7 @@ class KnownLengths:
 
     def outdate(self, time_us: int) -> None:
         """Mark every length as older than a loss, once for each loss. It counts until forgotten."""
-        if time_us != self._slots[OUTDATED_AT]:
+        if time_us > self._slots[FORGOTTEN_AT] and time_us != self._slots[OUTDATED_AT]:
             np.asarray(self._slots)[FIRST_LENGTH:] |= OUTDATED
             self._slots[OUTDATED_AT] = time_us
 
