@@ -258,7 +258,7 @@ def test_the_page_opens_with_what_needs_action_and_keeps_users_text_as_text(watc
     page.goto((watched[0] / "out" / "report.html").as_uri())
     assert page.locator("h2").first.inner_text() == "What needs action"
     assert page.locator("main b, main i").count() == 0 and HOSTILE[1] in page.inner_text("main")
-    assert page.locator("figure").count() == 2 * len(HOSTILE) + 1
+    assert page.locator("figure").count() == 2 * len(HOSTILE) + 2
     page.close()
 
 

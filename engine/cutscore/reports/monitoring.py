@@ -17,7 +17,7 @@ from cutscore.monitoring.fairness import FEWEST_IN_GROUP
 from cutscore.monitoring.figures import ACCURACY, DECISIONS, PRECISION, SECTIONS, Figure, Value
 from cutscore.monitoring.review import Review
 from cutscore.pages import render_page
-from cutscore.pages.charts import Axis, Chart
+from cutscore.pages.charts import MUTED, Axis, Chart
 from cutscore.preparation.exposure import allowed_rate
 from cutscore.records.sources import FAILED_AUDIT
 from cutscore.reports.phrases import (
@@ -218,7 +218,7 @@ def monitoring_page(review: Review) -> str:
         pretest=pretest[:MOST_LISTED],
         parameters=[n for n in pretest.columns if n == "a" or f"se_{n}" in pretest.columns],
         most_exposed=scored[(-scored["exposure"]).argsort(kind="stable")[:MOST_EXPOSED]],
-        precision=_precision_chart(review),
+        charts=[_precision_chart(review), _exposure_chart(review, scored)],
         publish=shlex.join(publish),
         drift=drift,
         files=next_version,
@@ -299,3 +299,14 @@ def _precision_chart(review: Review) -> Chart:
         bands = {f.theta: se for f, (se, *_) in figures.values().items() if f.section == PRECISION}
         draw(list(bands), list(bands.values()), name)
     return with_cutscores(chart, [review.exam.latest])
+
+
+def _exposure_chart(review: Review, items: Table) -> Chart:
+    observed, predicted = items["exposure"], items["predicted_exposure"]
+    x, y = (Axis(name, low=0, percent=True) for name in ("Predicted share of sessions", "Observed"))
+    note = "Items on the line are used as often as the design predicts."
+    chart = Chart("Exposure of each scored item", x, y, note)
+    ends = [0, max(observed.max(), predicted.max())]
+    chart.line(ends, ends, style=MUTED).points(predicted, observed, tips=list(items["item"]))
+    cap = review.exam.latest.exposure_cap
+    return chart.horizontal(cap, f"cap {stated_percent(cap)}") if cap else chart
