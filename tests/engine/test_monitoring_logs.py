@@ -18,6 +18,8 @@ from cutscore.audit.logs import read_events
 from cutscore.audit.seals import NO_TRUST
 from cutscore.compiler.admission import encode_chances, in_255ths
 from cutscore.monitoring import drift, remedies
+from cutscore.monitoring.analysis import Analysis
+from cutscore.monitoring.exam import Exam
 from cutscore.outcome import outcome_of
 from cutscore.preparation.designs import prepared
 from cutscore.records.exports import ExportFile
@@ -28,7 +30,7 @@ from cutscore.state import replay
 from cutscore_schemas.session.commands import CloseSession
 from tests.blueprints import RANGES, attributed_items, blueprinted
 from tests.designs import inline_bank, make_design, varied_bank
-from tests.live_exams import HOSTILE, HOUR_MS, hostile_exam, sat, write_export
+from tests.live_exams import HOSTILE, HOUR_MS, blocks_of, drifting, hostile_exam, sat, write_export
 from tests.logs import NOON_MS, SCALED, changed, eventful, sit
 
 SMALL = make_design(stopping={"method": "sprt", "max_items": 6})
@@ -91,6 +93,25 @@ def test_the_command_for_a_leak_takes_no_pass_away(watched):
     assert "--drop" in result.review.amend[0] and "that would go down" in str(result)
 
 
+def test_a_command_that_would_amend_nobody_is_not_advised(watched, monkeypatch):
+    result, found = watched[2], watched[2].review.remedies
+    assert "cutscore amend" in str(result)
+    monkeypatch.setattr(found, "together", found.lowered)  # as after that command
+    assert "cutscore amend" not in str(result)
+
+
+@pytest.mark.parametrize("letters", ["AB", "ABCD"])
+def test_the_letters_of_shuffled_options_are_not_taken_for_a_key(letters):
+    items = [{"a": 1.3, "b": n / 10 - 0.6} for n in range(9)]
+    design = make_design(bank=inline_bank(*items), stopping={"method": "fixed", "max_items": 9})
+    exam, random = Exam([design]), np.random.default_rng(0)
+    blocks, count = blocks_of(exam, 1, (random.normal(size=500), drifting(design, [4], 1)))
+    for block in blocks:
+        block.responses[:] = random.choice([*map(exam.response_number, letters)], block.rows.shape)
+    (change,) = Analysis(exam, blocks, count).changes
+    assert (change.flag, change.key) == (drift.HARDER, None)
+
+
 def test_an_item_in_doubt_changes_no_result_unless_it_is_known_to_have_leaked(tmp_path):
     items = [{"a": 2.0, "b": n / 10 - 0.3} for n in range(7)]
     design = make_design(bank=inline_bank(*items), stopping={"method": "fixed", "max_items": 6})
@@ -102,7 +123,7 @@ def test_an_item_in_doubt_changes_no_result_unless_it_is_known_to_have_leaked(tm
     assert not (result.review.amend or result.review.rescore or result.review.withdraw)
     assert not result.sessions["if_corrected"].any()
     assert np.isnan(result.sessions["preknowledge"]).all()
-    assert "1 item back to pretest" in str(result) and "gains one unscored item" in result.page()
+    assert "1 item back to pretest" in str(result) and "1 pretest item in place" in result.page()
     assert asked_by(cutscore.monitor(export, compromised="M4"))["drop"] == ["M4"]
 
 

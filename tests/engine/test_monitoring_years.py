@@ -148,6 +148,10 @@ def test_an_item_in_doubt_goes_back_to_pretest_and_the_next_year_decides(
     assert following.bank.b[15, 0] == pytest.approx(-0.6, abs=0.2)
 
     truth = replace(truth, curves=truth.curves or curves_of(design.bank))
+    alone = next_version(following, analysed(following, 2, (people(1000), truth)))
+    assert alone.actions["M16"] == action and not published(alone, tmp_path).pretest
+    assert alone.design.stopping == design.stopping  # the place that was made for it has gone
+
     following = following.revised(pretest={"items": ["M16", "coin"], "count": 1})
     early = next_version(following, analysed(following, 2, (people(100), truth)))
     assert early.actions["M16"].startswith("on trial") and early.bank.b[15] == following.bank.b[15]
@@ -286,8 +290,9 @@ def test_the_next_design_names_a_prior_only_if_one_decided(tmp_path):
         assert following.estimation == design.estimation
 
 
-def test_a_test_that_may_use_the_whole_bank_is_cut_to_what_is_left():
-    design = make_design(stopping={"method": "sprt"})
+@pytest.mark.parametrize("stopping", [{"method": "sprt"}, {"method": "fixed", "max_items": 12}])
+def test_a_test_that_may_use_the_whole_bank_is_cut_to_what_is_left(stopping):
+    design = make_design(bank=varied_bank(0, 12), stopping=stopping)
     version = next_version(design, analysed(design, 1, (people(10), USUAL)), design.item_ids[:1])
     assert version.design.stopping.longest == design.stopping.longest - 1
 

@@ -310,6 +310,9 @@ def _with_key(exam: Exam, change: ItemChange, answers: Answers) -> ItemChange:
     is_plausible = len(credited) or change.flag == MISKEYED
     if fits[best] - fits[second] < KEY_LEAD or not (len(denied) and is_plausible):
         return change
+    is_mixed = ((denied[0] < credited) & (credited < denied[-1])).any()
+    if len(set(chosen[is_right == 1])) > 2 or (is_mixed and len(options) == 2):
+        return change  # any letter can be right, as when options are shuffled, so none is the key
     sound_ms = credited[credited < denied[0]].max(initial=-inf)
     mismarked = moments_ms[(is_right != (chosen == best)) & (moments_ms > sound_ms)]
     return change._replace(

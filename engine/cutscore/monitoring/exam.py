@@ -291,8 +291,7 @@ def recorded_blocks(
             if texts := transcript.responses:
                 ids = (design.item_ids[item] for item in items.tolist())
                 responses[own] = [exam.response_number(texts.get(item, "")) for item in ids]
-            if texts and transcript.adjusted:
-                remarked[own] = np.subtract(scores, transcript.state(design).recorded_scores)
+                remarked[own] = np.subtract(scores, list(transcript.recorded_scores))
         endings = filter(None, (transcript.ending for transcript in some))  # they all have one
         categories, _, reasons, thetas, errors = zip(*endings, strict=True)
         yield SessionBlock(

@@ -179,7 +179,8 @@ def _still_on_trial(
     ready = [unit for unit in units.values() if why.keys().isdisjoint(unit)]
     is_ready = {item for unit in ready for item in unit}
     why = {i: why.get(i, "the rest of its set is not ready") for i in listed if i not in is_ready}
-    # Fewer pretest items in a test would change how many are scored, and so the decisions.
+    # New items keep the places for the next ones. A place that was made for a doubt goes with it.
+    ready = [unit for unit in ready if estimates.doubts.keys().isdisjoint(unit)]
     while ready and len(why) + len(doubted) < design.pretest_count:
         why |= dict.fromkeys(
             ready.pop(), "it is ready, but fills a place until new items are listed"
@@ -211,15 +212,18 @@ def _settings(design: Design, bank: Bank, on_trial: list[str]) -> dict[str, Any]
             settings["sets"]["standalone"] = ""
     for key in ("admission", "prices", "rate", "calibrated_for"):
         settings.get("exposure", {}).pop(key, None)
-    rule, stopping, count = design.stopping, settings["stopping"], design.pretest_count
-    if on_trial and not count:  # a place is added for them, so that no fewer items are scored
-        count, stopping["min_items"], stopping["max_items"] = 1, rule.shortest + 1, rule.longest + 1
+    stated = design.pretest.top_scores.items() if design.pretest else ()
+    tops = {i: top for i, top in stated if top > 1 and i in on_trial and i not in bank.index}
+    count = min(design.pretest_count or 1, len(on_trial))
+    pretest = {"items": on_trial, "count": count, "top_score": tops or None}
+    # A test gains or loses a place with its pretest items, so that as many are scored as before.
+    rule, gained = design.stopping, count - design.pretest_count
+    longest = rule.longest + gained
+    if rule.longest == design.available:  # the whole bank
+        longest = min(len(scored) + count, longest)
+    if gained or longest < rule.longest:
+        shortest = min(rule.shortest + gained, longest)
+        settings["stopping"] |= {"min_items": shortest, "max_items": longest}
         if design.stages and isinstance(design.stages.form, int):
-            settings["stages"]["form"] += 1
-    if count:
-        stated = design.pretest.top_scores.items() if design.pretest else ()
-        tops = {i: top for i, top in stated if top > 1 and i in on_trial and i not in bank.index}
-        settings["pretest"] = {"items": on_trial, "count": count, "top_score": tops or None}
-    if rule.shortest < rule.longest == design.available:  # the whole bank
-        stopping["max_items"] = min(len(scored) + count, rule.longest)
-    return settings
+            settings["stages"]["form"] += longest - rule.longest
+    return settings | {"pretest": pretest if count else None}

@@ -89,6 +89,11 @@ class Remedies:
         """
         return bool(self.lowered.total()) and self.uncorrected <= self._sure
 
+    @property
+    def spared(self) -> int:
+        """How many results `amend` will leave alone, since they would go down."""
+        return 0 if self.may_lower else self.lowered.total()
+
     def command(self, verb: str, options: Sequence[str], designs: Iterable[Design]) -> str:
         """Return `rescore` or `amend` for the items of these designs, since it refuses any other.
 

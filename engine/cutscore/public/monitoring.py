@@ -88,9 +88,10 @@ class MonitorResult(TabularResult):
     def _summary(self) -> str:
         review = self.review
         lines = [headline.text for headline in headlines(review)]
+        has_effect = review.remedies.together.total() > review.remedies.spared
         commands = {
             "To stop issuing the leaked and miskeyed items:": filter(None, [review.withdraw]),
-            "To amend those results (add --dry-run to see them first):": review.amend,
+            "To amend those results (add --dry-run to see them first):": review.amend * has_effect,
         }
         lines += (f"{why} {command}" for why, own in commands.items() for command in own)
         return "\n".join([*first_findings(self.faults), *map(printable, lines)])

@@ -64,10 +64,6 @@ class Transcript(NamedTuple):
     adjustments: Adjustments
     unamended: tuple[Ending, Adjustments] | None
 
-    @property
-    def adjusted(self) -> bool:
-        return self.scores != self.recorded_scores
-
     def state(self, design: Design) -> State:
         """Rebuild what rescoring reads of the last state: the start, the answers and the ending."""
         items = map(design.pool.ids.__getitem__, np.frombuffer(self.items, np.int32).tolist())

@@ -106,17 +106,16 @@ def _on_items(review: Review) -> Iterator[Headline]:
 
 def _on_results(review: Review) -> Iterator[Headline]:
     """Count the results of record that a correction would still amend."""
-    remedies = review.remedies
+    remedies, spared = review.remedies, review.remedies.spared
     if count := remedies.together.total():
         up, down = remedies.raised[Change.CHANGED], remedies.lowered[Change.CHANGED]
-        spared = 0 if remedies.may_lower else remedies.lowered.total()
         text = (
             f"{counted(count, 'result')} {'is' if count == 1 else 'are'} not yet corrected for "
             f"{counted(len(remedies.uncorrected), 'leaked or miskeyed item')}. To do so would "
             f"change {counted(up + down, 'decision')} ({up:,} up, {down:,} down), and leave "
             f"{remedies.together[Change.NEEDS_MORE]:,} short of items."
         )
-        text += f" The command given leaves alone the {spared:,} that would go down." * bool(spared)
+        text += f" The report's command spares the {spared:,} that would go down." * bool(spared)
         yield Headline(text, "results", len(remedies.sessions) > spared)
 
 
