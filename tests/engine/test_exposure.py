@@ -286,3 +286,16 @@ def test_an_explanation_gives_each_cost_and_it_accounts_for_the_value_that_won()
     uncounted = design.revised(exposure=priced_by_hand(60, max_rate=0.9))
     [item] = explain_events(uncounted, Session(uncounted, 1).events).items
     assert "It cost nothing, since too few sessions had been counted" in item.why
+
+
+def test_a_pretest_item_that_is_in_the_bank_is_outside_the_cap():
+    design = make_design(
+        bank=varied_bank(1, 60),
+        stopping={"method": "fixed", "max_items": 8},
+        pretest={"items": ["M1"], "count": 1},
+        exposure={"method": "eligibility", "max_rate": 0.3},
+    )
+    tests = simulate_cohort(design, 1, 0, standard_normal(1, 0, 300), keep_paths=True)
+    assert (tests.items[100:] == 0).any(axis=1).all()
+    chances = decode_chances(design, admission_now(design, 100, 0, {"M1": 100, "M2": 100}))
+    assert chances[:2].tolist() == [255, 0]

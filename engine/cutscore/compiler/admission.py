@@ -33,6 +33,7 @@ def admission_now(
     for item, count in (given or {}).items():
         if item in design.bank.index:
             counts[design.bank.index[item]] = count
+    counts[design.pool.pretest[design.pool.pretest < len(counts)]] = 0  # they are outside the cap
     if sets and (programme := design.programme):
         firsts = programme.first_items[len(design.item_ids) :]
         counts[firsts] = [sets.get(name, 0) for name in programme.requirements.sets.names]

@@ -11,6 +11,7 @@ from cutscore.kernels.curves import Stencil, add_row, clip, fill, grid_position,
 from cutscore.kernels.data import (
     ABANDONED,
     NONE,
+    PRETEST,
     REACH,
     STOPPING_GAVE_WAY,
     TIME_LIMIT,
@@ -177,7 +178,7 @@ def _take_test(plan: Plan, work: Workspace, cohort: Cohort, e: int, out: CohortR
         for k in range(state.turn_size):
             item = work.turn[k]
             out.exposure[cohort.strata[e], item] += 1  # it is seen, even if never answered
-            out.given[item] += not plan.blueprint.search_address
+            out.given[item] += not plan.blueprint.search_address and state.role != PRETEST
             if cohort.seen.shape[1]:
                 cohort.seen[e, item] = True
             if len(pace.log_ms):
