@@ -14,7 +14,6 @@ class Proctoring(NamedTuple):
 
     help: str  # on the command line
     done: str  # in a sentence such as "Paused 3 open sessions."
-    when: Literal["open", "running", "paused", "ended"]  # the sessions that it is meant for
     minutes: Literal["required", "optional"] | None = None  # the time that it adds
     for_all: str | None = None  # describes the route that sends it to a design or a room
 
@@ -62,7 +61,6 @@ _ROWS = (
         proctoring=Proctoring(
             help="Stop the clock of a session, or of all in a room or on a design.",
             done="Paused",
-            when="running",
             for_all="Pause all the open sessions of a room or a design.",
         ),
     ),
@@ -75,7 +73,6 @@ _ROWS = (
         proctoring=Proctoring(
             help="Start the clock again after a pause.",
             done="Resumed",
-            when="paused",
             for_all="End the pause of a room or a design. A session that was paused singly "
             "stays so.",
         ),
@@ -90,7 +87,6 @@ _ROWS = (
         proctoring=Proctoring(
             help="Add time to a session, a room or a design. Negative minutes take it back.",
             done="Extended",
-            when="open",
             minutes="required",
             for_all="Add to the time of all the open sessions of a room or a design.",
         ),
@@ -106,7 +102,6 @@ _ROWS = (
             help="Go on from a session that ended with no category, and print the new session's "
             "id.",
             done="Continued",
-            when="ended",
             minutes="optional",
         ),
         starts_session=True,

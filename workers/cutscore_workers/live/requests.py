@@ -91,10 +91,8 @@ def start(
     return Request("start", session or token_hex(16), fields, design)
 
 
-def answer(
-    session: str, position: int, item: str, score: int | None, design: str | None = None
-) -> Request:
-    return Request("answer", session, {"position": position, "item": item, "score": score}, design)
+def answer(session: str, position: int, item: str, score: int | None) -> Request:
+    return Request("answer", session, {"position": position, "item": item, "score": score})
 
 
 def answers(session: str, given: Sequence[dict[str, Any]], design: str | None = None) -> Request:

@@ -185,10 +185,9 @@ class LocalServer:
     def stop(self) -> None:
         with suppress(StoreError):
             self._redis.shutdown()
-        with (self.folder / SERVER_LOCK).open("a") as lock:
-            deadline = time.monotonic() + START_SECONDS
-            while not _try_lock(lock) and time.monotonic() < deadline:
-                time.sleep(0.01)
+        deadline = time.monotonic() + START_SECONDS
+        while self.is_running() and time.monotonic() < deadline:
+            time.sleep(0.01)
 
     def _answers(self) -> bool:
         """Start the server if need be, and wait until it answers, exits or is late."""

@@ -3,8 +3,7 @@
 Each is safe to repeat. All but the first three are made from the table of commands.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from secrets import token_hex
 from typing import Any
 
@@ -16,7 +15,6 @@ from cutscore_schemas.http.api import (
     PROCTOR_BODIES,
     Answer,
     Answers,
-    DesignIntervention,
     Intervened,
     NewSession,
     ProctorNote,
@@ -101,8 +99,7 @@ def _from_proctor(name: str, proctoring: Proctoring) -> Callable[..., Any]:
         asked: Any = Body() if is_required else None,  # noqa: B008
         idempotency_key: IdempotencyKey = None,
     ) -> Progress:
-        with _sending(request, name, asked or ProctorNote(note=None), idempotency_key) as sent:
-            return Progress(**await service(request).ask(sent._replace(session=session)))
+        return Progress(**await _intervene(request, name, asked, idempotency_key, session))
 
     send.__annotations__["asked"] = body if is_required else body | None
     return send
@@ -112,27 +109,24 @@ def _from_proctor_to_all(name: str, proctoring: Proctoring) -> Callable[..., Any
     async def send(
         request: Request, asked: Any, idempotency_key: IdempotencyKey = None
     ) -> Intervened:
-        shared = service(request)
-        with _sending(request, name, asked, idempotency_key) as sent:
-            return await intervene_in_all(
-                shared.store, shared.workers.ask, sent, asked.design, asked.room
-            )
+        return Intervened(**await _intervene(request, name, asked, idempotency_key))
 
     send.__annotations__["asked"] = DESIGN_BODIES[proctoring.minutes]
     return send
 
 
-@contextmanager
-def _sending(
-    request: Request, name: str, asked: ProctorNote, key: str | None
-) -> Iterator[requests.Request]:
-    """Yield a proctor's request. If its fate is unknown, say how to repeat it safely."""
-    key, said = key or token_hex(16), dict(asked)
-    if isinstance(asked, DesignIntervention):
-        del said["design"], said["room"]
+async def _intervene(
+    request: Request, name: str, asked: ProctorNote | None, key: str | None, session: str = ""
+) -> dict[str, Any]:
+    """Send a proctor's command to one session, or to all that `asked` names."""
+    shared, key, said = service(request), key or token_hex(16), dict(asked or {})
+    whom = [] if session else [said.pop("design"), said.pop("room")]
+    sent = requests.proctor(name, request.auth.name, key, session=session, **said)
     try:
-        yield requests.proctor(name, request.auth.name, key, **said)
-    except UnavailableError as cause:
+        if session:
+            return await shared.ask(sent)
+        return dict(await intervene_in_all(shared.store, shared.workers.ask, sent, *whom))
+    except UnavailableError as cause:  # its fate is unknown
         raise type(cause)(f"{cause}. Repeat it with the header Idempotency-Key: {key}") from None
 
 

@@ -8,7 +8,7 @@ import typer
 
 from cutscore.wording import printable
 from cutscore_schemas.errors import some_of
-from cutscore_workers.cli.options import StoreOptions, advice_as_options
+from cutscore_workers.cli.options import StoreOptions, advice_as_options, require_csv_name
 from cutscore_workers.cli.terminal import say
 
 Published = Annotated[str, typer.Argument(help="A published name, or a design's whole hash.")]
@@ -69,6 +69,7 @@ def rates(
     """Show a live design's pass rates and item exposure, over its ended sessions."""
     from cutscore.files.csv_writer import write_rows
 
+    require_csv_name(out)
     with at.open() as store:
         found = store.designs.resolve(design)
         used = store.usage.read(found.digest)
