@@ -10,6 +10,7 @@ import pytest
 import cutscore
 from cutscore_schemas.design.bank_source import BankSource
 from cutscore_workers.cli import bank as commands
+from cutscore_workers.cli.options import ungrouped
 from tests.workers import test_file_commands
 
 run = test_file_commands.run
@@ -26,7 +27,7 @@ IFILE = ";ENTRY MEASURE NAME\n1 45 W1\n2 60 W2\n3 70 W3\n"
 @pytest.mark.parametrize("command", [commands.bank, commands.init])
 def test_every_key_for_a_file_is_an_option(command):
     keys = BankSource.model_fields.keys() - {"items", "recipe"}
-    assert keys <= inspect.signature(command).parameters.keys()
+    assert keys <= inspect.signature(ungrouped(command)).parameters.keys()
 
 
 def test_advice_pasted_into_a_shell_leads_to_the_right_bank(run):

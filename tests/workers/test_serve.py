@@ -172,4 +172,5 @@ def test_designs_are_published_watched_and_cut_from_the_command_line(
         assert client.start("exam").item != first.item
     shown = cutscore("rates", "exam", "--out", tmp_path / "rates.csv", *data)
     assert "2 started, 1 ended" in shown
+    assert "name it rates.csv" in cutscore("rates", "exam", "--out", "rates.xlsx", *data, status=2)
     assert f"{first.item},1,1" in (tmp_path / "rates.csv").read_text()

@@ -1,8 +1,6 @@
 """Turn the options of `bank` and `init` that state a board's standard into cutscores."""
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from cutscore.files.answers.forms import read_key
 from cutscore.files.settings.standard import (
@@ -21,39 +19,34 @@ from cutscore.studies.standard_setting import (
 from cutscore.wording import printable
 from cutscore_schemas.design.bank import Bank
 from cutscore_schemas.errors import CutscoreError, surprises
-from cutscore_schemas.study.responses import AnswerSettings
-from cutscore_schemas.validation import OPTIONS, validate
-from cutscore_workers.cli.options import advice_as_options
+from cutscore_workers.cli.options import AnswerOptions, StandardOptions, advice_as_options
 from cutscore_workers.cli.terminal import say
 
-_ANSWER_OPTIONS = {"missing_marks": "missing", "wrong_marks": "wrong"} | {
-    key: key for key in ("ignore", "lowest", "id_column", "people")
-}
 _NO_OPTION = {"sheet": "one apart, in a file of its own"}
 
 
-def read_standard(options: Mapping[str, Any], bank: Bank) -> StandardSetting:
+def read_standard(options: StandardOptions, answers: AnswerOptions, bank: Bank) -> StandardSetting:
     """Return the cutscores that a command's options give, in whichever way they give them."""
-    marks, angoff, path = options["pass_marks"], options["angoff"], options["form"]
-    if sum(map(bool, (options["cutscores"], marks, angoff))) > 1:
+    marks, angoff, path = options.pass_marks, options.angoff, options.form
+    if sum(map(bool, (options.cutscores, marks, angoff))) > 1:
         raise CutscoreError("give only one of --cutscore, --pass-mark and --angoff")
     if path and not (marks or angoff):
         raise CutscoreError("--form needs the standard that was set on it: --pass-mark or --angoff")
-    if options["answer_key"] and not path:
+    if options.answer_key and not path:
         raise CutscoreError("--answer-key marks the answers in --form; give that too")
-    if options["group"] and not path:
+    if options.group and not path:
         raise CutscoreError("--group picks from the answers in --form; give that too")
     if not (marks or angoff):
-        return StandardSetting(sorted(options["cutscores"] or ()))
-    form = _read_form(Path(path), options, bank) if path else None
-    where = f"on {Path(path).name}" if path else "on all the bank's items, as no --form was given"
+        return StandardSetting(sorted(options.cutscores or ()))
+    form = _read_form(path, options, answers, bank) if path else None
+    where = f"on {path.name}" if path else "on all the bank's items, as no --form was given"
     if angoff:
         with advice_as_options(**_NO_OPTION):
-            ratings, note = read_ratings(Path(angoff), bank, _answer_settings(options))
+            ratings, note = read_ratings(angoff, bank, answers.settings())
         say(printable(note))
         form = form or form_of(bank, list(ratings))
         standards = [from_angoff(form, ratings)]
-        where = f"in {Path(angoff).name}" + f", {where}" * bool(path)
+        where = f"in {angoff.name}" + f", {where}" * bool(path)
     else:
         if not form and "answers" in bank.attributes:
             say(
@@ -61,19 +54,14 @@ def read_standard(options: Mapping[str, Any], bank: Bank) -> StandardSetting:
                 "out, give the answers as --form, so that those count too."
             )
         form = form or whole_bank(bank)
-        standards = [from_pass_mark(form, mark) for mark in marks]
+        standards = [from_pass_mark(form, mark) for mark in marks or ()]
     return standard_setting(form, standards, printable(where), is_named=bool(path))
 
 
-def _answer_settings(options: Mapping[str, Any]) -> AnswerSettings:
-    given = {key: options[name] for key, name in _ANSWER_OPTIONS.items() if options[name] != ()}
-    return validate(AnswerSettings, given, OPTIONS)
-
-
-def _read_form(path: Path, options: Mapping[str, Any], bank: Bank) -> OldForm:
+def _read_form(path: Path, options: StandardOptions, answers: AnswerOptions, bank: Bank) -> OldForm:
     with advice_as_options(**_NO_OPTION):
-        key = read_key(options["answer_key"]) if options["answer_key"] else None
-        form = read_old_form(path, bank, _answer_settings(options), key, options["group"] or "")
+        key = read_key(options.answer_key) if options.answer_key else None
+        form = read_old_form(path, bank, answers.settings(), key, options.group or "")
     for note in surprises(form.notes):
         say(printable(f"{path.name}: {note}"))
     return form

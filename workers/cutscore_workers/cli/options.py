@@ -20,6 +20,7 @@ from cutscore_schemas.errors import CutscoreError, Setting
 
 if TYPE_CHECKING:
     from cutscore.records.sources import SessionSource
+    from cutscore_schemas.study.responses import AnswerSettings
     from cutscore_workers.opening import OpenedStore
 
 MAX_WORKERS = 256
@@ -53,26 +54,6 @@ By = Annotated[
 AnswerKey = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="Each item's right option, if answers are such as B."),
-]
-Ignore = Annotated[
-    list[str] | None, typer.Option(metavar="NAME", help="A column, item or summary to leave out.")
-]
-Missing = Annotated[
-    list[str] | None, typer.Option(metavar="MARK", help="A further mark for no answer.")
-]
-Wrong = Annotated[
-    list[str] | None,
-    typer.Option(metavar="MARK", help='A mark to score 0, as a skip is; "" for a blank.'),
-]
-Lowest = Annotated[
-    int | None, typer.Option(min=0, max=1, help="Whether scores start at 0 or at 1.")
-]
-IdColumn = Annotated[
-    str | None, typer.Option(metavar="NAME", help='The column that names people; "" for none.')
-]
-People = Annotated[
-    list[str] | None,
-    typer.Option("--person", metavar="NAME", help="Someone whose name is like a label, as Max is."),
 ]
 AnswerSheet = Annotated[str | None, typer.Option(help="Which sheet of a workbook to read.")]
 
@@ -172,6 +153,63 @@ class SourceOptions(KeyedStoreOptions):
 
         proof = Credentials.from_options(self.data, self.key, self.public_key, receipts, self.file)
         return open_source(self.file, self.data, self.redis, proof, workers)
+
+
+@dataclass
+class AnswerOptions:
+    """How to read real answers. Each is named as its setting."""
+
+    ignore: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A column, item or summary to omit.")
+    ] = None
+    missing_marks: Annotated[
+        list[str] | None,
+        typer.Option("--missing", metavar="MARK", help="A further mark for no answer."),
+    ] = None
+    wrong_marks: Annotated[
+        list[str] | None,
+        typer.Option("--wrong", metavar="MARK", help='A mark to score 0, as a skip; "" for blank.'),
+    ] = None
+    lowest: Annotated[
+        int | None, typer.Option(min=0, max=1, help="Whether scores start at 0 or at 1.")
+    ] = None
+    id_column: Annotated[
+        str | None, typer.Option(metavar="NAME", help='The column that names people; "" for none.')
+    ] = None
+    people: Annotated[
+        list[str] | None,
+        typer.Option("--person", metavar="NAME", help="Someone named like a label, as Max is."),
+    ] = None
+
+    def settings(self, sheet: str | None = None) -> "AnswerSettings":
+        from cutscore_schemas.study.responses import AnswerSettings
+        from cutscore_schemas.validation import OPTIONS, validate
+
+        return validate(AnswerSettings, {**vars(self), "sheet": sheet}, OPTIONS)
+
+
+@dataclass
+class StandardOptions:
+    """The board's passing standard, in any of the ways that it can be stated."""
+
+    cutscores: Annotated[
+        list[float] | None, typer.Option("--cutscore", help="On the θ scale. May be repeated.")
+    ] = None
+    pass_marks: Annotated[
+        list[str] | None,
+        typer.Option("--pass-mark", metavar="SCORE", help="On the form: 108 or 72%; repeatable."),
+    ] = None
+    angoff: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A table of judges' ratings of the items.")
+    ] = None
+    form: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="The old form: its items' ids, or answers to it."),
+    ] = None
+    answer_key: AnswerKey = None
+    group: Annotated[
+        str | None, typer.Option(metavar="COLUMN=VALUE", help="Who in those answers sat the form.")
+    ] = None
 
 
 def ungrouped(command: Callable[..., None]) -> Callable[..., None]:

@@ -2,23 +2,17 @@
 
 import re
 import sys
-from collections.abc import Callable
-from inspect import Signature, signature
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from cutscore.files.disk import refuse_overwriting
 from cutscore_schemas.errors import CutscoreError, surprises
 from cutscore_workers.cli.options import (
-    AnswerKey,
-    IdColumn,
-    Ignore,
-    Lowest,
-    Missing,
-    People,
-    Wrong,
+    AnswerOptions,
+    StandardOptions,
     advice_as_options,
     require_csv_name,
 )
@@ -29,8 +23,6 @@ if TYPE_CHECKING:
     from cutscore_schemas.design.bank_source import BankSource
 
 MAX_SUSPECTS_PRINTED = 20
-OTHER_FILES = {"attributes": "Attributes", "sfile": "Thresholds", "angoff": "Angoff ratings"}
-OTHER_FILES |= {"form": "Form", "answer_key": "Answer key"}
 
 BankFile = Annotated[Path, typer.Argument(metavar="FILE", help="A table of item parameters.")]
 Scaling = Annotated[
@@ -39,104 +31,70 @@ Scaling = Annotated[
 ]
 
 
-def _shared_options(
-    cutscores: Annotated[
-        list[float] | None, typer.Option("--cutscore", help="On the θ scale. May be repeated.")
-    ] = None,
-    pass_marks: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--pass-mark", metavar="SCORE", help="On the form, as 108 or 72%; repeatable."
-        ),
-    ] = None,
-    angoff: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A table of judges' ratings of the items.")
-    ] = None,
-    form: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="FILE", help="The old form: its items' ids, or people's answers to it."
-        ),
-    ] = None,
-    answer_key: AnswerKey = None,
-    group: Annotated[
-        str | None, typer.Option(metavar="COLUMN=VALUE", help="Who in those answers sat the form.")
-    ] = None,
+@dataclass
+class LayoutOptions:
+    """How to read a bank. Each is named as its key of `[bank]`."""
+
     attributes: Annotated[
         Path | None, typer.Option(metavar="FILE", help="More columns, matched to the items by id.")
-    ] = None,
+    ] = None
     layout: Annotated[
         str | None,
         typer.Option(help="Whose layout it is, such as table, catr or mirt, if ambiguous."),
-    ] = None,
-    sheet: Annotated[str | None, typer.Option(help="Which sheet of a workbook to read.")] = None,
+    ] = None
+    sheet: Annotated[str | None, typer.Option(help="Which sheet of a workbook to read.")] = None
     model: Annotated[
         str | None, typer.Option(help="GRM, GPCM or PCM, for items with thresholds but no model.")
-    ] = None,
+    ] = None
     columns: Annotated[
         list[str] | None,
         typer.Option(
             "--column", metavar="ROLE=NAME", help="Which column is id, a, b, …; repeatable."
         ),
-    ] = None,
+    ] = None
     keep: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME", help="A column that is no parameter; repeatable."),
-    ] = None,
+    ] = None
     decimal: Annotated[
         str | None, typer.Option(metavar="MARK", help="The decimal mark, if 1,480 leaves it open.")
-    ] = None,
+    ] = None
     steps: Annotated[
         str | None, typer.Option(help="How steps join a location: add, subtract or thresholds.")
-    ] = None,
+    ] = None
     padding: Annotated[
         str | None, typer.Option(help="The number written for a step that an item lacks, or none.")
-    ] = None,
-    title_rows: Annotated[
-        int | None, typer.Option(help="Rows at the top that hold no item.")
-    ] = None,
+    ] = None
+    title_rows: Annotated[int | None, typer.Option(help="Rows at the top that hold no item.")] = (
+        None
+    )
     where: Annotated[
         str | None,
         typer.Option(metavar="CONDITION", help="Which rows, as in 'booklet == \"blue\"'."),
-    ] = None,
+    ] = None
     skip_uncalibrated: Annotated[
         bool, typer.Option("--skip-uncalibrated", help="Leave out rows with no parameters.")
-    ] = False,
+    ] = False
     sfile: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The thresholds for a Winsteps IFILE.")
-    ] = None,
-    uscale: Annotated[
-        float | None, typer.Option(help="The USCALE that Winsteps was run with.")
-    ] = None,
-    umean: Annotated[
-        float | None, typer.Option(help="The UMEAN that Winsteps was run with.")
-    ] = None,
-    ignore: Ignore = None,
-    missing: Missing = None,
-    wrong: Wrong = None,
-    lowest: Lowest = None,
-    id_column: IdColumn = None,
-    people: People = None,
-) -> None:
-    """Declare the options that say how to read a bank, and the standard that is set on it."""
+    ] = None
+    uscale: Annotated[float | None, typer.Option(help="The USCALE that Winsteps was run with.")] = (
+        None
+    )
+    umean: Annotated[float | None, typer.Option(help="The UMEAN that Winsteps was run with.")] = (
+        None
+    )
 
 
-def _with_shared_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Put the shared options in place of a command's `**options`, since typer has no groups."""
-    *own, _ = signature(command).parameters.values()
-    shared = signature(_shared_options).parameters.values()
-    cast(Any, command).__signature__ = Signature([*own, *shared])
-    return command
-
-
-@_with_shared_options
 def bank(
-    context: typer.Context,
     file: BankFile,
     D: Scaling = None,
     out: Annotated[Path | None, typer.Option(metavar="CSV", help="Write the clean form.")] = None,
     plot: Annotated[Path | None, typer.Option(metavar="HTML", help="Write plots.")] = None,
-    **options: Any,
+    *,
+    board: StandardOptions,
+    reading: LayoutOptions,
+    answers: AnswerOptions,
 ) -> None:
     """Check, summarise and convert an item bank."""
     from cutscore.files.banks.writer import write_bank
@@ -145,15 +103,16 @@ def bank(
     from cutscore_schemas.validation import MAX_THETA
     from cutscore_workers.cli.board import read_standard
 
-    if not all(abs(cutscore) <= MAX_THETA for cutscore in options["cutscores"] or ()):
+    if not all(abs(cutscore) <= MAX_THETA for cutscore in board.cutscores or ()):
         raise CutscoreError(f"--cutscore is on the θ scale, so within ±{MAX_THETA}")
     if plot and plot.suffix.lower() not in (".html", ".htm"):
         raise CutscoreError(f"--plot writes a web page, so name it {plot.stem}.html")
     require_csv_name(out)
-    named = {"Items": file} | {role: options[key] for key, role in OTHER_FILES.items()}
+    named = {"Items": file, "Attributes": reading.attributes, "Thresholds": reading.sfile}
+    named |= {"Angoff ratings": board.angoff, "Form": board.form, "Answer key": board.answer_key}
     refuse_overwriting([out, plot], [*named.values()])
-    _, (items, notes) = _read(context)
-    cutscores, account, *_ = read_standard(context.params, items)
+    _, (items, notes) = _read(file, D, reading)
+    cutscores, account, *_ = read_standard(board, answers, items)
     print(f"{file.name}: {len(items):,} items", *notes, sep="\n", end="\n\n")
     for listing in (*summarise(items, cutscores), list_suspects(items, MAX_SUSPECTS_PRINTED)):
         print_table(*listing)
@@ -168,9 +127,7 @@ def bank(
         say(f"Wrote {plot}.")
 
 
-@_with_shared_options
 def init(
-    context: typer.Context,
     file: BankFile,
     D: Scaling = None,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write.")] = Path(),
@@ -178,7 +135,10 @@ def init(
         int | None,
         typer.Option(metavar="N", help="How many people each item was calibrated on."),
     ] = None,
-    **options: Any,
+    *,
+    board: StandardOptions,
+    reading: LayoutOptions,
+    answers: AnswerOptions,
 ) -> None:
     """Write a commented design and study for a bank, ready to run."""
     import tomllib
@@ -194,11 +154,11 @@ def init(
     from cutscore_workers.starter import starter_files
 
     validate(TruthSettings, {"calibration_n": calibration_n}, "--calibration-n")
-    source, (items, notes) = _read(context)
+    source, (items, notes) = _read(file, D, reading)
     for name in ("exam.toml", "study.toml"):
         if (out / name).exists():
             raise CutscoreError(f"{out / name} exists; move it, or choose a folder with --out")
-    standard = read_standard(context.params, items)
+    standard = read_standard(board, answers, items)
     has_errors = np.isfinite(standard_errors(items, items.attributes)).any()
     if not (calibration_n or has_errors):
         calibration_n = _ask_calibration_n()
@@ -245,18 +205,17 @@ def _ask_calibration_n() -> int | None:
     return None
 
 
-def _read(context: typer.Context) -> tuple["BankSource", "Reading"]:
-    """Read the bank from a command's options, each of which is named as its key of `[bank]`."""
+def _read(file: Path, D: float | None, reading: LayoutOptions) -> tuple["BankSource", "Reading"]:
     from cutscore.files.banks.reader import read_bank
     from cutscore_schemas.design.bank_source import BankSource
     from cutscore_schemas.validation import OPTIONS, validate
 
-    settings = {
-        key: value
-        for key, value in context.params.items()
-        if key in BankSource.model_fields and value is not False and value not in (None, (), [])
+    settings: dict[str, Any] = {
+        key: str(value) if isinstance(value, Path) else value
+        for key, value in {"file": file, "D": D, **vars(reading)}.items()
+        if value is not None and value is not False
     }
-    columns = settings.get("columns", ())
+    columns = reading.columns or ()
     if not all("=" in column for column in columns):
         raise CutscoreError("--column takes ROLE=NAME, such as b=Schwierigkeit")
     settings["columns"] = dict(column.split("=", 1) for column in columns)

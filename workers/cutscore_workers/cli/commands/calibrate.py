@@ -5,16 +5,12 @@ from typing import Annotated
 
 import typer
 
+from cutscore.wording import printable
 from cutscore_schemas.errors import CutscoreError, surprises
 from cutscore_workers.cli.options import (
     AnswerKey,
+    AnswerOptions,
     AnswerSheet,
-    IdColumn,
-    Ignore,
-    Lowest,
-    Missing,
-    People,
-    Wrong,
     advice_as_options,
 )
 from cutscore_workers.cli.terminal import progress_bar, say
@@ -48,26 +44,17 @@ def calibrate(
         Path | None, typer.Option(metavar="BANK", help="Keep this bank's scale.")
     ] = None,
     answer_key: AnswerKey = None,
-    ignore: Ignore = None,
-    missing: Missing = None,
-    wrong: Wrong = None,
-    lowest: Lowest = None,
-    id_column: IdColumn = None,
-    people: People = None,
+    *,
+    reading: AnswerOptions,
     sheet: AnswerSheet = None,
 ) -> None:
     """Turn answers into an item bank, with standard errors and a report."""
     from cutscore.public import calibration
-    from cutscore.wording import printable
-    from cutscore_schemas.study.responses import AnswerSettings
-    from cutscore_schemas.validation import OPTIONS, validate
 
     if out is None and USUAL_OUT.exists():
         raise CutscoreError(f"{USUAL_OUT} exists; to replace it, or to write another, give --out")
     out = out or USUAL_OUT
-    given = {"lowest": lowest, "missing_marks": missing, "wrong_marks": wrong, "ignore": ignore}
-    others = {"id_column": id_column, "people": people, "sheet": sheet}
-    settings = validate(AnswerSettings, given | others, OPTIONS)
+    settings = reading.settings(sheet)
     files = {"anchor": anchor, "answer_key": answer_key, "out": out}
     with advice_as_options(), progress_bar() as progress:
         result = calibration.calibrate(

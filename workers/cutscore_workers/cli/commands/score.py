@@ -7,14 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from cutscore.files.disk import refuse_overwriting
+from cutscore.wording import printable
 from cutscore_workers.cli.options import (
+    AnswerOptions,
     AnswerSheet,
-    IdColumn,
-    Ignore,
-    Lowest,
-    Missing,
-    People,
-    Wrong,
     advice_as_options,
     require_csv_name,
 )
@@ -35,12 +31,8 @@ def score(
     out: Annotated[
         Path | None, typer.Option(metavar="CSV", help="Where to write; else to stdout.")
     ] = None,
-    ignore: Ignore = None,
-    missing: Missing = None,
-    wrong: Wrong = None,
-    lowest: Lowest = None,
-    id_column: IdColumn = None,
-    people: People = None,
+    *,
+    reading: AnswerOptions,
     sheet: AnswerSheet = None,
 ) -> None:
     """Score and classify real answers: a table, strings, Parquet or a Moodle report."""
@@ -51,17 +43,12 @@ def score(
     from cutscore.files.answers.reader import read_responses
     from cutscore.files.csv_writer import write_blocks
     from cutscore.files.settings.design import design_files, load_design
-    from cutscore.wording import printable
     from cutscore_schemas.cells import cell_text
-    from cutscore_schemas.study.responses import AnswerSettings
-    from cutscore_schemas.validation import OPTIONS, validate
 
     require_csv_name(out)
     design = load_design(design_file)
     refuse_overwriting([out], [responses_file, *design_files(design_file)])
-    given = {"lowest": lowest, "missing_marks": missing, "wrong_marks": wrong, "ignore": ignore}
-    others = {"id_column": id_column, "people": people, "sheet": sheet}
-    settings = validate(AnswerSettings, given | others, OPTIONS)
+    settings = reading.settings(sheet)
     with advice_as_options():
         responses = read_responses(responses_file, design.bank, settings)
     say("\n".join(map(printable, responses.notes)))
