@@ -1,14 +1,17 @@
 """What a restart publishes."""
 
 import json
+import os
 
 import pytest
 
 from cutscore import load_design, load_study, save_design
 from cutscore.tuning.families import families
 from cutscore.tuning.target import Target
+from cutscore_schemas.errors import CutscoreError
 from cutscore_workers.api import background
 from cutscore_workers.cli.serving import load_designs
+from cutscore_workers.store.keys import SOURCES
 from tests.designs import MAP, make_design
 from tests.servers import EXAM
 
@@ -33,7 +36,10 @@ def write(tmp_path):
 @pytest.fixture
 def restart(site):
     def restart(path):
-        load_designs([path])[0].publish_if_changed(site.designs)
+        for design in load_designs([path], refused := []):
+            design.publish_if_changed(site.designs)
+        for design in refused:
+            design.keep_published(site.designs)
         return site.designs.resolve("exam")
 
     return restart
@@ -167,3 +173,32 @@ def test_targets_that_gave_way_in_0_2_0_are_held_only_once_that_is_asked(write, 
     assert restart(write("moved.json", **settings, content=content)) == before
     accept(served)
     assert restart(served).content.if_short == "stop"
+
+
+@pytest.mark.parametrize("edited", ["exam.json", "bank.csv"])
+def test_a_file_that_0_2_0_served_keeps_its_exam_going_until_it_is_edited(
+    site, write, restart, capsys, edited
+):
+    served = write("exam.json", sets={"attribute": "text"})
+    bank = BANK.replace("\n", ",0\n").replace("b,0", "b,text")
+    served.with_name("bank.csv").write_text(bank)
+    with pytest.raises(CutscoreError):  # since it was never published
+        restart(served)
+    site.designs.publish(before := make_design(name="exam"))
+    site.designs._redis.hset(SOURCES, os.fsencode(served), before.digest)  # as 0.2.0 noted it
+    assert restart(served) == restart(served) == before
+    assert "set sets.standalone" in capsys.readouterr().err
+    with served.with_name(edited).open("a") as file:
+        file.write("\n")
+    with pytest.raises(CutscoreError, match=r"set sets\.standalone"):
+        restart(served)
+
+
+def test_a_file_that_is_broken_after_it_was_published_is_refused(site, write, restart):
+    first = restart(served := write("exam.json"))
+    with pytest.raises(CutscoreError, match="cutscores"):
+        restart(write("exam.json", cutscores="high"))
+    site.designs._redis.hset(SOURCES, os.fsencode(served), first.digest)
+    served.with_name("bank.csv").unlink()  # which shows, even with no hashes
+    with pytest.raises(CutscoreError, match=r"bank\.csv"):
+        restart(write("exam.json"))

@@ -14,8 +14,8 @@ import msgpack
 from platformdirs import user_data_path
 
 from cutscore.design.design import Design
-from cutscore.files.disk import durable_file
-from cutscore.files.settings.design import load_design
+from cutscore.files.disk import durable_file, sha256_of
+from cutscore.files.settings.design import design_files, load_design
 from cutscore.wording import printable
 from cutscore_schemas.errors import ConflictError, CutscoreError
 from cutscore_workers.cli.options import advice_as_options
@@ -43,15 +43,16 @@ log = logging.getLogger(__name__)
 
 class LoadedDesign(NamedTuple):
     path: Path
+    hashes: str
     written: Design  # as the file and its bank give it
     prepared: Design
 
     @property
     def source(self) -> DesignFile:
-        return DesignFile(str(self.path.absolute()), self.written.digest)
+        return DesignFile(str(self.path.absolute()), self.written.digest, self.hashes)
 
     def read_as(self, written: Design) -> "LoadedDesign":
-        return self if written is self.written else _loaded(self.path, written)
+        return self if written is self.written else _loaded(self.path, self.hashes, written)
 
     def publish(self, designs: DesignStore, **consents: bool) -> Design:
         """Publish the design, say how it differs from any that it replaces, and return it."""
@@ -84,8 +85,7 @@ class LoadedDesign(NamedTuple):
                     self.publish(designs)
                 say(f"Published {name!r}")
             except ConflictError as refusal:
-                said = f"Warning: {refusal}\n{name!r} stays at the version in use."
-                say("\n".join(map(printable, said.splitlines())))
+                _warn(refusal, f"{name!r} stays at the version in use.")
             return
         designs.remember(same.source)
         if not same._was_prepared_as(designs.get(current := designs.digest_of(name)).stored):
@@ -102,10 +102,10 @@ class LoadedDesign(NamedTuple):
         A path that is new to the store, as after a move or an upgrade from 0.1.0, is unchanged if
         the store already has its design.
         """
-        last = designs.last_digest_of(self.source.path)
+        last = designs.last_seen(self.source.path)
         readings = self.written, self.written.with_usual_prior, self.written.as_first_meant
         for written in dict.fromkeys(readings):
-            if last in (None, written.digest):
+            if last is None or last.digest == written.digest:
                 read = self.read_as(written)
                 if last or any(map(read._was_prepared_as, designs.all_stored())):
                     return read
@@ -126,23 +126,63 @@ class LoadedDesign(NamedTuple):
         return kept
 
 
-def load_designs(paths: list[Path]) -> list[LoadedDesign]:
-    """Load, check and prepare design files, so that they are ready to publish."""
-    files: dict[str, Path] = {}
-    designs = [(path, load_design(path)) for path in paths]
-    for path, design in designs:
-        if files.setdefault(design.name, path) != path:
-            raise CutscoreError(f"{files[design.name]} and {path} are both named {design.name!r}")
-    return [_loaded(path, design) for path, design in designs]
+class RefusedDesign(NamedTuple):
+    """A file that cannot be published, though an earlier release may have published it."""
+
+    path: Path
+    hashes: str
+    refusal: CutscoreError
+
+    def keep_published(self, designs: DesignStore) -> None:
+        """Let the exam go on if the file is as it was when it was last taken, or else refuse it.
+
+        Release 0.2.0 noted no hashes, so the first that are seen after it are taken as unchanged.
+        """
+        last = designs.last_seen(str(self.path.absolute()))
+        if not (last and self.hashes and last.hashes in (None, self.hashes)):
+            raise self.refusal
+        designs.remember(last._replace(hashes=self.hashes))
+        _warn(self.refusal, f"Until you mend {self.path}, its published version is served.")
 
 
-def _loaded(path: Path, design: Design) -> LoadedDesign:
+def _warn(refusal: CutscoreError, outcome: str) -> None:
+    say("\n".join(map(printable, [*f"Warning: {refusal}".splitlines(), outcome])))
+
+
+def load_designs(
+    paths: list[Path], refused: list[RefusedDesign] | None = None
+) -> list[LoadedDesign]:
+    """Load, check and prepare design files. A refusal is raised, or else added to `refused`."""
+    loaded: dict[str, LoadedDesign] = {}
+    for path in paths:
+        hashes = _hashes(path)
+        try:
+            new = _loaded(path, hashes, load_design(path))
+        except CutscoreError as refusal:
+            if refused is None:
+                raise
+            refused.append(RefusedDesign(path, hashes, refusal))
+            continue
+        if (first := loaded.setdefault(name := new.written.name, new).path) != path:
+            raise CutscoreError(f"{first} and {path} are both named {name!r}")
+    return list(loaded.values())
+
+
+def _hashes(path: Path) -> str:
+    """Hash a design's file and those that it names, or return "" if any cannot be read twice."""
+    with suppress(CutscoreError, OSError):
+        if path.is_file() and all(hashes := list(map(sha256_of, design_files(path)))):
+            return ",".join(hashes)
+    return ""
+
+
+def _loaded(path: Path, hashes: str, design: Design) -> LoadedDesign:
     from cutscore.compiler.lattice import lattice_for
     from cutscore.preparation.designs import prepared
 
     # Raises for a design that is too large, which must not replace one that works.
     lattice_for(design, design.stopping.longest)
-    return LoadedDesign(path, design, prepared(design))
+    return LoadedDesign(path, hashes, design, prepared(design))
 
 
 def needs_first_token(tokens: TokenStore) -> bool:

@@ -42,6 +42,7 @@ class DesignFile(NamedTuple):
 
     path: str
     digest: str  # before preparation
+    hashes: str | None = None  # of its bytes, and of each file that it names; 0.2.0 noted none
 
 
 class Publication(NamedTuple):
@@ -181,10 +182,10 @@ class DesignStore:
         """Note what a file holds, without publishing it."""
         write_even_if_full(self._redis, [_noting(source)])
 
-    def last_digest_of(self, path: str) -> str | None:
-        """Return what a design file held when it was last published or remembered."""
-        digest = self._redis.hget(keys.SOURCES, os.fsencode(path))
-        return digest.decode() if digest else None
+    def last_seen(self, path: str) -> DesignFile | None:
+        """Return a design file as it was when it was last published or remembered."""
+        noted = self._redis.hget(keys.SOURCES, os.fsencode(path))
+        return DesignFile(path, *noted.decode().split(" ")) if noted else None
 
     def withdrawn(self, name: str) -> set[str]:
         """Read the items that are withdrawn from every version of this name."""
@@ -296,4 +297,4 @@ def _pretest(design: Design | None) -> set[str]:
 
 
 def _noting(source: DesignFile) -> Write:
-    return "HSET", keys.SOURCES, os.fsencode(source.path), source.digest
+    return "HSET", keys.SOURCES, os.fsencode(source.path), f"{source.digest} {source.hashes or ''}"
