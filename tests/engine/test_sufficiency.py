@@ -119,7 +119,9 @@ def test_targets_that_enemies_could_starve_are_planned_for_or_refused():
     assert areas_given(in_two_areas(STARVING, **FIXED)) == "AAABBB"
     with pytest.raises(CutscoreError, match="needs 3 items of B, but enemies leave room for 2"):
         in_two_areas({2: "M4 M6", 4: "M6", 8: "M10 M12", 10: "M12"}, **FIXED)
-    with pytest.raises(CutscoreError, match=r"cannot meet these rules together:\n.*enemies"):
+    with pytest.raises(
+        CutscoreError, match=r"cannot meet these rules together:\n.*enemies(?s:.*)if_short"
+    ):
         prepared(in_two_areas(dict.fromkeys((1, 3, 5, 7), "M2 M4 M6 M8"), **FIXED))
 
 

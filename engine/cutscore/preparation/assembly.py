@@ -157,6 +157,8 @@ def _unmet_error(design: Design, programme: Programme, most: int) -> CutscoreErr
     if not rules:
         fault = f"the bank's sets and items cannot make up {length}; "
         fault += "change stopping.max_items or the sizes of sets"
+    if design.content.if_short:  # its author wrote no blueprint
+        rules.append("Lower stopping.max_items, or see content.if_short")
     return CutscoreError("\n  ".join([f"{design.name}: blueprint: {fault}", *rules]))
 
 

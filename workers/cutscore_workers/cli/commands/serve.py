@@ -52,10 +52,11 @@ def serve(
     from cutscore_workers.retention.upgrade import take_over_once
     from cutscore_workers.signing.custody import store_signer
     from cutscore_workers.signing.keyring import key_path, user_key_path
-    from cutscore_workers.store.connection import outwait_failover
+    from cutscore_workers.store.connection import is_data_directory, outwait_failover
 
     runtime.exit_on_signals()
-    loaded = serving.load_designs(designs or [])
+    refused, is_new = list[serving.RefusedDesign](), at.data and not is_data_directory(at.data)
+    loaded = serving.load_designs(designs or [], None if is_new else refused)
     key = key_path(at.data, at.key) or user_key_path()
     roles = ["api", "live", *["study"] * bool(study_workers)]
     with (
@@ -69,6 +70,8 @@ def serve(
             say(f"Sealing sessions with key {signer.id}. Back up {key}")
             take_up_restore(store, say)
             take_over_once(store, key)
+            for file in refused:
+                file.keep_published(store.designs)
             runtime.log_as_json()
             serving.ensure_a_token(store)
             for design in loaded:
