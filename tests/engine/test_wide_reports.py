@@ -86,7 +86,6 @@ def test_a_study_of_nine_mixed_cells(folder, checked):
     for sheet in check_print(page, NAME):  # a table on paper has its cell's name above it
         assert "Most exposed scored items" not in sheet.partition("Its own settings")[0]
     assert "Probability of reaching “provisionally competent” or above" in page.inner_text("main")
-    assert page.locator(".pass-rates").count() == 3
     assert page.locator(".caps tbody tr").first.text_content().count("new") == 1
 
     shared, own = page.inner_text(".shared"), page.locator(".own").all_text_contents()

@@ -24,7 +24,7 @@ def test_sheets_of_letters_become_a_bank_whose_errors_a_study_uses(cutscore):
     printed = cutscore("calibrate", "a.csv", "b.csv", *keyed)
     assert "It has 40 of the 40 items" in printed and "The file is" not in printed
     assert (
-        "a.csv: No id column" in printed and "a.csv: The file is" in Path("bank.html").read_text()
+        "a.csv: No id column" in printed and "a.csv: No id column" in Path("bank.html").read_text()
     )
     assert "One dimension is believable" in Path("bank.html").read_text()
     assert "bank.csv exists" in cutscore("calibrate", "a.csv", *keyed, status=2)

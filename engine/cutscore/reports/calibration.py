@@ -14,7 +14,7 @@ from cutscore.pages import Input, render_page
 from cutscore.pages.charts import Axis, Chart
 from cutscore.reports.phrases import Headline
 from cutscore.wording import counted, number, percent, with_margin
-from cutscore_schemas.errors import some_of
+from cutscore_schemas.errors import some_of, surprises
 from cutscore_schemas.study.responses import MISSING
 
 MOST_CURVES = 6
@@ -107,8 +107,6 @@ def _findings(found: Calibration) -> Iterator[Headline]:
     for why in dict.fromkeys(reasons.values()):
         names = _named(found, [at for at in reasons if reasons[at] == why])
         yield Headline(f"Left out {names}: {why}.", "omissions", True)
-    if unanswered := found.sheets.unanswered:
-        yield Headline(f"No answers to: {some_of(unanswered)}.", "items")
     if found.moved:
         text = (
             f"Anchors that have moved, and no longer hold the scale: {_named(found, found.moved)}."
@@ -132,6 +130,8 @@ def _findings(found: Calibration) -> Iterator[Headline]:
     if weak and (len(forms) > 1 or found.anchor):
         text = f"Fewer than {FEW_LINKS} items link {some_of(weak)}, so the errors there are wide."
         yield Headline(text, "forms", True)
+    if unanswered := found.sheets.unanswered:
+        yield Headline(f"No answers to: {some_of(unanswered)}.", "items")
     cells = sum(form.codes.size for form in forms)
     if omitted := sum(_count(form, OMITTED) for form in forms):
         text = (
@@ -176,6 +176,7 @@ def calibration_page(found: Calibration, files: Sequence[Input]) -> str:
         found=found,
         ids=found.sheets.items,
         verdict=headlines(found),
+        notes=surprises(found.sheets.notes),
         forms=forms,
         poor=poor,
         unkeyed=[found.sheets.items[at] for at, why in found.left_out.items() if why == CHECK_KEY],

@@ -48,7 +48,7 @@ PLAIN_VALUES = {
     "selection.at": {
         "cutscore": "the cutscore",
         "estimate": "the estimate",
-        "midway": "a point midway",
+        "midway": "the midpoint of cutscore and estimate",
     },
     "exposure.method": {"eligibility": "an eligibility lottery", "priced": "prices on items"},
 }

@@ -5,29 +5,16 @@ from typing import Any
 from cutscore.design.study import Study
 from cutscore.pages import render_page
 from cutscore.reports import supply
-from cutscore.reports.phrases import (
-    FEWEST_IN_BAND,
-    MOST_EXPOSED,
-    MOST_FEATURED,
-    place,
-    reaching,
-)
+from cutscore.reports.phrases import MOST_EXPOSED, MOST_FEATURED
 from cutscore.reports.study_charts import StudyCharts
 from cutscore.reports.study_conditions import assumptions, describe_examinees, inputs_of
 from cutscore.reports.study_headlines import advised_cell, columns, figure, headlines, leading_cell
 from cutscore.studies.results import Results, as_one_value
-from cutscore.studies.strata import Z_95, window_width
-from cutscore.table import Row
-from cutscore.wording import (
-    exact,
-    number_beside,
-    percent_beside,
-)
+from cutscore.studies.strata import Z_95
+from cutscore.wording import number_beside, percent_beside
 from cutscore_schemas.errors import some_of
 
 MOST_DETAILED = 12  # cells; of more, only those that the headlines point to get tables of their own
-
-Heading = tuple[str, tuple[str, ...]]  # of a table: its title, and the names of its columns
 
 
 def report(results: Results) -> str:
@@ -35,7 +22,6 @@ def report(results: Results) -> str:
     study, charts = results.study, StudyCharts(results)
     shared, own = _settings(study)
     detailed = _detailed(results)
-    tabled = sorted({*charts.featured, *detailed})
     return render_page(
         __package__,
         "study.html",
@@ -50,12 +36,8 @@ def report(results: Results) -> str:
         columns=columns(results),
         figure=figure,
         detailed=detailed,
-        tabled=tabled,
-        differences=_differences(results),
-        pass_rates=_pass_rates(results, tabled),
-        window=window_width(results.strata),
+        tabled=sorted({*charts.featured, *detailed}),
         inputs=inputs_of(results),
-        fewest_in_band=FEWEST_IN_BAND,
         most_exposed=MOST_EXPOSED,
         are_few=len(study.cells) <= MOST_FEATURED,
         z=Z_95,
@@ -86,25 +68,6 @@ def _detailed(results: Results) -> list[int]:
     broken = (row["cell"] for check in checks for row in check.where(held=False))
     cells = list(dict.fromkeys([leading_cell(results), *broken]))
     return sorted(cell - 1 for cell in cells[:MOST_DETAILED])
-
-
-def _differences(results: Results) -> list[Row]:
-    """Compare each pair of cells, if they are few."""
-    cells = range(1, len(results.summary) + 1) if len(results.summary) <= MOST_FEATURED else ()
-    return [results.compare(a, b) for b in cells for a in cells if a > b]
-
-
-def _pass_rates(results: Results, cells: list[int]) -> dict[Heading, dict[int, list[Row]]]:
-    """Gather the pass rates near each cutscore into a table for the cells that share it."""
-    tables: dict[Heading, dict[int, list[Row]]] = {}
-    for index in cells:
-        design = results.study.cells[index].design
-        for cutscore in design.cutscores:
-            if rows := list(results.pass_rates.where(cell=index + 1, cutscore=cutscore)):
-                title = f"Share {reaching(design, cutscore)}, near {place(design, cutscore)}"
-                headings = tuple(exact(row["theta"], 1) for row in rows)
-                tables.setdefault((title, headings), {})[index] = rows
-    return tables
 
 
 def blueprint_note(results: Results, cell: int) -> str:

@@ -14,16 +14,8 @@ from cutscore.reports.phrases import (
     tradeoff_note,
     with_cutscores,
 )
-from cutscore.reports.study_conditions import (
-    cell_labels,
-    series,
-    tradeoff_lines,
-)
-from cutscore.reports.study_headlines import (
-    accuracy_measure,
-    is_cut_short,
-    is_unranked,
-)
+from cutscore.reports.study_conditions import cell_labels, series, tradeoff_lines
+from cutscore.reports.study_headlines import accuracy_measure, is_cut_short, is_unranked
 from cutscore.studies.bank_use import scored_items
 from cutscore.studies.results import Results
 from cutscore.studies.strata import Z_95

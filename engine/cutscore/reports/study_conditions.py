@@ -7,18 +7,9 @@ import numpy as np
 
 from cutscore.design.study import Cell, Examinees, Study
 from cutscore.pages import Input
-from cutscore.reports.phrases import (
-    MOST_FEATURED,
-    PLAIN_WORDS,
-    plain_setting,
-)
+from cutscore.reports.phrases import MOST_FEATURED, PLAIN_WORDS, plain_setting
 from cutscore.studies.results import Results, factors
-from cutscore.wording import (
-    counted,
-    number,
-    stated,
-    stated_percent,
-)
+from cutscore.wording import counted, number, stated, stated_percent
 from cutscore_schemas.arrays import Floats
 from cutscore_schemas.design.selection import typical_seconds
 from cutscore_schemas.study.settings import Times

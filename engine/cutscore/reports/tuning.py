@@ -39,14 +39,7 @@ from cutscore.table import Row
 from cutscore.tuning.families import RULES
 from cutscore.tuning.target import ERROR_NAMES, RateRequirement
 from cutscore.tuning.tuning import Tuning
-from cutscore.wording import (
-    counted,
-    number,
-    percent,
-    percent_beside,
-    telling_digits,
-    with_margin,
-)
+from cutscore.wording import counted, number, percent, percent_beside, telling_digits, with_margin
 from cutscore_schemas.arrays import Floats
 from cutscore_schemas.design.constraints import Priced
 

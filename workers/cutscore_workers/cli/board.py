@@ -1,7 +1,8 @@
-"""Turn the options of `bank` and `init` that state a board's standard into cutscores."""
+"""A board's standard on the command line: turn options into cutscores, and say where half pass."""
 
 from pathlib import Path
 
+from cutscore.design.design import Design
 from cutscore.files.answers.forms import read_key
 from cutscore.files.settings.standard import (
     OldForm,
@@ -65,3 +66,13 @@ def _read_form(path: Path, options: StandardOptions, answers: AnswerOptions, ban
     for note in surprises(form.notes):
         say(printable(f"{path.name}: {note}"))
     return form
+
+
+def say_standard(design: Design) -> None:
+    """Say at what θ half of candidates pass, with a warning if that is not the cutscore."""
+    from cutscore.reports.standard import standard_headline  # these load numba
+    from cutscore.studies.standard import standards
+
+    if design.cutscores:
+        found = standard_headline(design, standards(design))
+        say(printable(str(found._replace(text=f"{design.name}: {found.text}"))))

@@ -20,8 +20,7 @@ from cutscore.studies.cohorts import true_thetas
 from cutscore.wording import number
 from cutscore_schemas.http.api import Progress
 from cutscore_schemas.session.events import Classified, EstimateUpdated, Event, ResponseRecorded
-from cutscore_workers.cli.simulation import run_study
-from cutscore_workers.cli.summary import print_summary
+from cutscore_workers.cli.simulation import print_summary, run_study
 from cutscore_workers.cli.terminal import print_table
 from cutscore_workers.examples import EXAMPLES
 from cutscore_workers.live.clients import BlockingClient, in_process, through_workers

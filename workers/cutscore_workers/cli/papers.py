@@ -11,8 +11,7 @@ from cutscore.studies import thompson as didactic
 from cutscore.studies.results import Results
 from cutscore.table import Row, Table
 from cutscore.wording import number, percent, with_margin
-from cutscore_workers.cli.simulation import run_study
-from cutscore_workers.cli.summary import print_summary
+from cutscore_workers.cli.simulation import print_summary, run_study
 from cutscore_workers.cli.terminal import print_table
 from cutscore_workers.examples import EXAMPLES
 

@@ -1,4 +1,4 @@
-"""Run a study from the command line: here or on workers, with its progress shown, into files."""
+"""Run a study from the command line, here or on workers, and write and print its results."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -13,15 +13,21 @@ from numpy.typing import NDArray
 from cutscore.design.study import Study
 from cutscore.files.csv_writer import write_blocks, write_columns
 from cutscore.preparation.designs import prepared
-from cutscore.reports.study import report
+from cutscore.reports.study import blueprint_note, report
+from cutscore.reports.study_conditions import assumptions, cell_labels
+from cutscore.reports.study_headlines import columns, figure, headlines
 from cutscore.studies.results import TABLES, Results
 from cutscore.studies.shards import InProcess, Runner, plan_shards, usable_cores
 from cutscore.studies.simulation import examinee_log, simulate
 from cutscore.studies.tally import Tally
 from cutscore.table import Table
-from cutscore_workers.cli.terminal import progress_bar, say
+from cutscore.wording import number, printable
+from cutscore_workers.cli.terminal import print_table, progress_bar, say
 
 DECIMALS = 9  # past any Monte Carlo error, and shorter to write than every digit
+MOST_ROWS = 40
+WITH_ERRORS = ("atl", "pcc")  # a terminal has no room for the others
+ONLY_ON_THE_PAGE = ("consistency", "forced", "ended_by_", "bias")  # columns that start so
 
 
 def run_study(
@@ -120,13 +126,39 @@ def write_logs(study: Study, examinees: Sequence[int], folder: Path) -> None:
     from cutscore_workers.retention.exporting import write_events, write_export
 
     designs, logs = DesignsInMemory(*(prepared(cell.design) for cell in study.cells)), []
-    for number in range(1, len(study.cells) + 1):
+    for cell in range(1, len(study.cells) + 1):
         for examinee in dict.fromkeys(examinees):
-            started, *events = examinee_log(study, examinee, number)
-            session = f"cell-{number}-examinee-{examinee}"
+            started, *events = examinee_log(study, examinee, cell)
+            session = f"cell-{cell}-examinee-{examinee}"
             records, _ = encode([started.model_copy(update={"session": session}), *events])
             logs.append(StoredLog(session, records, None))
     with (folder / "logs.export").open("wb") as file:
         write_export(file, logs, designs, signer=None)
     with (folder / "logs.jsonl").open("wb") as file:
         write_events(file, ((log.session, [*decode(log.records)]) for log in logs))
+
+
+def print_summary(results: Results) -> None:
+    study, summary = results.study, results.summary
+    found = headlines(results)
+    if found[0].needs_action:
+        print(printable(str(found.pop(0))))
+    shown = {k: name for k, name in columns(results).items() if not k.startswith(ONLY_ON_THE_PAGE)}
+    learnt = ["Learnt answers"] * ("pcc" in shown)
+    rows = (
+        (
+            label,
+            *(" ".join(figure(row, key)[: 1 + (key in WITH_ERRORS)]).strip() for key in shown),
+            *(number(row["learnt_to_pass"], 0) for _ in learnt),
+        )
+        for label, row in zip(cell_labels(study), summary[:MOST_ROWS], strict=False)
+    )
+    title = f"{study.name}: {study.examinees.n:,} examinees in each cell, ± one standard error"
+    print_table(title, ("Cell", *shown.values(), *learnt), rows)
+    if len(summary) > MOST_ROWS:
+        print(f"{len(summary) - MOST_ROWS:,} more cells are in summary.csv.")
+    for sentence in (*map(str, found), *assumptions(study)):
+        print(printable(sentence))
+    for cell in dict.fromkeys(results.rules["cell"].tolist()):
+        if cell <= MOST_ROWS:
+            print(printable(f"Cell {cell}: {blueprint_note(results, cell)}"))

@@ -149,8 +149,7 @@ def init(
     from cutscore.files.settings.design import parse_design
     from cutscore_schemas.study.settings import TruthSettings
     from cutscore_schemas.validation import validate
-    from cutscore_workers.cli.board import read_standard
-    from cutscore_workers.cli.summary import say_standard
+    from cutscore_workers.cli.board import read_standard, say_standard
     from cutscore_workers.starter import starter_files
 
     validate(TruthSettings, {"calibration_n": calibration_n}, "--calibration-n")

@@ -26,8 +26,8 @@ def publish(
     ] = False,
 ) -> None:
     """Publish designs, and say what changes. Open sessions keep the version they started on."""
+    from cutscore_workers.cli.board import say_standard
     from cutscore_workers.cli.serving import load_designs
-    from cutscore_workers.cli.summary import say_standard
 
     loaded = load_designs(designs)
     with at.open(writes=True) as store, advice_as_options():

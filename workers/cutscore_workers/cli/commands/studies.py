@@ -35,8 +35,7 @@ def simulate(
     """Compare test designs by simulation, and write tables and a report."""
     from cutscore.files.settings.study import load_study
     from cutscore.studies.simulation import check_examinee, examinee_tables, item_tables
-    from cutscore_workers.cli.simulation import run_study, write_cells, write_logs
-    from cutscore_workers.cli.summary import print_summary
+    from cutscore_workers.cli.simulation import print_summary, run_study, write_cells, write_logs
 
     logging.basicConfig(format="%(message)s")
     logging.getLogger("cutscore").setLevel(logging.INFO)  # says how real answers were read
