@@ -7,7 +7,7 @@ import pytest
 
 from cutscore import load_bank, load_design
 from cutscore.calibration.items import extended
-from cutscore.design.design import Design
+from cutscore.design.design import Design, design_from
 from cutscore.files.banks.attributes import AttributeFile
 from cutscore.monitoring.drift import CLEAR_LEAD
 from cutscore.monitoring.next_version import ACTION, BANK_FILE, DESIGN_FILE, next_version
@@ -17,7 +17,7 @@ from cutscore.simulation import AS_THE_BANK_SAYS as USUAL
 from cutscore.simulation import Behaviour, curves_of, simulate_cohort
 from cutscore.studies.standard import standards
 from cutscore.studies.versions import Succession
-from tests.designs import inline_bank, make_design, varied_bank
+from tests.designs import MAP, inline_bank, make_design, varied_bank
 from tests.live_exams import HOUR_MS, analysed, drifting, example, leaking, miskeying, most_used
 
 ADAPTIVE = {
@@ -295,6 +295,49 @@ def test_a_test_that_may_use_the_whole_bank_is_cut_to_what_is_left(stopping):
     design = make_design(bank=varied_bank(0, 12), stopping=stopping)
     version = next_version(design, analysed(design, 1, (people(10), USUAL)), design.item_ids[:1])
     assert version.design.stopping.longest == design.stopping.longest - 1
+
+
+def stored_by_0_2_0(columns, **settings):
+    """Twelve items with these columns, under none of the questions that loading now asks."""
+    bank = load_bank({"b": np.linspace(-1, 1, 12), "id": [*"ABCDEFGHIJKL"], **columns}, D=1)
+    design = prepared(design_from({"cutscores": [0], **MAP, **settings}, bank, "old"))
+    return Design.from_stored(design.stored, bank)
+
+
+@pytest.mark.parametrize("if_short", ["give-way", "stop"])
+def test_a_test_that_may_use_up_an_area_is_cut_to_what_is_left_of_it(if_short, tmp_path):
+    content = {"targets": {"X": 50, "Y": 50}, "if_short": if_short}
+    columns = {"content": [*"XXXXXYYYYYYY"]}
+    design = stored_by_0_2_0(columns, content=content, stopping={"method": "sprt"})
+    version = next_version(design, analysed(design, 1, (people(10), USUAL)), ["A"])
+    following = published(version, tmp_path)
+    assert (design.stopping.longest, following.stopping.longest) == (10, 8)
+    assert following.content == design.content
+
+
+def test_targets_that_gave_way_to_enemies_still_do(tmp_path):
+    columns = {"content": [*"XY" * 6], "enemies": ["B D F H", ""] * 4 + [""] * 4}
+    content = {"targets": {"X": 50, "Y": 50}, "if_short": "give-way"}
+    design = stored_by_0_2_0(columns, content=content, stopping={"method": "fixed", "max_items": 6})
+    version = next_version(design, analysed(design, 1, (people(10), USUAL)))
+    assert prepared(published(version, tmp_path)).content == design.content
+
+
+@pytest.mark.parametrize("name", ["0", "FALSE", "p1"])
+def test_the_sets_of_a_stored_design_are_written_so_that_they_load(name, tmp_path):
+    columns = {"text": [name] * 2 + ["P1"] * 2 + ["P2"] * 4 + ["P3"] * 4}
+    stopping = {"method": "fixed", "max_items": 8}
+    design = stored_by_0_2_0(columns, sets={"attribute": "text"}, stopping=stopping)
+    version = next_version(design, analysed(design, 1, (people(10), USUAL)))
+    assert published(version, tmp_path).programme.set_names[0] == name
+
+
+def test_a_cell_that_a_rule_now_refuses_is_an_obstacle_and_no_error(tmp_path):
+    rules = {"rules": [{"where": 'area == "tax"', "count": [0, 1]}]}
+    stopping = {"method": "fixed", "max_items": 4}
+    design = stored_by_0_2_0({"area": ["tax", "law/tax"] * 6}, blueprint=rules, stopping=stopping)
+    (version := next_version(design, analysed(design, 1, (people(10), USUAL)))).write(tmp_path)
+    assert "'law/tax'" in version.obstacle and (tmp_path / BANK_FILE).exists()
 
 
 def test_a_form_that_loses_an_item_gets_a_bank_and_the_reason_but_no_stale_design(tmp_path):

@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from cutscore.blueprints.conditions import find_column, parse_condition
+from cutscore.blueprints.pool import make_pool
 from cutscore.calibration.analysis import SCALING_COLUMN
 from cutscore.calibration.items import extended
 from cutscore.design.design import Design, design_from
 from cutscore.design.study import Cell
 from cutscore.files.banks.attributes import AttributeFile, without_enemies
 from cutscore.files.banks.writer import write_bank
-from cutscore.files.settings.design import is_like_no_set
+from cutscore.files.settings.design import is_like_no_set, reconciled
 from cutscore.files.settings.design_writer import save_design
 from cutscore.monitoring.analysis import Analysis
 from cutscore.monitoring.drift import EITHER, LEAKED
@@ -21,7 +22,7 @@ from cutscore.studies.standard import standards
 from cutscore_schemas.cells import STORED_NONE, parse_number
 from cutscore_schemas.design.bank import Bank
 from cutscore_schemas.design.bank_source import BankSource
-from cutscore_schemas.errors import CutscoreError
+from cutscore_schemas.design.constraints import Content, Pretest
 
 BANK_FILE, DESIGN_FILE = "next_bank.csv", "next_design.toml"
 ACTION = "monitor_action"  # the column that says what was done: one of these, and then any reason
@@ -97,8 +98,9 @@ def next_version(
     bank = replace(bank, attributes=columns | {ACTION: tuple(actions[item] for item in bank.ids)})
     try:
         settings = _settings(design, bank, [item for item in listed if item in waiting] + doubted)
+        settings, bank = reconciled(settings, bank, design.name)  # as its file will be on loading
         return NextVersion(actions, bank, _unnamed(design, design.revised(bank, **settings)))
-    except CutscoreError as error:
+    except ValueError as error:
         obstacle, stages = str(error).removeprefix(f"{design.name}: "), design.stages
         lists = (stages.form, *(stages.modules or {}).values()) if stages else ()
         placed = (item for items in lists if isinstance(items, tuple) for item in items)
@@ -205,7 +207,6 @@ def _settings(design: Design, bank: Bank, on_trial: list[str]) -> dict[str, Any]
     """Return the settings without the items that have left, and what was prepared for the old."""
     settings, scored = design.settings(), bank.index.keys() - on_trial
     settings["content"]["opening"] = [item for item in design.content.opening if item in scored]
-    settings["content"].pop("if_short", None)
     if design.sets and design.sets.standalone is None:  # as in a design stored before it was asked
         names = bank.attributes[find_column(design.sets.attribute, [*bank.attributes])]
         if any(map(is_like_no_set, names)):
@@ -215,15 +216,18 @@ def _settings(design: Design, bank: Bank, on_trial: list[str]) -> dict[str, Any]
     stated = design.pretest.top_scores.items() if design.pretest else ()
     tops = {i: top for i, top in stated if top > 1 and i in on_trial and i not in bank.index}
     count = min(design.pretest_count or 1, len(on_trial))
-    pretest = {"items": on_trial, "count": count, "top_score": tops or None}
+    pretest = Pretest(items=tuple(on_trial), count=count, top_score=tops or None) if count else None
     # A test gains or loses a place with its pretest items, so that as many are scored as before.
     rule, gained = design.stopping, count - design.pretest_count
     longest = rule.longest + gained
     if rule.longest == design.available:  # the whole bank
         longest = min(len(scored) + count, longest)
+    if design.content.if_short and rule.shortest < rule.longest:  # or the whole of an area
+        balanced = make_pool(bank, Content(**settings["content"]), pretest).most_in_balance(longest)
+        longest = min(max(balanced + count, rule.shortest + gained), longest)
     if gained or longest < rule.longest:
         shortest = min(rule.shortest + gained, longest)
         settings["stopping"] |= {"min_items": shortest, "max_items": longest}
         if design.stages and isinstance(design.stages.form, int):
             settings["stages"]["form"] += longest - rule.longest
-    return settings | {"pretest": pretest if count else None}
+    return settings | {"pretest": pretest and pretest.model_dump()}
