@@ -143,14 +143,12 @@ class AnnualFigures:
         is_met = (np.abs(counts - lengths * np.array(pool.shares)) <= 1 + 1e-9).all(axis=1)
         name = "Finished tests within one item of every target"
         self._mean(Figure(BLUEPRINT, name), is_met[is_finished])
-        for area, share, own in zip(pool.area_names, pool.shares, counts.T, strict=True):
-            self._add(Figure(BLUEPRINT, f"{area}, target {share:.1%}"), lengths.sum(), own.sum())
+        for at, (area, share) in enumerate(zip(pool.area_names, pool.shares, strict=True)):
+            self._mean(Figure(BLUEPRINT, f"{area}, target {share:.1%}"), areas[areas >= 0] == at)
 
     def _mean(self, figure: Figure, values: Floats | Ints | Flags) -> None:
-        self._add(figure, len(values), values.sum(), np.square(values, dtype=float).sum())
-
-    def _add(self, figure: Figure, count: int, total: float, squares: float = 0.0) -> None:
-        self._sums[figure] = self._sums.get(figure, 0) + np.array([count, total, squares], float)
+        sums = len(values), values.sum(), np.square(values, dtype=float).sum()
+        self._sums[figure] = self._sums.get(figure, 0) + np.array(sums, float)
 
     def rates(self, rows: Flags | bool = True) -> Floats:
         """Return the share of sessions that answered each item, in any of these rows."""

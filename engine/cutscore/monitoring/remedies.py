@@ -82,17 +82,13 @@ class Remedies:
                 (self.lowered if is_lower else self.raised)[result.change] += 1
 
     @property
-    def may_lower(self) -> bool:
-        """Whether `amend` is told to lower results: only if every answer's right mark is known.
-
-        To leave an item unscored also takes it from those who answered it honestly.
-        """
-        return bool(self.lowered.total()) and self.uncorrected <= self._sure
-
-    @property
     def spared(self) -> int:
-        """How many results `amend` will leave alone, since they would go down."""
-        return 0 if self.may_lower else self.lowered.total()
+        """How many of the results that would go down `amend` leaves alone: all, or else none.
+
+        They are lowered only if every answer's right mark is known. To leave an item unscored also
+        takes it from those who answered it honestly.
+        """
+        return 0 if self.uncorrected <= self._sure else self.lowered.total()
 
     def command(self, verb: str, options: Sequence[str], designs: Iterable[Design]) -> str:
         """Return `rescore` or `amend` for the items of these designs, since it refuses any other.
@@ -107,7 +103,7 @@ class Remedies:
             words += (f"--{end}={item}={_exact(int(ms))}" for end, ms in ends if 0 < ms < inf)
         if words and verb == "amend":  # without these it would leave some of those counted alone
             words += ["--needs-more=decide"] * bool(self.together[Change.NEEDS_MORE])
-            words += [*["--allow-lower"] * self.may_lower, f"--note={NOTE}"]
+            words += [*["--allow-lower"] * (self.lowered.total() > self.spared), f"--note={NOTE}"]
         return shlex.join(["cutscore", verb, *options, *words]) * bool(words)
 
 
