@@ -36,6 +36,8 @@ def test_the_old_score_is_no_rival(read):
         ("session,item,old_score,new_score s1,M1,0,1", {("s1", "M1"): 1}),
         ("Sitzung,item,score s1,M1,1", {("s1", "M1"): 1}),
         ("Sitzung,item,score 7,M1,1", None),
+        ("candidate_ref,item,score,appeal_date s1,M1,1,2026-05-01", {("s1", "M1"): 1}),
+        ("session,item,score,score_with_new_key s1,M1,0,1", {("s1", "M1"): 1}),
     ],
 )
 def test_a_column_that_would_change_the_meaning_is_asked_about(read, text, meant):

@@ -15,10 +15,11 @@ ROLES = "session", "item", "score"
 
 _SCORER = Scorer(AnswerSettings(), 0)
 _SCORES = re.compile(f"(?i)score|point|mark|{REVISED}")
-_REMARK = re.compile("(?i)reason|note|comment|remark|why|date|^by$")
+_REMARK = re.compile("(?i)reason|note|comment|remark|why|(?<![a-z])date|^by$")  # not candidate
 _NOT_UPHELD = re.compile("(?i)rejected|denied|declined|dismissed|not upheld|pending")
 _NOT_NEW = re.compile(
-    r"(?i)old|was|prev|orig|before|max|position|response|option|key|version|(id|no|number)$"
+    r"(?i)old|was|prev|orig|before|max|(id|no|number)$"
+    r"|^(?!.*score).*(position|response|option|key|version)"
 )
 
 
