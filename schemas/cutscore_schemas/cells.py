@@ -116,16 +116,17 @@ def parse_number(text: str) -> float | None:
     return number if isfinite(number) else None
 
 
-def unclear_thousands(cells: Collection[str]) -> str | None:
+def unclear_thousands(cells: Collection[str], usual: str = ".") -> str | None:
     """Find a cell, such as 1,480, whose mark could as well group thousands as start decimals.
 
-    Another cell of the column, such as 0,25, settles that. A point is doubted only beside a whole
-    number of three digits or a decimal comma, as 1.480 is beside 950 or 30,5.
+    Another cell of the column, such as 0,25, settles that. The `usual` decimal mark, if there is
+    one, is doubted only beside a number such as 950 or 30,5, which does without it.
     """
     numbers = {text for text in set(cells) if parse_number(text) is not None}
-    for mark in ",." if any(re.fullmatch(r"\d{3}|.*,.*", text) for text in numbers) else ",":
-        marked = [text for text in numbers if mark in text]
-        if marked and all(map(_THOUSANDS[mark].fullmatch, marked)):
+    for mark in ",.":
+        marked = {text for text in numbers if mark in text}
+        is_doubted = mark != usual or any(len(text) > 2 for text in numbers - marked)
+        if marked and is_doubted and all(map(_THOUSANDS[mark].fullmatch, marked)):
             return min(marked)
     return None
 
@@ -141,11 +142,12 @@ def with_decimal_mark(
 ) -> tuple[str, ...]:
     """Respell the numbers of a column whose decimal mark is known, so that none is unclear.
 
-    `decimal` is the user's word. A mark that is `shown` by the table's other columns starts
-    decimals here too, but says nothing of the other mark.
+    `decimal` is the user's word. Without it, a comma is the usual mark if it is `shown` by the
+    table's other columns.
     """
-    unclear = (decimal or shown) and unclear_thousands(cells)
-    if not unclear or not (decimal or shown in unclear):
+    if not decimal and (shown != "," or unclear_thousands(cells, shown)):
+        return tuple(cells)
+    if not unclear_thousands(cells, usual=""):
         return tuple(cells)
     decimal = decimal or shown
     grouping = "." if decimal == "," else ","

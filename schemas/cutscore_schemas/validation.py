@@ -175,6 +175,8 @@ def _describe(fault: ErrorDetails, data: Any) -> str:
             cause = str(context["error"])
         case "tuple_type":
             cause = f"expected a list, in square brackets, got {fault['input']!r:.60}"
+        case "model_type" if hasattr(fault["input"], "columns"):
+            cause = 'expected a table of keys; give a data frame as its file: {"file": frame}'
         case "dict_type" | "model_type" | "model_attributes_type":
             cause = f"expected a table of keys, got {fault['input']!r:.60}"
         case _:

@@ -48,7 +48,7 @@ def test_answers_read_the_same_however_they_were_saved(tmp_path, shape, style):
     assert responses.ids == (["1", "2", "3"] if shape == "no header" else ["003", "Zoë", "p3"])
 
 
-@pytest.mark.parametrize("mark", ["", " ", "NA", "n/a", "NaN", ".", "-", "?", "NULL", "#N/A"])
+@pytest.mark.parametrize("mark", ["", " ", "NA", "n/a", "NaN", ".", "-", "?", "NULL"])
 def test_a_missing_answer_is_never_a_wrong_one(read, mark):
     assert scores_of(read(f"m1,M-2 / {mark},0")) == [[-1, 0, -1]]
 

@@ -56,10 +56,22 @@ def test_full_marks_under_no_id_are_settled_either_way(read_answers):
 
 
 @pytest.mark.parametrize("text", ["id,Q1,Q2 / a,#N/A,-", "id,item,score / a,Q1,#N/A / a,Q2,-"])
-def test_missing_answers_are_counted(read_answers, text):
-    assert (
-        "Missing answers, which are neither right nor wrong: 2." in read_answers(text, BANK).notes
-    )
+def test_a_failed_lookup_is_a_missing_answer_only_when_declared(read_answers, text):
+    with pytest.raises(CutscoreError, match=r"lookup failed, mend it.*missing_marks = ..#N/A"):
+        read_answers(text, BANK)
+    notes = read_answers(text, BANK, missing_marks=["#N/A"]).notes
+    assert "Missing answers, which are neither right nor wrong: 2." in notes
+
+
+def test_an_address_is_offered_as_the_id_before_a_timestamp(read_answers):
+    text = "Timestamp,Email,Q1,Q2 / 1/2/2026 9:00,a@x.org,1,0 / 1/2/2026 9:03,b@x.org,0,1"
+    with pytest.raises(CutscoreError, match='Set id_column = "Email" or'):
+        read_answers(text, BANK)
+
+
+def test_an_item_with_two_columns_is_not_called_unknown(read_answers):
+    with pytest.raises(CutscoreError, match=r"^[^\n]*two columns are for the item 'Q1'$"):
+        read_answers("id,Q1,Q1 / a,1,0", BANK)
 
 
 def test_items_in_rows_need_no_heading_however_many_the_people(read_answers):

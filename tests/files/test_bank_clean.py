@@ -132,10 +132,21 @@ def test_the_first_remedy_is_the_likeliest(read, text, first, keys):
     assert not keys or len(read(text, **keys)) == 2
 
 
-@pytest.mark.parametrize("bank", [pd.DataFrame({"b": [0.5]}), {"file": pd.DataFrame({"b": [0.5]})}])
-def test_a_data_frame_in_the_wrong_place_is_pointed_to_items(bank):
-    with pytest.raises(cutscore.CutscoreError, match=r"^[^\n]*data frame as[^\n]*items[^\n]*$"):
-        cutscore.load_design({"bank": bank, "stopping": {"method": "fixed", "max_items": 1}})
+def test_a_data_frame_stands_for_a_file_and_is_pointed_there_from_a_section():
+    frame, advice = pd.DataFrame({"b": [0.5]}), r"^[^\n]*data frame as its file[^\n]*$"
+    settings = {"stopping": {"method": "fixed", "max_items": 1}}
+    with pytest.raises(cutscore.CutscoreError, match=advice):
+        cutscore.load_design(settings | {"bank": frame})
+    design = cutscore.load_design(settings | {"bank": {"file": frame, "D": 1}})
+    assert design.bank.b.tolist() == [[0.5]]
+    with pytest.raises(cutscore.CutscoreError, match=advice):
+        cutscore.load_study({"design": design, "truth": frame})
+
+
+def test_a_few_zeros_are_many_in_a_small_bank(read):
+    text = "id,b1,b2,b3 / K1,-1.2,-0.6,0 / K2,-0.9,0.1,1.3 / K3,-0.3,0,0"
+    assert "in K1, K3, may be padding" in lines_of_refusal(read, text, model="PCM")[0]
+    assert read(text, model="PCM", padding=0).top_scores.tolist() == [2, 3, 1]
 
 
 def test_the_thresholds_of_ltm_are_read(read):
@@ -147,7 +158,7 @@ def test_the_thresholds_of_ltm_are_read(read):
     ("text", "seconds"),
     [
         ("id;b;seconds / K1;0,5;22,941 / K2;1;39,712", [22.941, 39.712]),
-        ("id,b,seconds / K1,0.5,1.480 / K2,1,300", [1.48, 300]),
+        ("id,b,seconds / K1,0.5,1.480 / K2,1,30", [1.48, 30]),
     ],
 )
 def test_the_parameters_show_the_decimal_mark(read, text, seconds):

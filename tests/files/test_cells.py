@@ -53,7 +53,9 @@ def test_each_spelling_of_none_is_no_value_wherever_it_is_read(none):
     assert requirements(design_with(cells, SETS)).sets.names == ("1",)
     design = design_with(cells, excluding("is.na(x)"))
     assert excluded(design) == "CD"
-    assert cutscore.score(design, {"A": 1, "B": none}) == cutscore.score(design, {"A": 1})
+    marks = [none] if none == "#n/a" else None  # which may be a lookup that failed
+    scored = cutscore.score(design, {"A": 1, "B": none}, missing_marks=marks)
+    assert scored == cutscore.score(design, {"A": 1})
 
 
 def test_a_table_of_sets_is_read_as_the_bank_is():
@@ -178,6 +180,24 @@ def test_the_other_cells_of_its_column_show_a_decimal_mark(cells):
     assert excluded(design_with(cells, excluding("x > 2"))) == "AC"
 
 
+@pytest.mark.parametrize(
+    ("b", "long", "short", "mark"),
+    [("0,5", "2,150", "730", "."), ("0.5", "2.150", "730", ","), ("0,5", "2.150", "1.100", ",")],
+)
+def test_the_parameters_mark_does_not_settle_a_count_of_words(b, long, short, mark):
+    bank = {"items": {"id": list("ABC"), "b": [b, -1, 1], "words": [long, short, short]}, "D": 1}
+    rule = settings_with(excluding("words > 2000"))
+    with pytest.raises(cutscore.CutscoreError, match=rf'is \d{{4}}, set bank.decimal = "{mark}"'):
+        cutscore.load_design(rule | {"bank": bank})
+    assert excluded(cutscore.load_design(rule | {"bank": bank | {"decimal": mark}})) == "A"
+
+
+def test_a_passages_size_is_a_number_or_none(tmp_path):
+    (path := tmp_path / "texts.csv").write_text("x,LB,UB\np,NA,2\nq,two,2\n")
+    with pytest.raises(cutscore.CutscoreError, match="csv, row 3, column LB: 'two' is no number"):
+        design_with(list("ppqq"), {"sets": {"attribute": "x", "attributes": str(path)}})
+
+
 def test_times_and_a_custom_rules_column_are_not_a_thousandth_of_what_they_are():
     cells = ["1,480", "950", "60", "90"]
     with pytest.raises(ValueError, match="decimal in"):
@@ -194,7 +214,7 @@ def test_a_passages_words_are_not_a_thousandth_of_what_they_are(tmp_path):
     (path := tmp_path / "texts.csv").write_text('x,words\np,"3,020"\nq,510\n')
     rules = [{"of": "sets", "where": "words > 600", "count": [0, 1]}]
     tables = {"sets": {"attribute": "x", "attributes": str(path)}, "blueprint": {"rules": rules}}
-    with pytest.raises(cutscore.CutscoreError, match="words holds '3,020'"):
+    with pytest.raises(cutscore.CutscoreError, match=r"texts\.csv: .*words holds '3,020'"):
         design_with(list("ppqq"), tables)
     bank = bank_with(list("ppqq"), decimal=".")
     design = cutscore.load_design(settings_with(tables) | {"bank": bank})

@@ -32,11 +32,14 @@ def asked_by(rule: BlueprintRule) -> list[Comparison]:
     return asked
 
 
-def for_rules(columns: Mapping[str, Sequence[str]], rules: Asked) -> dict[str, tuple[str, ...]]:
+def for_rules(
+    columns: Mapping[str, Sequence[str]], rules: Asked, doubts_points: bool = False
+) -> dict[str, tuple[str, ...]]:
     """Give each column that some rule reads, with its cells in stored form.
 
     A word such as `None` may be a category or the lack of one. Asked for by name, as in
     `calculator == "None"`, it is a value, and otherwise none. A refusal names the row by its `id`.
+    Where commas start decimals, one `doubts_points`: 1.480 may then be 1480.
     """
     by_column: dict[str, dict[str, list[Comparison]]] = {}
     for rule, comparisons in rules:
@@ -50,7 +53,8 @@ def for_rules(columns: Mapping[str, Sequence[str]], rules: Asked) -> dict[str, t
         texts = [] if name.casefold() == "id" else sorted(set(column))  # an id is only a name
         respelt = _respelt(texts, [each for asked in own.values() for each in asked])
         stored[name] = tuple(respelt.get(text, text) for text in column)
-        for found in (_unclear(respelt, own), _lists(texts, own), _misranked(stored[name], own)):
+        unclear = _unclear(respelt, own, "" if doubts_points else ".")
+        for found in (unclear, _lists(texts, own), _misranked(stored[name], own)):
             doubts |= {cell: (rule, doubt) for rule, cell, doubt in found}
         ids = dict(zip(column[::-1], columns.get("id", ())[::-1], strict=False))
         for cell, (rule, doubt) in doubts.items():
@@ -78,9 +82,12 @@ def _respelt(texts: Iterable[str], asked: list[Comparison]) -> dict[str, str]:
     }
 
 
-def _unclear(respelt: Mapping[str, str], rules: Mapping[str, list[Comparison]]) -> Doubts:
+def _unclear(
+    respelt: Mapping[str, str], rules: Mapping[str, list[Comparison]], usual: str
+) -> Doubts:
     """Doubt the first cell of each kind whose meaning is not plain, for each rule that it sways."""
-    grouped, error = cells.unclear_thousands(respelt), next(filter(cells.is_error, respelt), None)
+    grouped = cells.unclear_thousands(respelt, usual)
+    error = next(filter(cells.is_error, respelt), None)
     nones = [text for text, cell in respelt.items() if not cell and text.casefold() not in NONE]
     others = (text for text, cell in respelt.items() if cell.lower() not in (*LOGICAL, *NONE))
     words = [text for text in others if cells.parse_number(respelt[text]) is None]

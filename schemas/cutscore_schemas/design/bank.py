@@ -31,6 +31,7 @@ class Bank:
     D: float
     attributes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # "" where blank
     decimal: str | None = None  # the decimal mark of the user's tables, if given. Not stored.
+    has_decimal_commas: bool = False  # in its parameters, so a point is in doubt. Not stored.
     lacks: tuple[str, ...] = ()  # of a and c, those that its table did not give. Not stored.
     id_column: str = ""  # the heading that the ids had, if it was not `id`. Not stored.
 

@@ -71,7 +71,7 @@ def _as_list(name: object, column: Any) -> list[Any]:
 def _as_file_name(name: Any) -> Any:
     name = fspath(name) if isinstance(name, PathLike) else name
     if hasattr(name, "columns"):
-        raise ValueError("expected a file's name; give a bank's data frame as items")
+        raise ValueError("expected a file's name, got a data frame")
     # In double quotes, the Windows path items\bank.csv holds a backspace.
     if isinstance(name, str) and set(name) & set("\b\t\n\f\r"):
         raise ValueError(f"{name!r:.60} holds a control character; in a path, write / for each \\")
@@ -156,6 +156,13 @@ class BankSource(Section):
     def files(self) -> dict[str, str]:
         """The name of each file that is to be read, by its key."""
         return {key: name for key in FILE_KEYS if isinstance(name := getattr(self, key), str)}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _takes_a_frame_as_its_file(cls, keys: Any) -> Any:
+        if isinstance(keys, dict) and hasattr(keys.get("file"), "columns") and "items" not in keys:
+            return {"items" if key == "file" else key: value for key, value in keys.items()}
+        return keys
 
     @field_validator("uscale")
     @classmethod

@@ -65,7 +65,7 @@ def find_ids(table: TextTable, others: list[int], reading: Reading) -> int | Non
     elif 0 in filled and len(first.texts) == len(table.numbers):
         if likely[:1] in ([], [0]) and not reading.holds_scores(first):
             return 0
-        likely = sorted({0, *likely}) if likely else []
+        likely += [0] if likely and 0 not in likely else []
     if likely:
         reading.ask(which_ids(table, likely), "; to number them, set ", Setting("id_column", ""))
     return None

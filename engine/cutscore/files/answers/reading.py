@@ -13,8 +13,9 @@ import numpy as np
 
 from cutscore.files.banks.items import MAX_CATEGORIES
 from cutscore.files.table import Coded, TextTable
+from cutscore_schemas import cells
 from cutscore_schemas.arrays import Indexes, Ints, Scores
-from cutscore_schemas.cells import NONE_SPELLINGS, is_error, is_fraction, normalised, parse_number
+from cutscore_schemas.cells import is_error, is_fraction, normalised
 from cutscore_schemas.errors import (
     MAX_FAULTS_SHOWN,
     Confirmation,
@@ -29,7 +30,8 @@ from cutscore_schemas.validation import suggest
 NO_SCORE = 127  # above every item's top score
 ANY_TOP = NO_SCORE - 1  # the top score of an item that is in no bank yet
 MOST_ADVISED = 30  # names in one setting
-NO_ANSWER = NONE_SPELLINGS | {"?", "*"}
+NO_ANSWER = cells.NONE_SPELLINGS | {"?", "*"}
+NOT_FOUND = "#n/a"  # is asked about, since a lookup that failed would throw answers away
 FROM_ZERO, FROM_ONE, IGNORE = Setting("lowest", 0), Setting("lowest", 1), Setting("ignore", ("…",))
 
 FEWEST_ANSWERS = 6  # among fewer, or beside a single 1, the lack of a 0 says nothing
@@ -38,11 +40,6 @@ ABLE_RATIO = 3  # with more top scores than this for each 1, it is ability that 
 
 _UNSHOWN = "may be a summary or a key, but its cells do not settle that"
 _DASHES = str.maketrans("–—−", "---")
-# A spreadsheet saves these in the language of its menus.
-_TRUTH_VALUES = {
-    **dict.fromkeys(["true", "wahr", "vrai", "verdadero", "verdadeiro"], 1.0),
-    **dict.fromkeys(["false", "falsch", "faux", "falso"], 0.0),
-}
 
 # The headings of each column of a long table. Where a file has several, the earliest is used.
 COLUMN_NAMES = {
@@ -67,8 +64,8 @@ class ItemAnswers(NamedTuple):
 def code_of(text: str) -> Code:
     """Return one value for every spelling of a code: `9` and `9.0`, `Omit` and `omit`."""
     text = text.lower().translate(_DASHES)
-    number = _TRUTH_VALUES.get(text, parse_number(text))
-    return text if number is None else number
+    number = cells.TRUTH_VALUES.get(text, cells.parse_number(text))
+    return text if number is None else float(number)
 
 
 def column_headed(role: str, header: Sequence[str]) -> int | None:
@@ -104,7 +101,7 @@ class Scorer:
             if self.lowest and code in range(1, highest_top + 2):
                 raise CutscoreError("with ", FROM_ONE, f", {mark!r} is a score, and so no mark")
         self.declared = dict.fromkeys(missing, MISSING) | dict.fromkeys(wrong, 0)
-        self.meanings = dict[Code, int].fromkeys(NO_ANSWER, MISSING) | self.declared
+        self.meanings = dict[Code, int].fromkeys(NO_ANSWER - {NOT_FOUND}, MISSING) | self.declared
 
     def score(self, text: str) -> int:
         """Return a cell's score, MISSING or NO_SCORE."""
@@ -168,6 +165,8 @@ class Scorer:
         cause = f"is not a score from {self.lowest} to {self.lowest + top} on {item}"
         if is_fraction(text):
             return cause, ("; if the row is no person, give its id to ", IGNORE)
+        if code_of(text) == NOT_FOUND:
+            return cause, ("; if a lookup failed, mend it; if not, ", self.as_mark(text))
         could_shift = code_of(text) == top + 1 and not self.knows_lowest
         return cause, (
             ("; if scores start at 1, set ", FROM_ONE) if could_shift else "",

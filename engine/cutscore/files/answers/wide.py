@@ -42,7 +42,8 @@ def read_wide(blocks: Blocks, reading: Reading, id_column: int | None = None) ->
     # Names, addresses and times would take far more memory than the answers.
     wordy = {at for at in unused if len(head.columns[at].texts) > MOST_CATEGORIES}
     table, absent = blocks.whole(wordy), [item for item in reading.tops if item not in columns]
-    misnamed = [table.names[at] for at in unused if _is_misnamed(table, at, absent, reading)]
+    unknown = (at for at in unused if not reading.item(table.names[at]))
+    misnamed = [table.names[at] for at in unknown if _is_misnamed(table, at, absent, reading)]
     reading.ask_about_unknown(f"{table.source}: the {table.field}", misnamed, absent)
 
     table = _people_only(table, columns, id_column, unused, reading)

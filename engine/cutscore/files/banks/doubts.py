@@ -200,7 +200,8 @@ def about_padding(
         chance = mean and exp(count * log(mean) - mean - lgamma(count + 1))  # Poisson's
         is_typed = keeps_zeros and any(steps[item][-1] == "0" for item in padded)  # and not 0.00
         found = f"last step of {value:g}, in {some_of(padded, 5)},"
-        if is_typed or (count > mean and chance < RARE):
+        is_common = count > max(1, len(lasts) / 3)  # in a bank too small for chance to be judged
+        if is_typed or is_common or (count > mean and chance < RARE):
             advice = Setting("padding", value), "; if not, ", _REAL
             yield f"a {found} may be padding. If it stands for no step, set ", advice
         else:

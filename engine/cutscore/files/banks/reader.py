@@ -137,6 +137,7 @@ class _Reader:
             assemble_bank({ids[row]: item for row, item in items.items()}, D),
             attributes=attributes.without_enemies(attributes.by_item(others, ids), self.left_out),
             decimal=source.decimal,
+            has_decimal_commas=self.mark == ",",
             lacks=tuple(role for role in "ac" if not seen.roles.keys() & {role, "par1"}),
             id_column="" if seen.name("id").lower() == "id" else seen.name("id"),
         )
@@ -173,7 +174,9 @@ class _Reader:
         place = f"{self.place}: in the condition {where!r:.200}: "
         try:
             condition = conditions.parse_condition(cells.normalised(where))
-            columns |= cell_checks.for_rules(columns, [("", condition.comparisons)])
+            columns |= cell_checks.for_rules(
+                columns, [("", condition.comparisons)], self.mark == ","
+            )
             is_met = condition.matches(read := conditions.Columns(columns))
         except CutscoreError as error:
             raise CutscoreError(place, error.message) from None

@@ -59,6 +59,10 @@ def read_sets(given: Path | Any, key: str) -> dict[str, list[str]]:
     columns = {name.lower(): table.column(at) for at, name in enumerate(table.names) if name}
     if len(columns) < sum(map(bool, table.names)):
         raise CutscoreError(f"{table.source}: two columns have the same name")
+    for name in ("lb", "ub"):
+        for row, text in zip(table.numbers, columns.get(name, ()), strict=False):
+            if parse_number(text) is None and not is_missing(text):
+                raise CutscoreError(f"{table.place(row, name.upper())}: {text!r:.40} is no number")
     return columns
 
 

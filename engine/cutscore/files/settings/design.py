@@ -78,10 +78,10 @@ def design_files(path: Path) -> list[Path]:
 
 def parse_design(settings: Mapping[str, Any], source: str, folder: Path | None) -> Design:
     """Make a design of settings, named `source` in errors. With no `folder` they name no file."""
-    settings = with_files_read(settings, source, folder)
+    named, settings = settings, with_files_read(settings, source, folder)
     if not isinstance(bank := settings.get("bank"), Bank):
         _, bank = read_bank_of(settings, source, folder)
-    settings, bank = reconciled(settings, bank, source)
+    settings, bank = reconciled(settings, bank, source, named)
     tables = {key: value for key, value in settings.items() if key != "bank"}
     return noted(design_from(tables, bank, source, written=_respelt(tables, str)))  # a copy
 
@@ -98,9 +98,10 @@ def _warn_once(name: str, notes: tuple[str, ...]) -> None:
         logging.getLogger("cutscore").warning("%s: %s", name, note)
 
 
-def files_named(settings: Mapping[str, Any]) -> list[str]:
-    """List the files that a design names."""
-    named = (value for key, value in dotted(settings, 1).items() if key in FILE_KEYS)
+def files_named(settings: Mapping[str, Any], section: str = "") -> list[str]:
+    """List the files that a design names, or one `section` of it."""
+    flat = dotted(settings, 1)
+    named = (flat.get(key) for key in FILE_KEYS if key.startswith(section))
     return [str(name) for name in named if isinstance(name, str | PathLike)]
 
 
@@ -137,7 +138,7 @@ def _faults_with_bank(
     with suppress(ValueError):  # a fault elsewhere in the design has its own turn
         if not isinstance(bank := settings.get("bank"), Bank):
             bank = load_bank(validate(BankSource, bank, source), folder)
-        settings, bank = reconciled(settings, bank, source)
+        settings, bank = reconciled(settings, bank, source, settings)
         rules = Rules.of(settings, source)
         with gathered(faults):
             read_requirements(bank, make_pool(bank, Content(), None), rules.blueprint, rules.sets)
@@ -150,8 +151,6 @@ def read_bank_of(
     """Check a design's settings, and give its `[bank]` table and the bank that it describes."""
     if "design" in settings and "bank" not in settings:
         raise CutscoreError(f"{source}: this is a study; give the design that it names")
-    if hasattr(settings.get("bank"), "columns"):
-        raise CutscoreError(f'{source}: give a data frame as "bank": {{"items": frame, "D": …}}')
     written = parse_written(DesignFile, settings, source).bank
     used = [each.column for _, own in Rules.of(settings, source).asked() for each in own]
     try:
@@ -160,8 +159,13 @@ def read_bank_of(
         raise CutscoreError(f"{source}: ", error.message) from None
 
 
-def reconciled(settings: Mapping[str, Any], bank: Bank, source: str) -> tuple[dict[str, Any], Bank]:
-    """Spell the settings as the bank does, and put the cells that rules read in stored form."""
+def reconciled(
+    settings: Mapping[str, Any], bank: Bank, source: str, named: Mapping[str, Any]
+) -> tuple[dict[str, Any], Bank]:
+    """Spell the settings as the bank does, and put the cells that rules read in stored form.
+
+    `named` is the settings before their files were read, so that a fault can name its file.
+    """
     settings = _spelt_as_in_bank(settings, bank)
     rules = Rules.of(settings, source)
     if rules.blueprint and bank.id_column:
@@ -172,13 +176,13 @@ def reconciled(settings: Mapping[str, Any], bank: Bank, source: str) -> tuple[di
     # The areas keep their names, if a rule reads their column too.
     areas = Comparison(content.attribute, "%in%", tuple(map(str.casefold, content.targets)))
     others = [("content.targets", [areas]), ("", [Comparison(SECONDS, "sum")])]
-    place = f"{source}: {' or '.join(files_named(settings)) or 'bank'}: "
-    attributes = _as_stored(bank.attributes, bank.ids, "index", asked, others, place)
+    place = f"{source}: {' or '.join(files_named(named, 'bank')) or 'bank'}: "
+    attributes = _as_stored(bank.attributes, bank.ids, "index", asked, others, place, bank)
     if sets and (key := _column(attributes, sets.attribute)):
         attributes[key], ids, table = _named_alike(attributes[key], sets, source)
         table = {name: with_decimal_mark(cells, bank.decimal) for name, cells in table.items()}
-        place = f"{source}: sets.attributes: "
-        table = _as_stored(table, ids, "stindex", asked, [], place)
+        place = f"{source}: {''.join(files_named(named, 'sets')) or 'sets.attributes'}: "
+        table = _as_stored(table, ids, "stindex", asked, [], place, bank)
         refuse([place + one for one in _clashes(rules, attributes[key], attributes, ids, table)])
         settings = with_setting(settings, "sets.attributes", table) if sets.attributes else settings
     if stages and (name := (stages.attribute or "").lower()) in attributes:
@@ -189,7 +193,13 @@ def reconciled(settings: Mapping[str, Any], bank: Bank, source: str) -> tuple[di
 
 
 def _as_stored(
-    table: Cells, ids: Sequence[str], index: str, asked: Asked, others: Asked, place: str
+    table: Cells,
+    ids: Sequence[str],
+    index: str,
+    asked: Asked,
+    others: Asked,
+    place: str,
+    bank: Bank,
 ) -> dict[str, tuple[str, ...]]:
     """Respell the columns that are `asked` for. As in TestDesign, `index` numbers the rows.
 
@@ -199,7 +209,7 @@ def _as_stored(
     with gathered(faults):
         numbers = {index: tuple(str(row + 1) for row in range(len(ids)))}
         used = {} if index in map(str.casefold, table) else numbers
-        used |= for_rules({"id": ids, **table}, [*asked, *others])
+        used |= for_rules({"id": ids, **table}, [*asked, *others], bank.has_decimal_commas)
     refuse([(place, fault) for fault in faults])
     for column in (each.column for _, own in asked for each in own):
         if (name := _column(used, column)) not in ("", "id"):

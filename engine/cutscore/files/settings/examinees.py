@@ -71,11 +71,8 @@ def read_thetas(given: Path | Any, settings: ExamineeSource) -> Floats:
     if summaries := summary_rows(labels := labels_in(table.columns), [table.columns[at]]):
         log.warning("Left out, as not people: %s.", ", ".join(map(labels.__getitem__, summaries)))
         table = table.only(np.delete(np.arange(len(table.numbers)), summaries))
-    thetas, counts, faults = (
-        table.columns[at].numbers(),
-        np.ones(len(table.numbers)),
-        list[Message](),
-    )
+    thetas, faults = table.columns[at].numbers(), list[Message]()
+    counts = np.ones(len(thetas))
     # Rising round values are those of a frequency table, whatever its counts are called.
     is_grid = len(thetas) > 1 and (np.diff(thetas) > 0).all() and np.isin(thetas, _ROUND).all()
     for other, name in enumerate(table.names) if settings.count_column is None else ():

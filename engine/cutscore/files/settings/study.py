@@ -137,7 +137,7 @@ class _Grid:
         for key, name in dotted(changes).items():  # the grid's files lie beside the study
             if key in designs.FILE_KEYS and self.folder and isinstance(name, str | Path):
                 settings = with_setting(settings, key, str(self.folder.absolute() / name))
-        files, folder = designs.files_named(settings), self.design_folder
+        named, folder = settings, self.design_folder
         settings = designs.with_files_read(settings, self.source, folder)
         # `product` hands out the same objects again, so their identity tells banks apart cheaply.
         choice = tuple(id(v) for key, v in changes.items() if key.partition(".")[0] == "bank")
@@ -146,9 +146,7 @@ class _Grid:
             if sum(len(bank) for _, bank in self.banks.values()) > MAX_ITEMS_IN_BANKS:
                 raise CutscoreError(f"the grid's banks hold over {MAX_ITEMS_IN_BANKS:,} items")
         written, bank = self.banks[choice]
-        settings, bank = designs.reconciled(
-            settings, bank, self.source
-        )  # a match varies these again
+        settings, bank = designs.reconciled(settings, bank, self.source, named)
         design = designs.noted(design_from(settings, bank, self.source))
         table = written.model_dump(exclude={"items", "columns"}, exclude_none=True)
         if written.items is not None:
@@ -157,7 +155,7 @@ class _Grid:
         source = written.model_copy(update=paths)
         read = self.truths.read(validate(TruthSettings, truth["truth"], "truth"), design, source)
         self.note("Bank", folder, *written.files.values())
-        self.note("Blueprint or sets", folder, *files)
+        self.note("Blueprint or sets", folder, *designs.files_named(named))
         self.note("Truth", self.folder, read.settings.file, read.settings.standard_errors)
         return Cell(design, {**settings, "bank": table}, source=source, truth=read)
 
