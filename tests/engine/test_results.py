@@ -13,7 +13,6 @@ import cutscore
 from cutscore.appeals.explanation import explain_events
 from cutscore.appeals.rescoring import Change, Correction, rescore
 from cutscore.audit.seals import NO_TRUST
-from cutscore.files.settings.reader import json_schema
 from cutscore.outcome import outcome_of, reported_score, score_text, time_taken
 from cutscore.records.sources import SessionSource
 from cutscore.records.transcripts import audit_session
@@ -23,6 +22,7 @@ from cutscore.session.continuation import continued_log
 from cutscore.session.reducer import decide
 from cutscore.state import replay
 from cutscore.table import Table
+from cutscore_schemas.json_schema import json_schema
 from cutscore_schemas.session.commands import CloseSession, ExpireSession, PauseSession
 from tests.designs import make_design
 from tests.logs import (

@@ -17,7 +17,6 @@ from typing import Any
 
 from cutscore.blueprints.pool import make_pool
 from cutscore.files.banks.columns import plain_name
-from cutscore.files.settings.reader import json_schema
 from cutscore.studies.standard_setting import StandardSetting
 from cutscore_schemas.batches import batched
 from cutscore_schemas.cells import is_missing
@@ -26,6 +25,7 @@ from cutscore_schemas.design.bank_source import BankSource
 from cutscore_schemas.design.constraints import Content
 from cutscore_schemas.design.estimation import Prior
 from cutscore_schemas.design.stopping import ENOUGH_ITEMS
+from cutscore_schemas.json_schema import json_schema
 
 USUAL_MAX_ITEMS = 100
 LOWEST_CAP, CAP_ROOM = 0.2, 1.2  # a cap leaves room to choose, even in the longest tests

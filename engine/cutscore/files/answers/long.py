@@ -126,9 +126,8 @@ def _ask_about_spellings(source: str, who: Coded, items: Indexes, reading: Readi
             spans = codes.searchsorted(np.array([[first, first + 1], [code, code + 1]], np.int32))
             if set(items[slice(*spans[0])]).isdisjoint(items[slice(*spans[1])]):
                 doubt = f"{source}: if {ids[first]!r:.60} and {name!r:.60} are one person, spell "
-                reading.ask(
-                    doubt, "them alike; if two, set ", reading.settings.also("people", name)
-                )
+                person = reading.settings.also("people", name)
+                reading.ask(doubt, "them alike; if two, set ", person)
 
 
 def _items(table: TextTable, reading: Reading) -> Indexes:

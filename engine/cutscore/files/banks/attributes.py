@@ -153,11 +153,9 @@ class AttributeFile:
         if ranks.count(ranks[at]) > 1 if ranks[at] < np.inf else not is_row_names(table.names[0]):
             raise CutscoreError(f"{table.source}: no column holds the items' ids; name one id")
         self._rows = {row[1][at]: row for row in reversed(table.rows)}
-        for number, cells in table.rows:
-            if self._rows[cells[at]][0] != number:
-                raise CutscoreError(
-                    f"{table.place(number, table.names[at])}: repeats {cells[at]!r}"
-                )
+        for number, item in zip(table.numbers, table.column(at), strict=True):
+            if self._rows[item][0] != number:
+                raise CutscoreError(f"{table.place(number, table.names[at])}: repeats {item!r}")
 
     def columns(self, ids: Sequence[str]) -> Attributes:
         """Give the attributes of these items, blank for one that has no row."""
@@ -169,10 +167,8 @@ class AttributeFile:
         source, more = self._table.source, self.columns(ids)
         if lacking := [repr(item) for item in ids if item not in self._rows]:
             raise CutscoreError(f"{source}: no row for the item {some_of(lacking)}")
-        if differing := [name for name in more if attributes.get(name, more[name]) != more[name]]:
-            raise CutscoreError(
-                f"{source}: column {some_of(differing)} differs from the bank's own"
-            )
+        if unlike := [name for name in more if attributes.get(name, more[name]) != more[name]]:
+            raise CutscoreError(f"{source}: column {some_of(unlike)} differs from the bank's own")
         return attributes | more
 
 

@@ -74,9 +74,8 @@ def about_parameters(
         example = joined(" and ", examples) or Setting("columns.ROLE", doubted[0])
         give = f"give any parameter its role ({', '.join(roles)}), as in ", example
         keep = "keep any attribute, as in ", seen.keeping(*doubted)
-        remedies = joined(
-            ", and ", (give, keep) if examples or not seen.parameters - {"a"} else (keep, give)
-        )
+        needs_role = examples or not seen.parameters - {"a"}
+        remedies = joined(", and ", (give, keep) if needs_role else (keep, give))
         yield f"no use is known for {some_of(list(map(repr, doubted)))}; ", remedies
 
 
@@ -114,9 +113,8 @@ def about_enemies(
 ) -> Iterator[Message]:
     """Ask about a column that lists other items. Numbers do so by chance, unless its name says."""
     known, used = set(ids), used | set(map(plain_name, seen.source.keep or ()))
-    for name, cells in (
-        () if "enemies" in {*seen.source.columns, *attributes} else attributes.items()
-    ):
+    is_settled = "enemies" in {*seen.source.columns, *attributes}
+    for name, cells in () if is_settled else attributes.items():
         listed = {n for cell in set(cells) for n in split_list(cell) if not is_missing(n)}
         named = {word for n in listed for word in ([n] if n in known else n.split())}
         if re.search("exclu|enem|conflict|incompatib", name):

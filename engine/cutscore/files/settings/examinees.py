@@ -186,10 +186,8 @@ class TruthReader:
             if item not in true.index:
                 raise CutscoreError(f"truth.file: {name} has no item {item!r}")
             if (true_top := true.top_scores[true.index[item]]) != top:
-                cause = (
-                    f"is scored up to {true_top} in {name}, but up to {top} in the design's bank"
-                )
-                raise CutscoreError(f"truth.file: {item} {cause}")
+                cause = f"{item} is scored up to {true_top} in {name}, but up to {top}"
+                raise CutscoreError(f"truth.file: {cause} in the design's bank")
         return replace(true.only(like.ids), attributes={})
 
     def _read_errors(self, given: Any, name: str, bank: Bank, unit: float) -> bytes:

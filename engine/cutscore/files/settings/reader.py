@@ -1,4 +1,4 @@
-"""Read a TOML or JSON file of settings, and give editors the JSON Schema of each kind."""
+"""Read a TOML or JSON file of settings."""
 
 import json
 import re
@@ -8,13 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
-from pydantic_core import core_schema
-
-from cutscore_schemas.design.settings import DesignFile
 from cutscore_schemas.errors import CutscoreError
-from cutscore_schemas.study.settings import StudyFile
-from cutscore_schemas.validation import Section
 
 MAX_SETTINGS_BYTES = 32 * 2**20
 MAX_DEPTH = 16  # of the parts of a key, and of lists and tables. A study's grid needs about 8
@@ -23,8 +17,6 @@ _ESCAPE_FAULT = re.compile("Unescaped|Invalid hex")  # what a Windows path in do
 _KEY_PART = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')"""
 _LONG_KEY = re.compile(rf"\.(?:[ \t]*+{_KEY_PART}[ \t]*+\.){{{MAX_DEPTH - 1}}}")
 _TOO_DEEP = f"keys, tables and lists nest at most {MAX_DEPTH} deep"
-
-KINDS: dict[str, type[Section]] = {"design": DesignFile, "study": StudyFile}
 
 
 def settings_path(given: object) -> Path:
@@ -92,22 +84,3 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
         raise ValueError(f"the key {key!r:.80} is given twice")
     return table
-
-
-class _ForToml(GenerateJsonSchema):
-    """TOML has no null, so an editor should not offer one."""
-
-    def nullable_schema(self, schema: core_schema.NullableSchema) -> JsonSchemaValue:
-        return self.generate_inner(schema["schema"])
-
-    def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
-        described = super().default_schema(schema)
-        is_plain = isinstance(described.get("default"), str | int | float | list)
-        return {key: value for key, value in described.items() if key != "default" or is_plain}
-
-
-def json_schema(kind: str) -> str:
-    """Return the JSON Schema of one of `KINDS`, made from the model that checks such a file."""
-    schema = KINDS[kind].model_json_schema(schema_generator=_ForToml)
-    titled = {"$schema": _ForToml.schema_dialect, **schema, "title": f"A cutscore {kind}"}
-    return json.dumps(titled, indent=2) + "\n"

@@ -184,7 +184,7 @@ def init(
 
 def schema(kind: Literal["design", "study"]) -> None:
     """Print the JSON Schema of a design or a study, for editors."""
-    from cutscore.files.settings.reader import json_schema
+    from cutscore_schemas.json_schema import json_schema
 
     print(json_schema(kind), end="")
 
