@@ -15,7 +15,6 @@ from cutscore.files.banks.items import MAX_CATEGORIES
 from cutscore.files.table import Coded, TextTable
 from cutscore_schemas import cells
 from cutscore_schemas.arrays import Indexes, Ints, Scores
-from cutscore_schemas.cells import is_error, is_fraction, normalised
 from cutscore_schemas.errors import (
     MAX_FAULTS_SHOWN,
     Confirmation,
@@ -94,7 +93,7 @@ class Scorer:
         self.settings, self.lowest = settings, settings.lowest or 0
         self.knows_lowest = settings.lowest is not None
         marks = settings.missing_marks or (), settings.wrong_marks or ()
-        missing, wrong = ({code_of(normalised(mark)): mark for mark in own} for own in marks)
+        missing, wrong = ({code_of(cells.normalised(mark)): mark for mark in own} for own in marks)
         for code in missing.keys() & wrong.keys():
             raise CutscoreError(f"{wrong[code]!r} cannot mean both no answer and a wrong one")
         for code, mark in (missing | wrong).items():
@@ -163,7 +162,7 @@ class Scorer:
     def refusal(self, text: str, item: str, top: int) -> tuple[str, Message]:
         """Say that a cell is no score, and advise. A mark comes last, as it throws answers away."""
         cause = f"is not a score from {self.lowest} to {self.lowest + top} on {item}"
-        if is_fraction(text):
+        if cells.is_fraction(text):
             return cause, ("; if the row is no person, give its id to ", IGNORE)
         if code_of(text) == NOT_FOUND:
             return cause, ("; if a lookup failed, mend it; if not, ", self.as_mark(text))
@@ -194,7 +193,7 @@ def cell_faults(
         found = [(code, why) for code, text in enumerate(texts) if (why := fault(text, item))]
         times = np.bincount(codes).tolist() if found else []
         for code, (cause, remedy) in found:
-            remedy = "; mend the formula that failed" if is_error(texts[code]) else remedy
+            remedy = "; mend the formula that failed" if cells.is_error(texts[code]) else remedy
             if remedy not in firsts and len(firsts) < MAX_FAULTS_SHOWN:
                 place = table.place(table.numbers[rows[(codes == code).argmax()]], heading)
                 firsts[remedy] = f"{place}: {texts[code]!r:.40} {cause}"
@@ -219,8 +218,8 @@ class Reading:
         self.listing = "the bank" if self.has_bank else "the answer key" if tops else "the table"
         self.description = "a table in memory"  # or what kind of file it is
         self.notes, self.faults = list[str](), list[Message]()
-        self.ignored = {normalised(name).lower() for name in self.settings.ignore or ()}
-        self.people = {normalised(name).lower() for name in self.settings.people or ()}
+        self.ignored = {cells.normalised(name).lower() for name in self.settings.ignore or ()}
+        self.people = {cells.normalised(name).lower() for name in self.settings.people or ()}
         self.list_items(tops)
 
     def list_items(self, tops: Mapping[str, int]) -> None:
@@ -295,7 +294,7 @@ def _spellings_of(ids: Iterable[str]) -> dict[str, str | None]:
     """Give the id that each loose spelling stands for, or None if several ids share it."""
     spellings: dict[str, str | None] = {}
     for item in ids:
-        key = loosely(normalised(item))
+        key = loosely(cells.normalised(item))
         spellings[key] = None if key in spellings else item
     return spellings
 
