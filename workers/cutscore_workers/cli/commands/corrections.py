@@ -113,18 +113,20 @@ def amend(
     note: Annotated[str, typer.Option(metavar="TEXT", help="Why. The candidate is shown it.")],
     correction: CorrectionOptions,
     set_aside: Annotated[
-        bool, typer.Option(help="Leave each --session with no result, to go on from --since.")
+        bool, typer.Option("--set-aside", help="Void each --session, to go on from --since.")
     ] = False,
-    undo: Annotated[bool, typer.Option(help="Take these corrections back.")] = False,
+    undo: Annotated[bool, typer.Option("--undo", help="Take these corrections back.")] = False,
     design: DesignName = None,
     session: Sessions = None,
     needs_more: Annotated[
         Literal["decide", "continue"] | None,
         typer.Option(help="For those who would have needed more items."),
     ] = None,
-    allow_lower: Annotated[bool, typer.Option(help="Let it take a pass away.")] = False,
-    dry_run: Annotated[bool, typer.Option(help="Only show what it would do.")] = False,
-    yes: Annotated[bool, typer.Option(help="Do not ask first, even on a terminal.")] = False,
+    allow_lower: Annotated[bool, typer.Option("--allow-lower", help="Take passes away.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what it would do.")] = False,
+    yes: Annotated[
+        bool, typer.Option("--yes", help="Do not ask first, even on a terminal.")
+    ] = False,
     by: By = None,
     file: Annotated[
         Path | None, typer.Option(metavar="ARCHIVE", help="Amend the sessions in this archive.")
