@@ -98,7 +98,7 @@ def next_version(
     bank = replace(bank, attributes=columns | {ACTION: tuple(actions[item] for item in bank.ids)})
     try:
         settings = _settings(design, bank, [item for item in listed if item in waiting] + doubted)
-        settings, bank = reconciled(settings, bank, design.name)  # as its file will be on loading
+        settings, bank = reconciled(settings, bank, design.name, {})  # as it will be on loading
         return NextVersion(actions, bank, _unnamed(design, design.revised(bank, **settings)))
     except ValueError as error:
         obstacle, stages = str(error).removeprefix(f"{design.name}: "), design.stages
