@@ -137,6 +137,7 @@ def test_walking_kinds_changes_no_choice_under_counts(seed, monkeypatch):
         ([{"sum": "words", "range": [300, 500]}], 0),
         ([{"order": "words"}], 0),
         ([{"of": "sets", "count": [1, 9]}], 15),
+        ([{"of": "sets", "count": [2, 9]}, {"size": [2, 4]}], 15),
     ],
 )
 def test_walking_kinds_changes_no_choice_under_other_rules(rules, sets, monkeypatch):

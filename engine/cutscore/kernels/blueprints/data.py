@@ -8,7 +8,7 @@ In a large bank, units that are in the same rows with the same weights form a *k
 tell them apart, so a step looks only at the best few of each, and the first stands for them all in
 a row's members. A unit's state is then set up when an examinee first *meets* it. In a *graded* row,
 which is that of a sum or a mean, a kind's weights are only near to each other, as are its ranks.
-There are no kinds where items are picked from sets.
+A set that is picked from is a kind of its own, and so is each of its items.
 """
 
 from collections.abc import Sequence
@@ -85,6 +85,7 @@ class CompiledRow:
     high_share: int
     family: int  # of counting rows that share no member
     origin: int  # as in `Matrix.origins`
+    is_by_kind: bool  # its members stand for their kinds
     grade: int  # its number among the graded, or NONE. Only a blueprint with kinds has any
 
 
@@ -115,6 +116,7 @@ class Place:
     is_swapped: bool  # within this step
     slot: int  # in the list of those ahead
     tabu_until: int  # the move until which the search may not flip it again
+    is_depleted: bool  # it opens a set, some of whose picks are barred
     refreshed: int  # the last step in which it was, where there are kinds
 
 
@@ -181,11 +183,13 @@ class CompiledBlueprint(NamedTuple):
     shadow_tests: Ints = np.empty((0, 0), np.int64)  # [test, any]: its columns, and then NONE
 
     kinds: Sequence[Kind] = records(Kind, 0)  # this and the rest are empty if there are none
+    leading_kinds: int = 0  # how many can lead a turn; those of picks come after them
     kind_of: Indexes = NO_INDEXES  # [unit]
     rankings: Ranking = np.empty((0, 0), RANKED)  # [row of `values`, rank]; the last is by number
     unit_values: Floats = NO_TABLE  # `values` transposed, so that a unit's stay in the CPU's cache
     unit_prices: Floats = NO_TABLE  # likewise
-    least_prices: Floats = NO_TABLE  # [row of `prices`, kind]
+    least_prices: Floats = NO_TABLE  # [row of `prices`, leading kind and then opener's picks]
+    pick_bounds: Floats = np.empty((0, 0, 0))  # [row of `values`, opener] → see `_bound_openers`
     weights: Floats = NO_TABLE  # [grade, unit]
     spans: Floats = np.empty((0, 0, 0))  # [grade, kind] → the least weight and the greatest
     graded_lookahead: Ints = NO_INTS  # the graded rules, which are then not in `lookahead`
@@ -201,7 +205,7 @@ class ShadowTest(NamedTuple):
     met_by: Ints  # [unit]: the last examinee who met it
     status: Scores  # [column]
     kind_status: Scores  # [column that is first of its kind]; without kinds, `status` itself
-    least_prices: Indexes  # [kind]
+    least_prices: Indexes  # one row of the blueprint's
     ceilings: Floats  # [member of a row]: the most that adding one of its kind could score
     places: Sequence[Place]
     totals: Sequence[Total]
@@ -230,8 +234,8 @@ def new_shadow_test(blueprint: CompiledBlueprint, admission: Chances, costs: Flo
         met_by=np.zeros(units, np.int64),
         status=status,
         kind_status=np.empty_like(status) if has_kinds else status,
-        least_prices=np.zeros(len(blueprint.kinds), np.int32),
-        ceilings=np.empty(2 * len(blueprint.kinds)),
+        least_prices=np.zeros(blueprint.least_prices.shape[1], np.int32),
+        ceilings=np.empty(2 * blueprint.leading_kinds),
         places=records(Place, columns),
         totals=records(Total, rows),
         ahead=np.empty(columns, np.int32),

@@ -14,7 +14,7 @@ def highest_key_below(blueprint: CompiledBlueprint, shadow: ShadowTest, ceiling:
     """Return the highest key that is below `ceiling`."""
     offset, ranked = shadow.search.offset, blueprint.rankings[int(shadow.search.value_row)]
     highest = NO_KEY
-    for number, kind in enumerate(blueprint.kinds):
+    for number, kind in enumerate(blueprint.kinds[: blueprint.leading_kinds]):
         price, favour = shadow.least_prices[number], shadow.keys[kind.first_unit]
         if favour == NO_KEY or shadow.kind_status[kind.first_unit + offset] == BARRED:
             continue

@@ -169,6 +169,7 @@ def _set_net_values(blueprint: CompiledBlueprint, shadow: ShadowTest) -> None:
     row, weight = search.price_row, search.price_weight
     if len(blueprint.kinds):
         _read_between(blueprint.least_prices, row, weight, search.nudge, shadow.least_prices)
+        _bound_openers(blueprint, shadow)
         for k in range(search.ahead):
             refresh(blueprint, shadow, shadow.ahead[k])
         return
@@ -179,6 +180,23 @@ def _set_net_values(blueprint: CompiledBlueprint, shadow: ShadowTest) -> None:
     for unit in range(len(blueprint.items), units):
         _value_set(blueprint, shadow, unit)
     _charge(shadow, 0, units if search.markup else 0)
+
+
+@kernel
+def _bound_openers(blueprint: CompiledBlueprint, shadow: ShadowTest) -> None:
+    """Give each set that is picked from the most that its net value can be, until it is refreshed.
+
+    That rests on the sum of its fewest best picks, which fails once any is barred, and on the next.
+    """
+    first, prices = shadow.search.offset, shadow.least_prices
+    bounds = blueprint.pick_bounds[int(shadow.search.value_row)]
+    for k, unit in enumerate(blueprint.openers):
+        about, price = blueprint.columns[unit], prices[blueprint.leading_kinds + k]
+        picks = bounds[k, 0] - about.fewest * price
+        picks += (about.most - about.fewest) * max(bounds[k, 1] - price, 0.0)
+        shadow.net_values[unit + first] = int(picks) - prices[blueprint.kind_of[unit]]
+        if shadow.places[unit + first].is_depleted:
+            refresh(blueprint, shadow, unit + first)
 
 
 @kernel
@@ -220,7 +238,7 @@ def rank_units(blueprint: CompiledBlueprint, shadow: ShadowTest) -> None:
     """Give each unit that can lead a turn a key, which is higher the sooner it should be tried."""
     first, keys, shortfalls = shadow.search.offset, shadow.keys, shadow.shortfalls
     status, net_values = shadow.status[first:], shadow.net_values[first:]
-    for kind in blueprint.kinds:
+    for kind in blueprint.kinds[: blueprint.leading_kinds]:
         keys[kind.first_unit] = 0
     units = 0 if len(blueprint.kinds) else len(keys)
     for unit in range(units):
@@ -296,7 +314,7 @@ def _keep_order(blueprint: CompiledBlueprint, shadow: ShadowTest) -> None:
     for k in range(search.ahead):
         if ranks[shadow.ahead[k]] != NONE:
             search.next_rank = min(search.next_rank, ranks[shadow.ahead[k]])
-    for kind in blueprint.kinds:
+    for kind in blueprint.kinds[: blueprint.leading_kinds]:
         if _is_out_of_order(shadow, kind.lowest_rank, kind.highest_rank):
             keys[kind.first_unit] = NO_KEY
     for unit in range(0 if len(blueprint.kinds) else len(ranks)):
@@ -361,7 +379,7 @@ def _favour_due(blueprint: CompiledBlueprint, shadow: ShadowTest, start: int, en
             return
         if owed >= length - taken:
             family_rows = blueprint.family_rows[blueprint.rows[blueprint.lookahead[start]].family]
-            for kind in blueprint.kinds:
+            for kind in blueprint.kinds[: blueprint.leading_kinds]:
                 keys[kind.first_unit] += FAVOUR * (due >> family_rows[kind.first_unit] & 1)
             for unit in range(0 if len(blueprint.kinds) else len(keys)):
                 keys[unit] += FAVOUR if due >> family_rows[unit] & 1 else 0

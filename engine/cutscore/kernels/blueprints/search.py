@@ -187,8 +187,7 @@ def _best_flip(
     goal = Goal(row, wanted, kept, limits.violation_cost * _total_violation(shadow), limits)
     may_add, may_drop = wanted > 0 or not about.heaviest, wanted < 0 or not about.heaviest
     best, first, end = (-inf, -NONE), about.first_member, blueprint.rows[row + 1].first_member
-    is_by_kind = len(blueprint.kinds) > 0 and not about.is_own
-    if is_by_kind or end - first > search.ahead * (NARROW if may_add else 1):
+    if about.is_by_kind or end - first > search.ahead * (NARROW if may_add else 1):
         end = about.first_pick if may_add else first  # a pick can be added only to an open set
         for k in range(search.ahead if may_drop or len(blueprint.openers) else 0):
             column = shadow.ahead[k]
@@ -200,7 +199,7 @@ def _best_flip(
                 if not shadow.places[pick].is_held:
                     best = _better(blueprint, shadow, goal, best, pick)
                 item = blueprint.items[item].following
-    if is_by_kind:
+    if about.is_by_kind:
         return -(_best_of_kinds(blueprint, shadow, goal, best) if may_add else best)[1]
     for m in range(first, end):
         column = members[m].other
@@ -238,7 +237,10 @@ def _best_of_kinds(
         price = shadow.least_prices[number] if is_valued else 0
         for place in range(kind.start, kind.end):
             column = ranked[place]["item"] + start
-            if (ranked[place]["upper_bound"] - price + ceilings[m], -column) <= best:
+            most = ranked[place]["upper_bound"] - price
+            if is_valued and blueprint.columns[column].size == 0:
+                most = shadow.net_values[column]
+            if (most + ceilings[m], -column) <= best:
                 break
             refresh(blueprint, shadow, column)
             best = _better(blueprint, shadow, goal, best, column)
@@ -368,6 +370,9 @@ def _next_incoming(
     chosen, least = NONE, 2**62
     for unit in blueprint.openers:
         opener = unit + shadow.search.offset
+        if opener - (shadow.net_values[opener] << 20) >= least:  # which may be only a bound
+            continue
+        refresh(blueprint, shadow, opener)
         key = opener - (shadow.net_values[opener] << 20)
         is_next = floor < key < least and not shadow.places[opener].is_held
         if is_next and _may_add(blueprint, shadow, opener, limits):

@@ -64,6 +64,8 @@ def clear(blueprint: CompiledBlueprint, shadow: ShadowTest) -> None:
             shadow.kind_status[column] = AVAILABLE if is_usable else BARRED
     for unit in range(0 if len(blueprint.kinds) else units):
         _clear_unit(blueprint, shadow, unit)
+    for unit in blueprint.openers:
+        meet(blueprint, shadow, unit)
 
 
 @large_kernel
@@ -87,7 +89,8 @@ def _clear_unit(blueprint: CompiledBlueprint, shadow: ShadowTest, unit: int) -> 
     column = unit
     while column < len(shadow.status):
         place = shadow.places[column]
-        place.is_held, place.is_swapped, place.tabu_until = False, False, 0
+        place.is_held = place.is_swapped = place.is_depleted = False
+        place.tabu_until = 0
         shadow.status[column] = BARRED if item == NONE else UNADMITTED if shortfall else AVAILABLE
         shadow.values[column] = shadow.net_values[column] = 0
         column += len(shadow.keys)
@@ -150,7 +153,14 @@ def bar(blueprint: CompiledBlueprint, shadow: ShadowTest, item: int) -> None:
     if unit != NONE:
         meet(blueprint, shadow, unit)
         for column in range(unit, len(shadow.status), len(shadow.keys)):
-            shadow.status[column] = max(shadow.status[column], BARRED)
+            _bar_in(blueprint, shadow, shadow.status, column)
+
+
+@kernel
+def _bar_in(blueprint: CompiledBlueprint, shadow: ShadowTest, status: Scores, column: int) -> None:
+    status[column] = max(status[column], BARRED)
+    if len(blueprint.openers) and blueprint.columns[column].opener != NONE:
+        shadow.places[blueprint.columns[column].opener].is_depleted = True
 
 
 @large_kernel
@@ -248,7 +258,7 @@ def _give_column(blueprint: CompiledBlueprint, shadow: ShadowTest, column: int) 
             for m in range(blueprint.rows[row].first_member, blueprint.rows[row + 1].first_member):
                 member = blueprint.members[m]
                 if span_of(blueprint, row, member.other, member.weight)[0] > room:
-                    status[member.other] = max(status[member.other], BARRED)
+                    _bar_in(blueprint, shadow, status, member.other)
 
 
 @kernel
