@@ -207,11 +207,12 @@ def test_prices_that_would_help_a_guesser_are_set_for_a_lower_rate_which_live_se
 
 
 def test_where_any_prices_would_help_a_guesser_the_tests_are_those_of_the_lottery(caplog):
-    design, thetas = (
-        prepared(make_design(**steep_few(240, 0.0, 80, 0.4, 0.0))),
-        standard_normal(8, 0, 300),
-    )
-    assert "the cap is held by lottery" in caplog.text
+    caplog.set_level("INFO", "cutscore")
+    asked = make_design(**steep_few(240, 0.0, 80, 0.4, 0.0), name="small")
+    design, thetas = prepared(asked), standard_normal(8, 0, 300)
+    assert not prepared(asked.revised(cutscores=[0.01])).prices
+    [said] = caplog.records  # once, and not as a warning, since there is nothing to mend
+    assert "the cap is held by lottery" in said.message and said.levelname == "INFO"
     assert (sitting(design, thetas).items == sitting(as_lottery(design), thetas).items).all()
     assert admission_now(design, 100, 0, {"M1": 38}) == admission_now(
         as_lottery(design), 100, 0, {"M1": 38}

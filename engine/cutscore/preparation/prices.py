@@ -6,6 +6,7 @@ them. Spreading exposure over more items does, and costs only a part of the gain
 """
 
 import logging
+from functools import lru_cache
 from math import ceil, isnan
 from statistics import NormalDist
 
@@ -39,7 +40,6 @@ MARGIN = 1.1  # on the answers that the lottery asks of a guesser, for the error
 SHARES = 1, 0.88, 0.8, 0.65  # of the cap, tried in turn; any less would cost all that prices gain
 MOST_GROWTH = 1.25  # of the mean length, which soars once a lower rate leaves only poor items
 CLOSE = 0.2  # the share of candidates, nearest to the cutscore, whom prices must still serve
-NO_SAFE_PRICES = "Prices would help a guesser on this bank, so the cap is held by lottery."
 
 
 def with_safe_prices(design: Design, population: Prior) -> Design:
@@ -63,8 +63,14 @@ def with_safe_prices(design: Design, population: Prior) -> Design:
             break
         if isnan(learnt_to_pass(priced, exposure, thetas, SEED, GUESSERS, below=needed)):
             return priced
-    logging.getLogger("cutscore").warning("%s: %s", design.name, NO_SAFE_PRICES)
+    _mention_lottery(design.name)
     return design
+
+
+@lru_cache  # a study prepares many designs of one name
+def _mention_lottery(name: str) -> None:
+    note = "%s: wherever prices would help a guesser, the cap is held by lottery."
+    logging.getLogger("cutscore").info(note, name)
 
 
 def with_prices(design: Design, population: Prior, rate: float) -> tuple[Design, Chances]:
