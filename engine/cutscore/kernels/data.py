@@ -276,7 +276,7 @@ class Workspace(NamedTuple):
     points: Floats  # [point] → grid position, weight: where posterior mutual information looks
     status: Scores  # [item]
     admission: Chances  # [item]; empty unless exposure is capped
-    costs: Floats  # [item]: its price with its surcharge; ∞ once a scan has found it ineligible
+    costs: Floats  # [item]: its price with its surcharge; ∞ once it is known to be ineligible
     given: Floats  # [area]
     skipped: Indexes  # [tier, list, area], flat: all that are ranked before this are ineligible
     turn: Ints  # the items that come next

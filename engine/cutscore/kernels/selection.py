@@ -127,6 +127,10 @@ def _choose_within(plan: Plan, work: Workspace, context: SelectionContext, area:
     if plan.selector.method == RANDOM:
         return at_random(work, candidates)
     candidates, may_rescan = candidates[start:], plan.selector.method == WEIGHTED
+    if context.markup and plan.selector.method == EXACT and len(work.shortlist) == 1:
+        rank = _clear_winner(plan.pricing, work, context, candidates)
+        if rank != NONE and is_eligible(work, candidates[rank]["item"]):
+            candidates = candidates[rank : rank + 1]
     while _shortlist(plan, work, context, candidates) and may_rescan:
         candidates, may_rescan = lists[-1][first:end], False  # this list settles near-ties
     pick, choices = 0, min(plan.selector.randomesque, state.listed)
@@ -134,6 +138,27 @@ def _choose_within(plan: Plan, work: Workspace, context: SelectionContext, area:
         pick = int(choices * draws.uniform(state.stream, draws.RANDOMESQUE, state.length))
     state.criterion = work.shortlist_values[pick]
     return int(work.shortlist[pick])
+
+
+@kernel
+def _clear_winner(
+    pricing: Pricing, work: Workspace, context: SelectionContext, candidates: Ranking
+) -> int:
+    """Return the rank with the highest net value, where bounds are exact; NONE if nearly tied.
+
+    Under prices the lead changes hands often, and this scan has no branch to mispredict for that.
+    """
+    prices, costs, winner, best, second = pricing.prices, work.costs, 0, -inf, -inf
+    for rank, ranked in enumerate(candidates):
+        most, item = ranked["upper_bound"], np.uint32(ranked["item"])
+        if most < best:
+            second = max(second, most)
+            break
+        value = most + context.ranked_markup * prices[item] - context.markup * costs[item]
+        loser = value if value < best else best
+        second = loser if loser > second else second
+        winner, best = rank if value > best else winner, value if value > best else best
+    return winner if best - second > TIE * (1 + 2 * abs(best)) else NONE
 
 
 @kernel

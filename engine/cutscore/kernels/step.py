@@ -78,6 +78,8 @@ def record(plan: Plan, work: Workspace, item: int, score: int) -> None:
     work.path[state.length] = item
     state.length += 1
     bar_with_enemies(plan.content, work.status, item)
+    if item < len(work.costs) and not plan.blueprint.search_address:
+        work.costs[item] = inf
     if plan.content.areas[item] == NONE:
         return
     row = tables.first_row[item] + score
