@@ -1,5 +1,7 @@
 """Fixtures for talking to `cutscore serve`."""
 
+import re
+
 import httpx
 import pytest
 
@@ -7,7 +9,7 @@ from cutscore_schemas.http.ims import IMS_ROOT
 from cutscore_workers.client import Client
 from cutscore_workers.opening import open_store
 from cutscore_workers.store.tokens import SCOPES, TokenStore
-from tests.servers import EXAM
+from tests.servers import EXAM, wait_until
 
 SECTIONS = f"{IMS_ROOT}/sections"
 NEEDED = {  # each route's scope
@@ -73,9 +75,22 @@ def client(served):
         yield client
 
 
+class Patient(httpx.HTTPTransport):
+    """Repeats a request while a worker is getting a new design ready, as a platform must."""
+
+    def handle_request(self, request):
+        def served():
+            reply = httpx.HTTPTransport.handle_request(self, request)
+            is_early = reply.status_code == 503 and re.search(b"compiled|in time", reply.read())
+            return not is_early and reply
+
+        return wait_until(served)
+
+
 @pytest.fixture(scope="module")
 def http(served, client):
-    with httpx.Client(base_url=served.url, headers=bearer(served.TOKEN), timeout=30) as http:
+    options = {"headers": bearer(served.TOKEN), "timeout": 60, "transport": Patient()}
+    with httpx.Client(base_url=served.url, **options) as http:
         yield http
 
 

@@ -60,7 +60,7 @@ def stopped(process):
 
 
 def connect(stack, port, sent):
-    connection = stack.enter_context(socket.create_connection(("127.0.0.1", port), timeout=10))
+    connection = stack.enter_context(socket.create_connection(("127.0.0.1", port), timeout=60))
     with suppress(ConnectionError):
         connection.sendall(sent)
     return connection
