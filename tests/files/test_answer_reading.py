@@ -93,6 +93,7 @@ def test_items_outside_the_bank_are_left_out_on_request(read):
         ("m1,007" + " / 1,2" * 40 + " / 1", "row 42: the table has 2 columns, but this row 1"),
         ("m1,007 / 1,0,1", "row 2: the table has 2 columns"),
         ('m1,id / 1,"a / 0,b', "row 2: a quote is never closed"),
+        ('m1,id / 1,"a / 0,b / 1,"c"', 'row 2: a stray " joins'),
         ("m1,M_2,007 / 1,0,1", "'M_2' holds scores, but is no item.*did you mean 'M-2'"),
         ("m1,M_2" + " / 1," * 40 + " / ,1", "'M_2' holds scores"),
         ("Ann,1,0 / id,m1,007 / Zoe,0,1", "row 1: looks like data, but is above the table"),

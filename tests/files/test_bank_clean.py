@@ -211,3 +211,25 @@ def test_zeros_in_a_column_that_other_rows_leave_blank_are_asked_about(read):
     rows = [f"M{n},-1.2{n % 10},{n / 50 - 0.31:.2f}," for n in range(40)]
     text = " / ".join(["id,b1,b2,b3", *rows, *(f"K{n},-1.15,-0.45,0.00" for n in range(3))])
     assert "in K0, K1, K2, may be padding" in lines_of_refusal(read, text, model="GRM")[0]
+
+
+def test_a_heading_may_be_wrapped_over_two_lines(read):
+    bank = read('id,a,b,"content / area",key / K1,1.2,0.5,law,A / K2,1.3,-0.4,tax,B')
+    assert bank.ids == ("K1", "K2") and bank.attributes["content\narea"] == ("law", "tax")
+
+
+def test_a_stem_of_several_lines_is_no_run_of_rows(read):
+    bank = read('id,b,stem / K1,0.5,"Which? / Red, green, or blue" / K2,-0.4,"Why? / "')
+    assert bank.attributes["stem"] == ("Which?\nRed, green, or blue", "Why?")
+
+
+def test_an_item_that_happens_to_be_its_name_can_be_kept(read):
+    text = "id,b / K,-1.5 / L,0.5 / M,-0.5"
+    assert read(text).ids == ("K", "L") and read(text, keep=["M"]).ids == ("K", "L", "M")
+
+
+def test_decimal_commas_between_semicolons_under_unknown_names_are_not_split(read):
+    text = "Nom;Pente;Seuil / Q1;1,5;0,25 / Q2;1,5;0,75"
+    assert "among the columns Nom, Pente, Seuil" in lines_of_refusal(read, text)[0]
+    bank = read(text, columns={"id": "Nom", "a": "Pente", "b": "Seuil"})
+    assert (bank.a.tolist(), bank.b.tolist()) == ([1.5, 1.5], [[0.25], [0.75]])

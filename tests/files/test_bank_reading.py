@@ -94,6 +94,8 @@ def test_settings_settle_what_a_file_leaves_open(read):
         ("id,b / #REF!,0", "row 2, column id: an id is"),
         ("id,a,b / M1,1,5,0,3", "row 2: .* decimal comma"),
         ('id,b,note / M1,0,"open / M2,1,x', "row 2: a quote is never closed"),
+        ('id,b,note / M1,0,"open / M2,1,x / M3,2,"y"', 'row 2: a stray " joins'),
+        ('id;area;b / M1;law;0 / M2;";1 / M3;";2', 'row 3: a stray " joins'),
         ("id,b / M1,0.5 / id,a,b / M2,1,0", "row 3: the table has 2 columns"),
         ("id,b, / M1,0,0.2", "row 2: '0.2' is in a column with no name"),
         ("id,model,a,b / M1,NRM,1,0", "row 2, column model: unknown model 'NRM'"),

@@ -199,11 +199,21 @@ def _split_file(path: Path, separator: str, start: int) -> Iterator[Line]:
         for number, row in enumerate(rows, start):
             if row == [end]:
                 return
+            if "\n" in "".join(row).strip() and end not in row[-1] and _holds_rows(row, separator):
+                cause = 'a stray " joins this row to those below; remove it'
+                raise CutscoreError(f"{path}, row {number}: {cause}")
             if any(cells := list(map(cell_text, row))):
                 yield number, cells
     except csv.Error:
         number += 1
     raise CutscoreError(f"{path}, row {number}: a quote is never closed, or a cell is too long")
+
+
+def _holds_rows(row: list[str], separator: str) -> bool:
+    """Tell whether each line of a row is a whole row. In prose, a space follows a comma."""
+    lines = filter(None, separator.join(row).split("\n"))
+    widths = {1 + line.count(separator) - line.count(f"{separator} ") for line in lines}
+    return widths == {len(row)}
 
 
 def count_numbers(cells: list[str]) -> int:

@@ -130,7 +130,9 @@ class TextTable:
     @classmethod
     def under(cls, sheet: Sheet) -> Self:
         """Make the table under a sheet's header, as `checked` does."""
-        return cls.checked(str(sheet.path), sheet.first[1], sheet.lines(sheet.first[0] + 1))
+        _, whole = next(lines := sheet.lines())  # the search saw one line of a wrapped heading
+        names = whole if any("\n" in name for name in whole) else sheet.first[1]
+        return cls.checked(str(sheet.path), names, lines)
 
     @cached_property
     def rows(self) -> list[Line]:

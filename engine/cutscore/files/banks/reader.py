@@ -146,7 +146,8 @@ class _Reader:
         labels, where = seen.cells("id") or seen.table.column(0), self.source.where
         parameters = [seen.table.columns[seen.roles[role]] for role in seen.parameters]
         last = takewhile(lambda row: names_statistic(labels[row]), reversed(range(len(ids))))
-        gone = summary_rows({row: labels[row] for row in last}, parameters)
+        kept = self.source.keep or ()
+        gone = summary_rows({r: labels[r] for r in last if labels[r] not in kept}, parameters)
         gone = gone if len(ids) - 1 in gone else []  # among items, one may be their median
         rows = [row for row in range(len(ids)) if row not in gone]
         if summaries := [labels[row] for row in gone]:
