@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from cutscore import Session, load_study
+from cutscore import Session, load_design, load_study
 from cutscore.design.design import Design
 from cutscore.design.sufficiency import check_withdrawal
 from cutscore.preparation.designs import prepared
@@ -123,6 +123,23 @@ def test_targets_that_enemies_could_starve_are_planned_for_or_refused():
         CutscoreError, match=r"cannot meet these rules together:\n.*enemies(?s:.*)if_short"
     ):
         prepared(in_two_areas(dict.fromkeys((1, 3, 5, 7), "M2 M4 M6 M8"), **FIXED))
+
+
+def in_three_areas(if_short, **tables):
+    bank = inline_bank(*({"b": 0, "content": "ABC"[n % 3]} for n in range(12)))
+    content = {"targets": {"A": 34, "B": 33, "C": 33}, "if_short": if_short}
+    return load_design({"bank": bank, "content": content, "stopping": FIXED} | tables)
+
+
+def test_a_start_that_loses_an_area_is_refused_in_that_areas_name():
+    with pytest.raises(CutscoreError, match=r"cannot meet content\.targets: C$"):
+        Session(in_three_areas("plan"), excluded=["M3", "M6", "M9", "M12"])
+
+
+def test_an_author_is_told_that_targets_do_not_give_way_beside_a_blueprint():
+    assert not in_three_areas("give-way").notes
+    (note,) = in_three_areas("give-way", blueprint={"rules": [{"count": 6}]}).notes
+    assert note.startswith("content.if_short is ignored")
 
 
 def test_a_test_that_can_use_up_an_area_stops_there():

@@ -210,6 +210,13 @@ def test_times_and_a_custom_rules_column_are_not_a_thousandth_of_what_they_are()
     assert typical_seconds(design.bank)[0] == 1480
 
 
+def test_every_set_that_its_file_lacks_or_repeats_is_named_with_the_file(tmp_path):
+    (path := tmp_path / "texts.csv").write_text("x,words\np,300\nP,510\n")
+    faults = r"texts\.csv: the set 'p' is listed twice\n.*texts\.csv: has no row .* 'q', 'r'$"
+    with pytest.raises(cutscore.CutscoreError, match=faults):
+        design_with(list("pqqr"), {"sets": {"attribute": "x", "attributes": str(path)}})
+
+
 def test_a_passages_words_are_not_a_thousandth_of_what_they_are(tmp_path):
     (path := tmp_path / "texts.csv").write_text('x,words\np,"3,020"\nq,510\n')
     rules = [{"of": "sets", "where": "words > 600", "count": [0, 1]}]

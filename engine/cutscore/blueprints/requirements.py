@@ -1,6 +1,7 @@
 """A blueprint's rules put to a bank: its sets, and what each rule is about and allows."""
 
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import ceil, floor
 from typing import Self
@@ -13,7 +14,7 @@ from cutscore_schemas.arrays import Flags, Floats, Ints
 from cutscore_schemas.cells import STORED_NONE
 from cutscore_schemas.design.bank import Bank
 from cutscore_schemas.design.blueprint import Blueprint, BlueprintRule, Sets
-from cutscore_schemas.errors import CutscoreError, Message, refuse
+from cutscore_schemas.errors import CutscoreError, Message, refuse, some_of
 
 NO_SET = -1
 MAX_SET_ITEMS = 200
@@ -71,14 +72,19 @@ def _own_columns(sets: Sets, names: tuple[str, ...]) -> dict[str, tuple[str, ...
         raise ValueError("sets.attributes: the columns differ in length")
     has_own_name = sets.attribute.casefold() in map(str.casefold, table)
     key = "id" if "id" in map(str.casefold, table) and not has_own_name else sets.attribute
-    rows: dict[str, int] = {}
-    for row, name in enumerate(table[_column(key, list(table), "sets.attributes")]):
-        if rows.setdefault(name, row) != row and name:
-            raise ValueError(f"sets.attributes: the set {name!r:.60} is listed twice")
-    for name in names:
-        if name not in rows:
-            raise ValueError(f"sets.attributes: has no row for the set {name!r:.60}")
+    ids = table[_column(key, list(table), "sets.attributes")]
+    refuse([f"sets.attributes: {fault}" for fault in unmatched_sets(ids, names)])
+    rows = {name: row for row, name in enumerate(ids)}
     return {key.lower(): tuple(cells[rows[n]] for n in names) for key, cells in table.items()}
+
+
+def unmatched_sets(ids: Sequence[str], names: Iterable[str]) -> Iterator[str]:
+    """Word the faults of a table of sets whose rows, `ids`, do not hold each of `names` once."""
+    counts = Counter(filter(None, ids))
+    if repeated := [f"{name!r:.60}" for name in counts if counts[name] > 1]:
+        yield f"the set {some_of(repeated)} is listed twice"
+    if lacking := [f"{name!r:.60}" for name in dict.fromkeys(names) if name not in counts]:
+        yield f"has no row for the set {some_of(lacking)}"
 
 
 def _column(name: str, names: list[str], key: str) -> str:

@@ -180,8 +180,15 @@ def conflicting_rules(
                 raise
             return False
 
-    candidates = sorted(set(sources.tolist()) - {LENGTH, STRUCTURE})
+    def share_left(source: int) -> float:
+        if allowed is None or source == ENEMIES or ranges[source].of_sets:
+            return 1.0
+        units = programme.carriers[ranges[source].members]
+        return 1 - float(np.sum(~allowed[units[units >= 0]])) / max(len(units), 1)
+
+    # Of several conflicts, the search finds that of the earliest rules: those that lost most.
     ranges = programme.requirements.ranges
+    candidates = sorted(sorted(set(sources.tolist()) - {LENGTH, STRUCTURE}), key=share_left)
     return [
         "the bank's enemies" if source == ENEMIES else ranges[source].name
         for source in sorted(_needed(conflict, [], candidates, True))

@@ -70,7 +70,13 @@ class Design(Draft):
     @property
     def doubts(self) -> tuple[str, ...]:
         """Where its rules may not do what its author meant."""
-        return tuple(self.programme.requirements.notes) if self.programme else ()
+        notes = tuple(self.programme.requirements.notes) if self.programme else ()
+        unused = "content.if_short is ignored: it is for targets with no blueprint, sets or stages."
+        return (*notes, unused) if self._states_if_short and not self.content.if_short else notes
+
+    @property
+    def _states_if_short(self) -> bool:
+        return "if_short" in (self.written or {}).get("content", {})
 
     @property
     def notes(self) -> list[str]:
@@ -93,7 +99,7 @@ class Design(Draft):
     @cached_property
     def as_first_meant(self) -> "Design":
         """Do as `with_usual_prior` does, and let targets give way unasked, as they also did."""
-        if not self.content.if_short or "if_short" in (self.written or {}).get("content", {}):
+        if not self.content.if_short or self._states_if_short:
             return self.with_usual_prior
         return self.with_usual_prior.revised(content=dict(self.content) | {"if_short": "give-way"})
 

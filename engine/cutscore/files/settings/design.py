@@ -14,13 +14,13 @@ from typing import Any, Self
 from cutscore.blueprints.cell_checks import SETS, Asked, asked_by, for_rules
 from cutscore.blueprints.conditions import Comparison, find_column, renamed
 from cutscore.blueprints.pool import make_pool
-from cutscore.blueprints.requirements import named_rules, read_requirements
+from cutscore.blueprints.requirements import named_rules, read_requirements, unmatched_sets
 from cutscore.design.design import Design, design_from
 from cutscore.files.banks.reader import load_bank, read_bank
 from cutscore.files.disk import locate
 from cutscore.files.settings.constraints import read_constraints, read_sets
 from cutscore.files.settings.reader import read_settings, settings_path
-from cutscore_schemas.cells import is_missing, normalised, with_decimal_mark
+from cutscore_schemas.cells import STORED_NONE, is_missing, normalised, with_decimal_mark
 from cutscore_schemas.design.bank import Bank
 from cutscore_schemas.design.bank_source import BankSource
 from cutscore_schemas.design.blueprint import Blueprint, BlueprintRule, Sets, Stages
@@ -183,7 +183,9 @@ def reconciled(
         table = {name: with_decimal_mark(cells, bank.decimal) for name, cells in table.items()}
         place = f"{source}: {''.join(files_named(named, 'sets')) or 'sets.attributes'}: "
         table = _as_stored(table, ids, "stindex", asked, [], place, bank)
-        refuse([place + one for one in _clashes(rules, attributes[key], attributes, ids, table)])
+        lacking = unmatched_sets(ids, (n for n in attributes[key] if ids and n not in STORED_NONE))
+        clashes = _clashes(rules, attributes[key], attributes, ids, table)
+        refuse([place + fault for fault in (*lacking, *clashes)])
         settings = with_setting(settings, "sets.attributes", table) if sets.attributes else settings
     if stages and (name := (stages.attribute or "").lower()) in attributes:
         modules = {module for panel in stages.panels or () for stage in panel for module in stage}
