@@ -106,7 +106,9 @@ def test_a_drifted_item_gets_its_true_difficulty_though_the_candidates_got_abler
     design = make_design(bank=varied_bank(2, 150, kinds, (1, 2)), **ADAPTIVE)
     items, old = most_used(design, 10), design.bank
     stages = (people(500), USUAL), (people(3500, 0.6), drifting(design, items, 0.8))
-    bank = next_version(design, analysed(design, 1, *stages)).bank
+    version = next_version(design, found := analysed(design, 1, *stages))
+    bank, again = version.bank, next_version(version.design, found)  # as just after publishing
+    assert set(again.actions.values()) == {"kept"}
     is_new = np.char.startswith(bank.attributes[ACTION], "re-estimated: harder")
     assert bank.ids == old.ids and set(np.flatnonzero(is_new)) == set(items)
     assert np.array_equal(bank.b[~is_new], old.b[~is_new], equal_nan=True)

@@ -5,6 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from cutscore.blueprints.conditions import find_column, parse_condition
 from cutscore.blueprints.pool import make_pool
 from cutscore.calibration.analysis import SCALING_COLUMN
@@ -29,6 +31,7 @@ ACTION = "monitor_action"  # the column that says what was done: one of these, a
 KEPT, ESTIMATED, ADDED, ON_TRIAL, REMOVED = "kept", "re-estimated", "added", "on trial", "removed"
 SENT_BACK = "back to pretest"
 WIDEST_SE = 0.5  # of a new item's difficulty; past this, its 95% margin is over 1 on θ
+LEAST_MOVE = 0.05  # on θ; a new estimate that is nearer than this is not worth a new version
 GIVE_ATTRIBUTES = ", which --attributes can give"
 HEADING = """The design that was monitored, with its next bank.
 Put new items in pretest.items, and publish this file."""
@@ -65,7 +68,7 @@ def next_version(
     """
     old, estimates = design.bank, analysis.estimates
     pretest = design.pretest.items if design.pretest else ()
-    actions = dict.fromkeys(design.item_ids, KEPT) | dict(_on_changes(analysis, pretest))
+    actions = dict.fromkeys(design.item_ids, KEPT) | dict(_on_changes(analysis, old, pretest))
     actions |= {i: f"{REMOVED}: withdrawn" for i in withdrawn if REMOVED not in actions.get(i, "")}
     actions |= dict.fromkeys(compromised, f"{REMOVED}: compromised")
     actions = {item: actions[item] for item in design.item_ids}
@@ -76,7 +79,8 @@ def next_version(
 
     # An item in doubt gets its new difficulty too, in case a design of the user's own scores it.
     bank, listed = old, [item for item in pretest if item not in removed]
-    for new, wanted in ((estimates.drifted, old.index), (estimates.pretest, set(listed))):
+    changed = {item for item in old.ids if actions[item] != KEPT or item in pretest}
+    for new, wanted in ((estimates.drifted, changed), (estimates.pretest, set(listed))):
         if new and (own := [item for item in new.ids if item in wanted]):
             bank = extended(bank, replace(new, a=new.a * new.D / old.D, D=old.D).only(own), (), ())
     bank = bank.only([item for item in actions if item in bank.index and item not in removed])
@@ -109,13 +113,15 @@ def next_version(
         return NextVersion(actions, bank, obstacle=obstacle)
 
 
-def _on_changes(analysis: Analysis, pretest: Collection[str]) -> Iterator[tuple[str, str]]:
+def _on_changes(
+    analysis: Analysis, bank: Bank, pretest: Collection[str]
+) -> Iterator[tuple[str, str]]:
     """Yield what to do with each item that cannot be scored as it stands.
 
     One that may have leaked is neither trusted nor lost: it goes back to pretest, where it costs
     nobody anything, and next year's answers decide.
     """
-    notes = analysis.estimates.notes
+    notes, drifted = analysis.estimates.notes, analysis.estimates.drifted
     for change in analysis.changes:
         item, flag = analysis.exam.ids[change.item], change.flag
         if not change.is_lasting or (item in pretest and flag != LEAKED):
@@ -126,9 +132,15 @@ def _on_changes(analysis: Analysis, pretest: Collection[str]) -> Iterator[tuple[
             yield item, f"{SENT_BACK}: {flag}, so it is unscored until its answers tell which"
         elif item in notes:
             yield item, f"{SENT_BACK}: {flag}, and since then {notes[item]}"
-        else:
+        elif not (drifted and _agree(drifted, bank, item)):
             yield item, f"{ESTIMATED}: {flag}"
     yield from ((i, f"{REMOVED}: {notes[i]}") for i in pretest if notes.get(i) == LIKELY_LEAKED)
+
+
+def _agree(new: Bank, old: Bank, item: str) -> bool:
+    """Tell whether a bank has an item's new difficulty already, as when it was just published."""
+    found = [np.nanmean(bank.b[bank.index[item]]) for bank in (new, old) if item in bank.index]
+    return len(found) == 2 and bool(np.ptp(found) < LEAST_MOVE)
 
 
 def _unnamed(old: Design, new: Design) -> Design:
