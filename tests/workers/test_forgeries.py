@@ -1,5 +1,6 @@
 """Someone who can write to the store, but has no key, changes a session."""
 
+import os
 import sys
 
 import pytest
@@ -16,7 +17,7 @@ from cutscore_workers.live.handler import CommandHandler
 from cutscore_workers.opening import open_store
 from cutscore_workers.retention.upgrade import take_over_once
 from cutscore_workers.signing import keyring
-from cutscore_workers.store import keys
+from cutscore_workers.store import keys, watermarks
 from cutscore_workers.store.watermarks import KnownLengths
 from tests.faults import kill
 from tests.logs import FORGER, SCALED, changed, keep, log_of, sit
@@ -151,6 +152,20 @@ def test_another_machines_copy_of_the_key_takes_nothing_over_later(site, old_key
     put(site, log_of(sit(SCALED, answers=3, right=1)))
     take_over_once(site, copy)
     assert keyring.has_tagged(copy) and not site.redis.hlen(keys.TAGS)
+
+
+def test_a_watermark_is_still_synced_after_the_disk_has_failed_once(tmp_path, monkeypatch):
+    def fail(descriptor):
+        if descriptor == watermark._descriptor:
+            attempts.append(descriptor)
+            raise OSError("No space left on device")
+
+    watermark, attempts = watermarks.FileWatermark(tmp_path / "mark", writes=True), []
+    monkeypatch.setattr(watermarks, "SYNC_SECONDS", 0)
+    monkeypatch.setattr(os, "fsync", fail)
+    for time_us in (1, 2):
+        watermark.remember(time_us)
+        wait_until(lambda count=time_us: len(attempts) == count)
 
 
 def test_lengths_are_shared_never_lowered_and_forgotten_once_for_each_acceptance(tmp_path):

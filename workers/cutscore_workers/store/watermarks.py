@@ -97,7 +97,8 @@ class FileWatermark(Watermark):
     def _keep_syncing(self) -> None:
         while self._is_unsynced.wait():
             self._is_unsynced.clear()
-            os.fsync(self._descriptor)
+            with suppress(OSError):  # as on a full disk, which must not end all later syncing
+                os.fsync(self._descriptor)
             time.sleep(SYNC_SECONDS)
 
 
