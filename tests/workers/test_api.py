@@ -81,7 +81,7 @@ def test_publishing_again_affects_new_sessions_only(client):
     old = client.publish(EXAM | {"name": "changing"})
     before = client.start("changing", key="before")
     new = client.publish(EXAM | {"name": "changing", "labels": ["no", "yes"]})
-    assert new in client.designs()
+    assert (new.name, new.design) in [(each.name, each.design) for each in client.designs()]
     assert client.start("changing", key="before") == before
     assert finish(client, before).outcome.label == "pass"
     assert finish(client, client.start("changing")).outcome.label == "yes"

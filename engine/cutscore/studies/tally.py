@@ -15,12 +15,7 @@ from cutscore.design.study import Examinees, Study
 from cutscore.kernels.data import OTHER_ENDINGS, REASONS, TIME_LIMIT
 from cutscore.preparation.designs import prepared
 from cutscore.preparation.guessers import learnt_to_pass
-from cutscore.studies.bank_use import (
-    efficiency,
-    overlap,
-    overlap_variance,
-    scored_items,
-)
+from cutscore.studies.bank_use import efficiency, overlap, overlap_variance, scored_items
 from cutscore.studies.blueprint import rule_tallies, set_exposure
 from cutscore.studies.cohorts import SimulatedCohort, retest
 from cutscore.studies.posterior import posterior_terms

@@ -10,14 +10,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from cutscore_schemas.design.estimation import Prior
 from cutscore_schemas.design.selection import HalfWidth
-from cutscore_schemas.validation import (
-    Count,
-    Name,
-    Number,
-    Positive,
-    Proportion,
-    Section,
-)
+from cutscore_schemas.validation import Count, Name, Number, Positive, Proportion, Section
 
 MAX_TEST_LENGTH = 2000
 USUAL_DELTA = 0.2

@@ -237,10 +237,6 @@ class PublishedDesign(BaseModel):
 class PublishedVersion(PublishedDesign):
     changes: list[str] = Field([], description="How it differs from the version that was in use.")
 
-    def __eq__(self, other: object) -> bool:
-        """It equals the same version in a list of designs, which has no `changes`."""
-        return isinstance(other, PublishedDesign) and other.design == self.design
-
 
 class PublishedDesigns(BaseModel):
     designs: list[PublishedDesign]

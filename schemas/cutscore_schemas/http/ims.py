@@ -7,13 +7,7 @@ from base64 import b64encode
 from datetime import datetime
 from typing import Annotated, Any
 
-from pydantic import (
-    Base64Bytes,
-    BaseModel,
-    ConfigDict,
-    Field,
-    SkipValidation,
-)
+from pydantic import Base64Bytes, BaseModel, ConfigDict, Field, SkipValidation
 
 IMS_ROOT = "/ims/cat/v1p0"
 SCOPE_ROOT = "https://purl.imsglobal.org/cat/v1p0/scope/"

@@ -10,11 +10,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any
 from xml.etree.ElementTree import Element, ParseError, fromstring
 
-from pydantic import (
-    Field,
-    TypeAdapter,
-    ValidationError,
-)
+from pydantic import Field, TypeAdapter, ValidationError
 
 from cutscore_schemas.design.constraints import MINUTE_MS
 from cutscore_schemas.errors import CutscoreError

@@ -15,12 +15,7 @@ from cutscore_schemas.design.constraints import Eligibility
 from cutscore_schemas.errors import ConflictError, CutscoreError
 from cutscore_schemas.session import commands
 from cutscore_schemas.session.command_table import COMMANDS
-from cutscore_schemas.session.commands import (
-    Command,
-    ExpireSession,
-    RecordResponse,
-    StartSession,
-)
+from cutscore_schemas.session.commands import Command, ExpireSession, RecordResponse, StartSession
 from cutscore_schemas.validation import validate
 from cutscore_workers.errors import NotFoundError, SessionFaultError
 from cutscore_workers.live.requests import AS_OF, READ, Request

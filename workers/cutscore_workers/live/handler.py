@@ -31,11 +31,7 @@ from cutscore_workers.errors import (
 from cutscore_workers.live.decisions import Advancer, Decider, Decision, log_for
 from cutscore_workers.live.doubts import is_ahead
 from cutscore_workers.live.requests import READ, Reply, Request, refusal
-from cutscore_workers.live.sessions import (
-    Authenticator,
-    Fetched,
-    SessionCache,
-)
+from cutscore_workers.live.sessions import Authenticator, Fetched, SessionCache
 from cutscore_workers.store.commands import STORE_IS_FULL, is_full
 from cutscore_workers.store.connection import StoreError, StoreRefusal
 from cutscore_workers.store.replication import Term

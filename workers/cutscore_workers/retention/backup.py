@@ -11,12 +11,7 @@ from cutscore_schemas.errors import CutscoreError
 from cutscore_workers.clock import now_ms
 from cutscore_workers.opening import OpenedStore
 from cutscore_workers.signing.keyring import key_path, public_path, tag_keys
-from cutscore_workers.store.tombstones import (
-    ORIGIN,
-    apply_tombstones,
-    leave_tombstones,
-    own_files,
-)
+from cutscore_workers.store.tombstones import ORIGIN, apply_tombstones, leave_tombstones, own_files
 
 TAKEN = "backup-taken"  # holds the time, until the backup is first served
 

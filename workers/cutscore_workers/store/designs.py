@@ -21,12 +21,7 @@ from cutscore_schemas.design.bank import Bank
 from cutscore_schemas.errors import CutscoreError, Setting, some_of
 from cutscore_workers.errors import NotFoundError
 from cutscore_workers.store import keys
-from cutscore_workers.store.commands import (
-    RedisClient,
-    Write,
-    plan_and_write,
-    write_even_if_full,
-)
+from cutscore_workers.store.commands import RedisClient, Write, plan_and_write, write_even_if_full
 from cutscore_workers.store.index import Search, SessionIndex
 from cutscore_workers.store.usage import UsageCounts
 from cutscore_workers.store.withdrawals import restoring, withdrawing

@@ -18,12 +18,7 @@ import msgpack
 
 from cutscore_schemas.batches import batched
 from cutscore_workers.store import keys
-from cutscore_workers.store.commands import (
-    RedisClient,
-    Write,
-    server_time_us,
-    write_even_if_full,
-)
+from cutscore_workers.store.commands import RedisClient, Write, server_time_us, write_even_if_full
 from cutscore_workers.store.connection import exchange
 from cutscore_workers.store.index import PAGE, Search, SessionIndex, session_of
 from cutscore_workers.store.waits import REPORT_MS, Ledger, Waits

@@ -14,13 +14,7 @@ from cutscore_schemas.stored.amendments import unpack_seals
 from cutscore_schemas.stored.log import Head, StoredLog
 from cutscore_schemas.stored.seal import unpack_seal
 from cutscore_workers.store import keys
-from cutscore_workers.store.commands import (
-    Change,
-    Commit,
-    RedisClient,
-    Write,
-    write_even_if_full,
-)
+from cutscore_workers.store.commands import Change, Commit, RedisClient, Write, write_even_if_full
 from cutscore_workers.store.index import PAGE
 
 KEY_NAME_BYTES = 4  # of the public key, with which a tag begins

@@ -9,12 +9,7 @@ from cutscore.design.sufficiency import check_withdrawal, shortfall
 from cutscore_schemas.batches import batched
 from cutscore_schemas.errors import CutscoreError, Setting
 from cutscore_workers.store import keys
-from cutscore_workers.store.commands import (
-    WORDS_AT_ONCE,
-    RedisClient,
-    Write,
-    plan_and_write,
-)
+from cutscore_workers.store.commands import WORDS_AT_ONCE, RedisClient, Write, plan_and_write
 
 if TYPE_CHECKING:
     from cutscore_workers.store.designs import DesignStore

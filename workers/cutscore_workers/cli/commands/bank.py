@@ -65,9 +65,7 @@ class LayoutOptions:
     padding: Annotated[
         str | None, typer.Option(help="The number written for a step that an item lacks, or none.")
     ] = None
-    title_rows: Annotated[int | None, typer.Option(help="Rows at the top that hold no item.")] = (
-        None
-    )
+    title_rows: Annotated[int | None, typer.Option(help="Top rows that hold no item.")] = None
     where: Annotated[
         str | None,
         typer.Option(metavar="CONDITION", help="Which rows, as in 'booklet == \"blue\"'."),
@@ -78,12 +76,8 @@ class LayoutOptions:
     sfile: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The thresholds for a Winsteps IFILE.")
     ] = None
-    uscale: Annotated[float | None, typer.Option(help="The USCALE that Winsteps was run with.")] = (
-        None
-    )
-    umean: Annotated[float | None, typer.Option(help="The UMEAN that Winsteps was run with.")] = (
-        None
-    )
+    uscale: Annotated[float | None, typer.Option(help="The USCALE of the Winsteps run.")] = None
+    umean: Annotated[float | None, typer.Option(help="The UMEAN of the Winsteps run.")] = None
 
 
 def bank(

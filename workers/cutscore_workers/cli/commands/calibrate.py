@@ -7,12 +7,7 @@ import typer
 
 from cutscore.wording import printable
 from cutscore_schemas.errors import CutscoreError, surprises
-from cutscore_workers.cli.options import (
-    AnswerKey,
-    AnswerOptions,
-    AnswerSheet,
-    advice_as_options,
-)
+from cutscore_workers.cli.options import AnswerKey, AnswerOptions, AnswerSheet, advice_as_options
 from cutscore_workers.cli.terminal import progress_bar, say
 
 USUAL_OUT = Path("bank.csv")

@@ -208,7 +208,6 @@ def _right_responses(given: list[str] | None) -> dict[str, list[str]]:
 
 
 def _name_archives(store: "Store", verb: str) -> None:
-
     if archives := store.removals.archives():
         names = printable(", ".join(archives))
         say(f"Archived sessions are left out. {verb} each of {names} with --file.")

@@ -141,7 +141,6 @@ def _print_one(name: str, at: "Progress") -> None:
 
 
 def _print_all(name: str, result: "Intervened", minutes: float) -> None:
-
     left = result.paused if name == "resume" else 0
     done = "Took time back from" if minutes < 0 else PROCTOR_COMMANDS[name].done
     each = f": {abs(minutes):,g} min each" * bool(minutes)

@@ -30,9 +30,7 @@ def accept_loss(at: KeyedStoreOptions, note: Note = None) -> None:
     from cutscore_workers.signing.custody import is_stores_key
     from cutscore_workers.signing.keyring import find_key
 
-    path = find_key(
-        at.data, at.key
-    )  # first, since a mistyped one must leave the loss to be accepted
+    path = find_key(at.data, at.key)  # first: a mistyped one must leave the loss to be accepted
     with at.open(at.key, with_loss=True) as store:
         own_key = path if path and is_stores_key(store, path) else None
         say("\n".join(accept_lost_writes(store, own_key, note)))
