@@ -263,4 +263,6 @@ def test_an_append_sets_the_deadline_that_it_carries_and_an_ending_clears_it(sto
 def test_no_module_outside_the_store_uses_its_redis_client():
     package = Path(cutscore_workers.__file__).parent
     outside = [path for path in package.rglob("*.py") if package / "store" not in path.parents]
-    assert outside and not [path for path in outside if re.search(r"\.redis\b", path.read_text())]
+    used = {(p.name, of) for p in outside for of in re.findall(r"(\w*)\.redis\b", p.read_text())}
+    # A command's `StoreOptions`, named `at`, hold the URL that was given to --redis.
+    assert outside and {use for use in used if use[1] != "at"} == {("options.py", "self")}

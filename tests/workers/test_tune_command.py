@@ -66,7 +66,6 @@ def test_a_tuned_design_is_served_audited_and_explained(study, tmp_path):
     assert "Audit: verified" in explanation and "probability of being above" in explanation
 
 
-@pytest.mark.slow
 def test_the_pool_finds_the_very_design_that_one_process_does(study, real_store, study_workers):
     asked = ("tune", study, "--false-pass", 0.08, "--false-fail-at", "0.9=0.2", "--cell", 2, *QUICK)
     here = run(*asked, "--rule", "sprt", "--out", "here.toml")

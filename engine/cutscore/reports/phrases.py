@@ -62,7 +62,7 @@ class Headline(NamedTuple):
     needs_action: bool = False
 
     def __str__(self) -> str:
-        return "Warning: " * self.needs_action + self.text
+        return f"Warning: {self.text}" if self.needs_action else self.text
 
 
 def who_errs(design: Design) -> dict[str, tuple[str, str]]:
