@@ -11,10 +11,10 @@ from statistics import NormalDist
 import numpy as np
 
 from cutscore import load_design, load_study, simulate
+from cutscore.compiler.admission import admission_now, decode_chances, is_at_full_cap
 from cutscore.compiler.lattice import nodes, quadrature
 from cutscore.compiler.plan import plan_for
 from cutscore.irt import models
-from cutscore.kernels.eligibility import admit
 from cutscore.pages.charts import Axis, Chart
 from cutscore.preparation.designs import prepared
 from cutscore.preparation.guessers import learnt_to_pass
@@ -163,16 +163,16 @@ def sittings(n=12_000, batch=100):
         stopping = rule | {"min_items": SHORTEST, "max_items": LONGEST}
         design = prepared(load_design(settings(case, method, stopping=stopping, estimation={})))
         lattice, given = plan_for(design).lattice, np.zeros(len(design.bank), np.int64)
+        at_full_cap = 0
         regions = np.array([quadrature(lattice, low) for low in (None, case[5])])
         regions, tests = regions * np.exp(-(nodes(lattice) ** 2) / 2), []
         for first in range(0, n, batch):
-            under_way, chances = first % together, np.empty(len(given), np.uint8)
-            if not under_way:
-                counted = given.copy()
+            if not (under_way := first % together):
+                counted, full = dict(zip(design.bank.ids, given.tolist(), strict=True)), at_full_cap
             ended, others = first - under_way, under_way + batch // 2
-            selector = plan_for(design).selector
-            admit(selector.max_rate, selector.reserve, ended, others, counted, chances)
-            own = thetas[first : first + batch]
+            admission = admission_now(design, ended, others, counted, None, full)
+            at_full_cap += batch * is_at_full_cap(design, admission)
+            own, chances = thetas[first : first + batch], decode_chances(design, admission).copy()
             results = simulate_cohort(
                 design, 3, first, own, admission=chances, keep_likelihoods=True
             )

@@ -203,7 +203,7 @@ def test_prices_that_would_help_a_guesser_are_set_for_a_lower_rate_which_live_se
     )
     assert learnt(unchecked) < learnt(as_lottery(design)) <= learnt(safe)
     assert safe.prices and safe.exposure.rate < 0.2
-    assert decode_chances(safe, admission_now(safe))[0] == int(255 * safe.exposure.rate)
+    assert decode_chances(safe, admission_now(safe, 0, 0))[0] == int(255 * safe.exposure.rate)
 
 
 def test_where_any_prices_would_help_a_guesser_the_tests_are_those_of_the_lottery(caplog):

@@ -12,6 +12,9 @@ import cutscore
 from cutscore.audit.findings import Verdict
 from cutscore.audit.seals import Trust
 from cutscore.compiler import plan
+from cutscore.compiler.admission import admission_now, decode_chances
+from cutscore.kernels.data import ALWAYS, RESERVE
+from cutscore.preparation.designs import prepared
 from cutscore.simulation import simulate_cohort
 from cutscore.state import replay
 from cutscore_schemas.errors import ConflictError, CutscoreError
@@ -19,6 +22,7 @@ from cutscore_workers.errors import NotFoundError, SessionFaultError
 from cutscore_workers.live import background, requests, sessions
 from cutscore_workers.live.clients import in_process
 from cutscore_workers.live.handler import CommandHandler
+from cutscore_workers.live.reindexing import reindex
 from cutscore_workers.live.requests import Request
 from cutscore_workers.live.sessions import Authenticator
 from cutscore_workers.signing.keyring import own_public_keys
@@ -260,6 +264,32 @@ def test_eligibility_holds_its_cap_on_two_workers(real_store, live_client, expos
     used = store.usage.read(design.digest)
     assert (used.ended, used.items) == (sessions, given)
     assert (max(given.values()) / sessions <= 0.27) == bool(exposure)
+
+
+def test_a_crowd_that_pays_no_prices_has_the_whole_cap_and_takes_nothing_from_the_next(
+    store, client
+):
+    exposure = {"method": "priced", "max_rate": 0.5, "rate": 0.25, "prices": {"I01": 0.01}}
+    design = prepared(make_design(stopping={"method": "fixed", "max_items": 1}, exposure=exposure))
+    store.designs.put(design)
+
+    def chances(at):
+        return decode_chances(design, store.events.load(at.session)[0].admission)
+
+    crowd = client.start(design.digest, range(100))
+    assert (
+        set(chances(crowd[0])) == set(decode_chances(design, admission_now(design))) == {255 // 2}
+    )
+    client.answer((at, 1) for at in crowd)
+    used = store.usage.read(design.digest)
+    assert used.at_full_cap == 100
+    store.redis.delete(keys.USAGE + design.digest)
+    assert reindex(store) and store.usage.read(design.digest) == used
+
+    (alone,) = client.start(design.digest, [100])
+    spare = np.array([50 - used.items.get(item, 0) for item in design.bank.ids])
+    assert 0 < spare[spare > 0].min() < 25  # an item that is past the lower rate, but not the cap
+    assert ((chances(alone) >= ALWAYS - RESERVE) == (spare > 0)).all()
 
 
 def test_others_are_served_while_a_design_is_compiled(store, client, clock, monkeypatch):

@@ -114,8 +114,9 @@ class CommandFactory:
         if isinstance(design.exposure, Eligibility) and design.digest not in self._admissions:
             used = self._store.usage.read(design.digest)
             under_way = max(used.started - used.ended, 0) + self._starting - 1
+            at_full_cap = used.ended * min(used.at_full_cap / max(used.started, 1), 1)
             self._admissions[design.digest] = admission_now(
-                design, used.ended, under_way, used.items, used.sets
+                design, used.ended, under_way, used.items, used.sets, at_full_cap
             )
         return self._admissions.get(design.digest)
 

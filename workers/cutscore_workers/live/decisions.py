@@ -11,6 +11,7 @@ from functools import partial
 from cutscore.audit.decisions import by_command
 from cutscore.audit.logs import check_integrity
 from cutscore.audit.seals import Signer, Trust
+from cutscore.compiler.admission import is_at_full_cap
 from cutscore.design.design import Design
 from cutscore.outcome import outcome_of
 from cutscore.session.clock import break_on_offer, is_paused, remaining_ms
@@ -136,10 +137,10 @@ class Decider:
         if not (events := [*decision.corrections, *decision.caused]):
             return
         assert state.started
-        records, head = encode(events, before.head)
+        (records, head), is_new = encode(events, before.head), before is UNSTARTED
         seal = self._signer.seal(session, head) if state.outcome else None
         # Answers only make a deadline later, which the sweep finds out without a write for each.
-        may_be_sooner = before is UNSTARTED or state.interventions is not before.state.interventions
+        may_be_sooner = is_new or state.interventions is not before.state.interventions
         decision.after = CachedSession(state, head, records[-1], seal)
         decision.append = Append(
             state.started,
@@ -154,6 +155,7 @@ class Decider:
             decision.continues,
             is_paused=bool(state.pauses) if state.pauses != before.state.pauses else None,
             stop=decision.stop,
+            is_at_full_cap=is_new and is_at_full_cap(decision.design, state.started.admission),
         )
 
     def _show(self, decision: Decision) -> None:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from cutscore.compiler.admission import is_at_full_cap
 from cutscore.state import continuation_id, replay
 from cutscore_schemas.batches import batched
 from cutscore_schemas.errors import CutscoreError, NewerReleaseError
@@ -31,7 +32,7 @@ def reindex(store: Store) -> int:
                 if not done:
                     batch.append(session)
                 elif continuation_id(session) not in sessions:  # which is counted in its place
-                    counts.update(counting_start(design))
+                    counts.update(counting_start(design, append.is_at_full_cap))
                     last = (append.last, *append.amendments)[-1]
                     counts.update(counting_end(design, last, append.items, append.sets))
     store.usage.make_up(counts)
@@ -57,9 +58,12 @@ def _describe(store: Store, log: StoredLog) -> Append | None:
         return None
     if not state.started or state.started.session != log.session:
         return None
-    due = due_ms(store.designs.get(state.started.design), state)
+    due = due_ms(design := store.designs.get(state.started.design), state)
     last = events[-1 - len(state.amendments)]
     append = Append(state.started, log.records[-1], [], last, log.seal, state.items, due)
     return append._replace(
-        sets=state.sets, amendments=state.amendments, is_paused=bool(state.pauses)
+        sets=state.sets,
+        amendments=state.amendments,
+        is_paused=bool(state.pauses),
+        is_at_full_cap=is_at_full_cap(design, state.started.admission),
     )

@@ -46,6 +46,7 @@ class Append(NamedTuple):
     amendments: Sequence[ResultAmended] = ()  # in its `seal`, when it is only indexed again
     is_paused: bool | None = None  # None: as before
     stop: Stop | None = None  # of its room, which must still be so if the log is new
+    is_at_full_cap: bool = False  # counted if the log is new; see `admission_now`
 
 
 class Continued(NamedTuple):
@@ -165,7 +166,7 @@ class EventStore:
         if continued:
             writes += usage.counting_continuation(started.design, continued.items, continued.sets)
         elif not after:
-            writes += usage.counting_start(started.design)
+            writes += usage.counting_start(started.design, append.is_at_full_cap)
         if records:
             writes += usage.counting_end(started.design, last, items, sets)
         if has_ended and records:

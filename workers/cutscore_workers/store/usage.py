@@ -41,6 +41,7 @@ class Usage(NamedTuple):
     labels: dict[str, int]  # ended sessions by category
     items: dict[str, int]  # ended sessions that were given each item
     sets: dict[str, int]  # and each set
+    at_full_cap: int = 0  # of those started, under prices that are set for a lower rate
 
 
 class UsageCounts:
@@ -56,8 +57,8 @@ class UsageCounts:
             kind, _, name = field.decode().partition(":")
             if int(count) > 0:
                 counts.setdefault(kind, {})[name] = int(count)
-        started, ended = (counts["sessions"].get(name, 0) for name in ("started", "ended"))
-        return Usage(started, ended, counts["label"], counts["item"], counts["set"])
+        started, ended, full = (counts["sessions"].get(n, 0) for n in ("started", "ended", "full"))
+        return Usage(started, ended, counts["label"], counts["item"], counts["set"], full)
 
     def unfinished(self, designs: Sequence[str]) -> list[str]:
         """Pick out the designs whose counts allow that a session is open."""
@@ -83,9 +84,10 @@ class UsageCounts:
                 commands.execute()
 
 
-def counting_start(design: str) -> list[Write]:
+def counting_start(design: str, is_at_full_cap: bool) -> list[Write]:
     """List the writes that count a session's start."""
-    return [("HINCRBY", keys.USAGE + design, "sessions:started", 1)]
+    fields = ["sessions:started", *["sessions:full"] * is_at_full_cap]
+    return [("HINCRBY", keys.USAGE + design, field, 1) for field in fields]
 
 
 def counting_end(
