@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cutscore.calibration.people import Populations, Posteriors, Singles
-from cutscore_schemas.arrays import Floats, Ints
+from cutscore_schemas.arrays import Flags, Floats, Ints
 
 FEWEST_TERMS, MOST_TERMS = 3, 12  # of the polynomial that stands for a gradient
 
@@ -57,6 +57,7 @@ def joint_covariances(
     for at, kind in zip(places, kinds, strict=True):
         whole[at[:, :, None], at[:, None]] = kind.information
     of_groups = groups.gradients(nodes).astype(np.float32)
+    met = np.zeros((len(own), len(whole)), bool)  # [group, parameter]
     for batch in batches:
         group, missing = batch.people.prior, np.float32(0)
         # A short test leaves wide posteriors, over which a gradient bends more.
@@ -70,9 +71,25 @@ def joint_covariances(
             stacked = np.vstack(vectors)
             missing = missing + stacked @ stacked.T
         whole[np.ix_(at, at)] -= missing
-    covariance = np.asarray(np.linalg.inv(whole), float)
-    blocks = [covariance[at[:, :, None], at[:, None]] for at in places]
-    return blocks, np.sqrt(covariance[own, own].clip(0))
+        met[group, at] = True
+    _invert(whole, met, shared=(met.sum(axis=0) != 1) | (np.arange(len(whole)) >= own.min()))
+    return [whole[at[:, :, None], at[:, None]] for at in places], np.sqrt(whole[own, own].clip(0))
+
+
+def _invert(whole: Floats, met: Flags, shared: Flags) -> None:
+    """Invert in place the block of `shared` parameters, and that of each group's other items.
+
+    Groups touch only through what they share, so the rest is eliminated a group at a time (Schur's
+    complement). One inversion would take time as the cube of the number of forms.
+    """
+    parts = []
+    for alone, near in zip(met & ~shared, met & shared, strict=True):
+        whole[np.ix_(alone, alone)] = inverse = np.linalg.inv(whole[np.ix_(alone, alone)])
+        parts.append((alone, near, link := inverse @ whole[np.ix_(alone, near)]))
+        whole[np.ix_(near, near)] -= whole[np.ix_(near, alone)] @ link
+    whole[np.ix_(shared, shared)] = np.linalg.inv(whole[np.ix_(shared, shared)])
+    for alone, near, link in parts:
+        whole[np.ix_(alone, alone)] += link @ whole[np.ix_(near, near)] @ link.T
 
 
 def _spread(kind: KnownTheta, batch: Posteriors, weights: Singles) -> tuple[Ints, Singles]:
