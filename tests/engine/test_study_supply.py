@@ -196,6 +196,21 @@ def test_a_retake_is_the_session_that_excludes_those_items_even_after_a_repair(m
     assert repairs
 
 
+def test_retakes_are_refused_just_where_the_solver_finds_no_test():
+    items = [item | {"enemies": f"M{n % 20 + 1}"} for n, item in enumerate(attributed_items(40), 1)]
+    design = prepared(
+        blueprinted([{"where": "words > 0", "count": [1, 12]}], items, stopping=FIXED)[0]
+    )
+    # Each has seen all that the one before has, and then the other way round.
+    ranks = np.random.default_rng(1).permutation(40)
+    seen = ranks < np.r_[20:34, 34:20:-1][:, None]
+    plain = solver.Solver(design.assembled.matrix)
+    expected = [plain.solve(allowed=~theirs) is None for theirs in seen]
+    _, refused = sit_again(design, 3, 0, np.zeros(len(seen)), AS_THE_BANK_SAYS, seen)
+    assert refused.tolist() == expected
+    assert 0 < sum(expected) < len(expected)
+
+
 @pytest.mark.parametrize(
     ("rule", "is_fresh"),
     [

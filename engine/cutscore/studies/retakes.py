@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 
+from cutscore.blueprints.programme import Matrix
 from cutscore.blueprints.solver import Solver, UndecidedError
 from cutscore.design.design import Design
 from cutscore.design.study import Study
@@ -67,12 +68,25 @@ def sit_again(
     results = sit(first, thetas, seen=seen)
     refused = (results.length == 0) & (results.reason == POOL_EXHAUSTED)
     if assembled := design.assembled:
-        solver = Solver(assembled.matrix)
+        solver, too_few = Solver(assembled.matrix), set[int]()
         for k in np.flatnonzero(refused).tolist():
             left = assembled.programme.without(np.flatnonzero(seen[k]).tolist())
+            # The solver is slow, so skip what is plainly too few, or is part of what proved so.
+            bits = int.from_bytes(np.packbits(left).tobytes())
+            if _misses_a_floor(solver.matrix, left) or any(bits & more == bits for more in too_few):
+                continue
             allowed, one = np.resize(left, len(assembled.matrix.usable)), slice(k, k + 1)
             with suppress(UndecidedError):
-                if (test := shadow_test_among(assembled, solver, allowed)) is not None:
+                if (test := shadow_test_among(assembled, solver, allowed)) is None:
+                    too_few.add(bits)
+                else:
                     repaired = sit(first + k, thetas[one], seen=seen[one], shadow_test=test)
                     results.category[one], refused[one] = repaired.category, False
     return results.category, refused
+
+
+def _misses_a_floor(matrix: Matrix, left: Flags) -> bool:
+    """Whether some rule asks for more than all the units that are left, each given once."""
+    weights = matrix.weights.clip(0) * np.pad(left, (0, len(left)))[matrix.columns]
+    most = np.bincount(matrix.rows, weights, len(matrix.low))
+    return bool((most < matrix.low).any())
