@@ -31,6 +31,17 @@ def cpu_seconds(work, repeats=3):
     return min(times)
 
 
+def server_seconds(served, work):
+    """The CPU time that the processes of a `Served` spend during `work`."""
+
+    def spent():
+        return sum(sum(process.cpu_times()[:4]) for process in served.processes())
+
+    before = spent()
+    work()
+    return spent() - before
+
+
 # A child starts with its parent's peak memory, so a small process in between runs the command.
 _MEASURE = """
 import resource, subprocess, sys, time

@@ -4,6 +4,7 @@ The exam has passages, a blueprint, a scale, pretest items, a time limit and an 
 """
 
 import json
+from functools import partial
 from pathlib import Path
 from random import Random
 from tempfile import TemporaryDirectory
@@ -15,7 +16,8 @@ from cutscore.preparation.designs import prepared
 from cutscore_workers.client import Client
 from cutscore_workers.live.clients import through_workers
 from cutscore_workers.opening import open_store
-from tests.benchmarks.harness import Row, command_cost, cpu_seconds
+from tests.benchmarks import year
+from tests.benchmarks.harness import Row, command_cost, cpu_seconds, server_seconds
 from tests.blueprints import RANGES, attributed_items
 from tests.servers import Served
 
@@ -30,6 +32,7 @@ def run():
             Client(served.url, served.TOKEN) as client,
         ):
             yield from _jobs(Path(name), served, client, *size)
+    yield from year.run()
 
 
 def _exam(items):
@@ -52,13 +55,7 @@ def _jobs(folder, served, client, items, examinees, sessions):
     def command(*words):
         return command_cost(*words).cpu_s
 
-    def over_http(work):
-        def spent():
-            return sum(sum(process.cpu_times()[:4]) for process in served.processes())
-
-        before = spent()
-        work()
-        return spent() - before
+    over_http = partial(server_seconds, served)
 
     def row(case, python_s, command_s, http_s=None):
         against = f"command {command_s / python_s:.1f} ×"
