@@ -46,6 +46,7 @@ def serve(
     vouch: Vouch = False,
 ) -> None:
     """Run the store, the workers and the HTTP API, and publish the designs."""
+    from cutscore.session.stepping import warm_up
     from cutscore_workers.cli import serving
     from cutscore_workers.processes.supervisor import live_worker, shard_worker
     from cutscore_workers.retention.backup import take_up_restore
@@ -79,6 +80,7 @@ def serve(
             with suppress(UnconfirmedError):  # it answers 503 until there is a replica
                 store.loss_detector.advance()
 
+        warm_up()  # here, or on a first run each worker would say that it is compiling
         outwait_failover(store.url, prepare)
         children = [
             serving.api_process(store.url, listener, key),

@@ -181,8 +181,8 @@ def main() -> None:
         for candidate in options.candidates:
             link = f"http://{options.host}:{options.port}/{links.to('start', candidate)}"
             print(candidate, link, flush=True)
-        # With no log of requests, which would hold everyone's link.
-        uvicorn.run(app, host=options.host, port=options.port, access_log=False)
+        # Only warnings, since a log of requests would hold everyone's link.
+        uvicorn.run(app, host=options.host, port=options.port, log_level="warning")
 
 
 if __name__ == "__main__":
