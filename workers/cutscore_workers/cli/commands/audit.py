@@ -168,7 +168,7 @@ def monitor(
         say(str(verdict))
         raise typer.Exit(DIFFERENCE_FOUND) from None
     print(result)
-    say(f"Wrote {out / REPORT} and the tables and the next bank beside it")
+    say(f"Wrote {out / REPORT}, with the tables and the next bank beside it")
     if not result.is_sound:
         raise typer.Exit(DIFFERENCE_FOUND)
 

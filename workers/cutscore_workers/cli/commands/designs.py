@@ -51,7 +51,7 @@ def withdraw(
         found = store.designs.resolve(design)
         others = store.withdrawals.withdraw(found, items or [], undo, only_this_name)
         withdrawn = store.withdrawals.items(found)
-    say(f"Withdrawn from every version of {found.name}: {len(withdrawn)}")
+    say(f"Items now withdrawn from every version of {found.name}: {len(withdrawn)}")
     for item in withdrawn:
         print(item)
     if others:
