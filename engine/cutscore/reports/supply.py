@@ -41,8 +41,9 @@ def what_to_write(results: Results, cell: int) -> Iterator[Headline]:
         return
     has_areas, bands = len(set(supply["area"])) > 1, dict[str, list[str]]()
     for row in places:
-        bands.setdefault(band(row), []).append(f"{row['write']}" + f" in {row['area']}" * has_areas)
-    batches = "; ".join(f"{' and '.join(own)} of difficulty {b}" for b, own in bands.items())
+        where = f" in {row['area']}," if has_areas else ""
+        bands.setdefault(band(row), []).append(f"{row['write']}{where}")
+    batches = "; ".join(f"{' '.join(own)} of difficulty {b}" for b, own in bands.items())
     saving = supply["saving"].sum()
     yield Headline(
         f"The next {supply['write'].sum()} items to write{which}: {batches}. At the same accuracy, "
