@@ -109,9 +109,9 @@ def test_a_continued_sitting_counts_once(site, client):
         return used
 
     at = continued(client, closed(client, continued(client, closed(client).session)).session)
-    assert counts() == (1, 0, {}, {}, {})
+    assert counts() == (1, 0, {}, {}, {}, 0)
     given = replay(site.events.load(finish(client, at).session)).items
-    assert counts() == (1, 1, {"pass": 1}, dict.fromkeys(given, 1), {})
+    assert counts() == (1, 1, {"pass": 1}, dict.fromkeys(given, 1), {}, 0)
 
 
 def test_a_sittings_logs_are_archived_together_and_erased_together(cutscore, site, client):

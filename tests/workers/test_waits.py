@@ -83,8 +83,10 @@ def service(store, clock):
     apis = [Api("a", worker), Api("b", worker)]
 
     def run(ms):
-        for _ in range(ms // 250):
-            for _ in range(5):
+        """Beat and sweep four times a second, but in a long run only once until near its end."""
+        seconds = max(ms // 1000 - 5, 0)
+        for step_ms in [1000] * seconds + [250] * (ms // 250 - 4 * seconds):
+            for _ in range(step_ms // 50):
                 clock.jump(50)
                 for api in (api for api in apis if not api.is_frozen):
                     api.waits.tick()
