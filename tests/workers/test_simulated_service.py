@@ -11,10 +11,12 @@ from tests.simulation.plans import plan_for
 from tests.simulation.runs import run, shrunk
 from tests.simulation.transport import Network
 
+RARE = [13423, 13596, 13665, 16619, 16783, 17930, 19583]  # each has faults that seldom meet
 
-@pytest.mark.parametrize("first", range(0, 100, 25))
-def test_every_invariant_holds(first):
-    for seed in range(first, first + 25):
+
+@pytest.mark.parametrize("seeds", [*(range(n, n + 25) for n in range(0, 100, 25)), RARE], ids=str)
+def test_every_invariant_holds(seeds):
+    for seed in seeds:
         result = run(plan_for(seed))
         assert not result.failure, str(shrunk(result))
 

@@ -17,8 +17,8 @@ from cutscore_workers.live.doubts import is_in_doubt
 from cutscore_workers.live.requests import AS_OF, Request
 from cutscore_workers.live.waiting import SLOW_MS
 from cutscore_workers.store.rooms import Stop
-from cutscore_workers.store.service_clock import FRESH_SECONDS, UNWRITTEN_MS, ClockTime
-from cutscore_workers.store.waits import RETURN_MS, Ledger, Wait
+from cutscore_workers.store.service_clock import FRESH_SECONDS, OUTAGE_MS, UNWRITTEN_MS, ClockTime
+from cutscore_workers.store.waits import RETURN_MS, Wait
 
 STOPPING_MS = 600_000  # for a room's pause to reach everyone, even if it must be sent again
 
@@ -47,7 +47,7 @@ def correct(design: Design, state: State, request: Request, now: ClockTime) -> C
     waits = ledger.waits.get(request.session, ())
     if all(wait.kind == "slow" and wait.since_ms > due_ms(design, state) for wait in waits):
         waits = ()  # to be told slowly that time is up is no interruption
-    spans = [*_unreported(state, ledger)] if ledger.unreported else []
+    spans = [*_unreported(state, now)] if ledger.unreported else []
     if waits or spans or now.downtime_ms != state.clock.downtime_ms:
         owed = [(wait, *_owed(wait, state, request, now_ms)) for wait in waits]
         settled = [wait for wait, _, is_over in owed if is_over]
@@ -146,15 +146,17 @@ def _owed(wait: Wait, state: State, request: Request, now_ms: int) -> tuple[Span
     return _at_one_turn(state, since_ms, now_ms), is_back or now_ms > until_ms + RETURN_MS
 
 
-def _unreported(state: State, ledger: Ledger) -> Iterator[Span]:
+def _unreported(state: State, now: ClockTime) -> Iterator[Span]:
     """Yield the time in which an API process that has since been lost may have held a request.
 
     A machine that vanishes is noticed only after minutes, and is soon given no more requests. So
     past the start of a span, one request is all that it can have held.
     """
     last_ms = state.clock.time_ms - state.clock.downtime_ms
-    for reported_ms, lost_ms in ledger.unreported:
-        if lost_ms + 1000 * FRESH_SECONDS < last_ms:  # so it was given back with that event
+    # A loss that is noticed in an outage is dated from its start, which that event may follow.
+    lead_ms = 1000 * FRESH_SECONDS if now.downtime_ms == state.clock.downtime_ms else OUTAGE_MS
+    for reported_ms, lost_ms in now.ledger.unreported:
+        if lost_ms + lead_ms < last_ms:  # so it was given back with that event
             return
         since_ms = reported_ms - SLOW_MS  # a report leaves out a read that is not yet slow
         yield since_ms, min(lost_ms, since_ms + RETURN_MS)
